@@ -1,0 +1,1 @@
+"""Waking, retries, health and metrics."""

@@ -1,0 +1,1 @@
+"""sysfs, procfs, udev, cgroups and systemd, all through one sysroot."""

@@ -1,0 +1,1 @@
+"""The kubelet's process, configuration and checkpoints."""

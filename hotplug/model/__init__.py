@@ -1,0 +1,1 @@
+"""Frozen values, settings and the kubelet's arithmetic."""

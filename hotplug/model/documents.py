@@ -1,0 +1,161 @@
+"""YAML or JSON as people save it, read with bounds on size and on alias expansion."""
+
+import codecs
+import difflib
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from hotplug.model.errors import InputError
+
+T = TypeVar("T")
+MAX_BYTES = 1 << 20
+_MAX_VALUES = 200_000
+_MAX_DEPTH = 50
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class _Loader(yaml.SafeLoader):
+    """Kubernetes' YAML has no dates and no base 60: `1:30` stays text."""
+
+
+def _number_or_text(loader: _Loader, node: yaml.ScalarNode) -> object:
+    if ":" in node.value or node.tag.endswith("timestamp"):
+        return node.value
+    return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+
+
+for _tag in ("int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number_or_text)
+
+
+def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str, Any]:
+    """The mapping in `data`; empty for an empty file.
+
+    `strict` refuses a repeated key or a second document. The kubelet tolerates both in its own files.
+    No error quotes the text, which may hold a credential.
+    """
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{source}: the file is over 1 MiB. Check that this is the right file.")
+    text = _decode(data, source)
+    try:
+        value = _load(text, source, strict)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line = text.splitlines()[mark.line : mark.line + 1] if mark else []
+        cure = "Indent with spaces, not tabs." if "\t" in "".join(line) else "Check indentation and quotes."
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise InputError(f"{source}: {place}not valid YAML or JSON. {cure}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(f"{source}: not valid YAML or JSON. Save it as plain UTF-8 text.") from None
+    if not isinstance(value, dict | None):
+        raise InputError(f"{source}: expected `name: value` lines, with a space after each colon.")
+    return value or {}
+
+
+def convert(value: object, model: type[T], *, source: str, hook: Callable[..., Any] | None = None) -> T:
+    """`value` as a msgspec model. A misspelt field is answered with the nearest right one."""
+    _check_names(value, msgspec.inspect.type_info(model), source, "")
+    try:
+        return msgspec.convert(value, model, strict=False, dec_hook=hook)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        field = path.strip(".`")
+        raise InputError(f"{source}: {field + ': ' if field else ''}{problem.rstrip('.')}.") from None
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """The sentence that follows an unknown name."""
+    known = {_plain(each): each for each in names}
+    close = difflib.get_close_matches(_plain(name), known, n=1)
+    return f"Did you mean {known[close[0]]}?" if close else f"Choose from {', '.join(known.values())}."
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_]", "", name).lower()
+
+
+def _check_names(value: object, info: msgspec.inspect.Type, source: str, path: str) -> None:
+    if isinstance(info, msgspec.inspect.UnionType):
+        for member in info.types:
+            _check_names(value, member, source, path)
+    elif isinstance(info, msgspec.inspect.CollectionType) and isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_names(item, info.item_type, source, f"{path}[{index}]")
+    elif isinstance(info, msgspec.inspect.LiteralType) and value is not None and value not in info.values:
+        cure = nearest(str(value), map(str, info.values))
+        raise InputError(f'{source}: {path}: "{value}" is not a choice. {cure}')
+    elif isinstance(info, msgspec.inspect.StructType) and isinstance(value, dict):
+        fields = {field.encode_name: field.type for field in info.fields}
+        for name, item in value.items():
+            place = f"{path}.{name}".lstrip(".")
+            if name in fields:
+                _check_names(item, fields[name], source, place)
+            elif info.forbid_unknown_fields:
+                raise InputError(f"{source}: {place}: no such field. {nearest(str(name), fields)}")
+
+
+def _decode(data: bytes, source: str) -> str:
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}: line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _load(text: str, source: str, strict: bool) -> object:
+    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if strict:
+            _refuse_repeats([name for name, _ in pairs], source)
+        return dict(pairs)
+
+    if text.lstrip().startswith("{"):
+        try:  # JSON may be indented with tabs, which YAML refuses
+            return json.loads(text, object_pairs_hook=unique)
+        except json.JSONDecodeError:
+            pass
+    nodes = [node for node in yaml.compose_all(text, _Loader) if not node.tag.endswith(":null")]
+    if not nodes:
+        return None
+    if strict and len(nodes) > 1:
+        raise InputError(f"{source}: line {nodes[1].start_mark.line}: a second document. Remove the `---`.")
+    _weigh(nodes[0], {}, 0, source, strict)
+    return _Loader("").construct_document(nodes[0])  # type: ignore[no-untyped-call]
+
+
+def _weigh(node: yaml.Node, known: dict[int, int], depth: int, source: str, strict: bool) -> int:
+    """How many values `node` expands to, counted before any alias is expanded."""
+    if id(node) not in known:
+        children: list[yaml.Node] = []
+        if isinstance(node, yaml.MappingNode):
+            children = [part for pair in node.value for part in pair]
+            if strict:
+                names = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+                _refuse_repeats(names, source)
+        elif isinstance(node, yaml.SequenceNode):
+            children = node.value
+        weight = _MAX_VALUES + 1
+        if depth <= _MAX_DEPTH:
+            weight = 1 + sum(_weigh(child, known, depth + 1, source, strict) for child in children)
+        if weight > _MAX_VALUES:
+            raise InputError(f"{source}: its aliases or nesting expand without bound. Write the values out.")
+        known[id(node)] = weight
+    return known[id(node)]
+
+
+def _refuse_repeats(names: list[str], source: str) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name in seen and name != "<<":
+            raise InputError(f"{source}: {name}: given twice. Keep one.")
+        seen.add(name)

@@ -1,0 +1,28 @@
+"""Words for people: sizes, counts, and foreign text made safe to show."""
+
+from collections.abc import Sequence
+
+
+def printable(text: object, limit: int = 2000) -> str:
+    """One line with no control characters, so that a pod's or a server's text cannot drive a terminal."""
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    return shown if len(shown) <= limit else shown[: limit - 3] + "..."
+
+
+def human_bytes(count: int) -> str:
+    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >= 1 << shift:
+            value = count / (1 << shift)
+            digits = 0 if value >= 100 else 2 if value < 10 else 1
+            return f"{round(value, digits):g} {unit}"
+    return f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names: a condition or an event must stay short on a full node."""
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")

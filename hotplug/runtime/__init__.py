@@ -1,0 +1,1 @@
+"""Containers, through the CRI and their cgroups."""
