@@ -1,0 +1,77 @@
+"""Unary calls on a unix socket, each with a deadline."""
+
+import threading
+from typing import Any
+from urllib.parse import quote
+
+import grpc
+
+from cri import wire
+from cri.errors import CriError
+
+_BROKEN_CONNECTION = ("Socket closed", "Broken pipe", "Connection reset")
+_OPTIONS = (
+    # By default grpcio sends the escaped socket path, which strict servers reject.
+    ("grpc.default_authority", "localhost"),
+    ("grpc.max_receive_message_length", 16 << 20),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    # A shared subchannel would hand its backoff on to the next channel.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class Channel:
+    """Connects on first use, and lets go of a runtime that is away.
+
+    So nothing dials in the background, and the first call after a restart waits out no backoff.
+    """
+
+    def __init__(self, path: str, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._stubs: dict[str, Any] = {}
+
+    def call(self, method: str, request: Any) -> Any:
+        channel, stub, fresh = self._connect(method)
+        try:
+            return stub(request, timeout=self._timeout)
+        except grpc.RpcError as error:
+            code, detail = error.code().name, error.details() or ""
+        except ValueError:  # Another thread closed the channel.
+            code, detail = "UNAVAILABLE", "the connection was closed"
+        if code == "UNAVAILABLE":
+            self.close(only=channel)
+            if not fresh and any(sign in detail for sign in _BROKEN_CONNECTION):
+                # An idle connection learns of a restart only now. Every call here can be repeated.
+                return self.call(method, request)
+            if "failed to connect" in detail:
+                detail = f"cannot connect to {self._path}"
+        elif code == "DEADLINE_EXCEEDED":
+            detail = f"no answer from {self._path} in {self._timeout:g} s"
+        raise CriError(method, code, detail)
+
+    def close(self, *, only: grpc.Channel | None = None) -> None:
+        with self._lock:
+            if self._channel is not None and only in (None, self._channel):
+                self._channel.close()
+                self._channel = None
+
+    def _connect(self, method: str) -> tuple[grpc.Channel, Any, bool]:
+        with self._lock:
+            fresh = self._channel is None
+            if self._channel is None:
+                self._channel = grpc.insecure_channel(f"unix:{quote(self._path)}", options=_OPTIONS)
+                self._stubs = {
+                    name: self._channel.unary_unary(
+                        f"/{wire.SERVICE}/{name}",
+                        request_serializer=getattr(wire.messages, f"{name}Request").SerializeToString,
+                        response_deserializer=getattr(wire.messages, f"{name}Response").FromString,
+                    )
+                    for name in wire.METHODS
+                }
+            return self._channel, self._stubs[method], fresh

@@ -1,0 +1,44 @@
+"""What the client returns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CgroupDriver = Literal["systemd", "cgroupfs"]
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    runtime_name: str
+    runtime_version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    id: str
+    runtime_handler: str
+    """Empty for the runtime's default handler."""
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    id: str
+    sandbox_id: str
+    name: str
+    pod_uid: str
+    pod_name: str
+    pod_namespace: str
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerStatus:
+    id: str
+    running: bool
+    pid: int | None
+    oom_score_adj: int | None
+    """The value at creation. No update changes it."""
+    runtime_type: str
+    """Such as io.containerd.runc.v2; empty if the runtime does not say."""
+    env_names: frozenset[str]
+    """Names only, because the values hold secrets."""
+    started_at: int
+    """Nanoseconds since the epoch."""
