@@ -2,16 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 _LIMIT = 1 << 24
 
 
-@dataclass(frozen=True, slots=True, repr=False)
 class IdSet:
     """A bit mask, so that the 131,072 blocks of a 16 TiB machine take 16 KiB."""
 
-    mask: int = 0
+    # Not a dataclass: msgspec would store it as an object, and the list form is far shorter.
+    __slots__ = ("mask",)
+
+    def __init__(self, mask: int = 0) -> None:
+        self.mask = mask
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, IdSet) and self.mask == other.mask
+
+    def __hash__(self) -> int:
+        return hash(self.mask)
 
     @classmethod
     def parse(cls, text: str) -> "IdSet":

@@ -55,8 +55,8 @@ def spell_binary(count: int) -> str:
         if count == 0 or count % 1024:
             break
         count, suffix = count // 1024, unit
-    # Below 1Ki the API server falls back on decimal units.
-    return spell_decimal(count) if not suffix and count < 1024 else f"{count}{suffix}"
+    # The API server reads a plain number as decimal, so it respells 5000 as 5k.
+    return f"{count}{suffix}" if suffix else spell_decimal(count)
 
 
 def spell_decimal(count: int) -> str:

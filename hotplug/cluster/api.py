@@ -1,0 +1,168 @@
+"""HTTP to the API server: deadlines on everything, fresh credentials when the old ones lapse."""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+
+from hotplug import __version__
+from hotplug.cluster.credentials import Credentials, load_credentials
+from hotplug.model.errors import HotplugError
+from hotplug.model.text import printable
+
+T = TypeVar("T")
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+_LONGEST_RETRY_AFTER = 60
+
+
+class ApiError(HotplugError):
+    def __init__(self, message: str, *, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status; 0 if there was no answer."""
+        self.retry_after = retry_after
+
+
+class _Status(msgspec.Struct):
+    message: str = ""
+
+
+def decode(data: bytes | msgspec.Raw, model: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=model)
+    except msgspec.DecodeError:
+        raise ApiError(
+            "the API server's answer is not what Kubernetes sends. Check the kubeconfig."
+        ) from None
+
+
+class Api:
+    def __init__(self, kubeconfig: str, *, root: str = "", timeout: float = 10) -> None:
+        self.kubeconfig = kubeconfig
+        self.timeout = timeout
+        self._root = root
+        self._lock = threading.Lock()
+        self._session: tuple[Credentials, urllib3.PoolManager] | None = None
+        self._quiet_until = 0.0
+
+    def close(self) -> None:
+        with self._lock:
+            if self._session:
+                self._session[1].clear()
+            self._session = None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        with self.open(method, path, query=query, body=body, content_type=content_type) as response:
+            return response.read()
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+        silence: float | None = None,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """A successful response, still unread. `silence` is how long it may send nothing."""
+        if (wait := self._quiet_until - time.monotonic()) > 0:
+            raise ApiError("the API server has asked for fewer requests.", status=429, retry_after=wait)
+        target = f"{path}?{urlencode(query)}" if query else path
+        payload = None if body is None else msgspec.json.encode(body)
+        try:
+            response = self._send(method, target, payload, content_type, silence)
+            if response.status == 401:  # the kubelet has rotated its certificate, or a token has lapsed
+                response.drain_conn()
+                self.close()
+                response = self._send(method, target, payload, content_type, silence)
+            try:
+                if response.status >= 300:
+                    raise self._refusal(method, path, response)
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            if isinstance(error, urllib3.exceptions.SSLError | urllib3.exceptions.ProtocolError):
+                self.close()
+            raise ApiError(f"cannot reach the API server of {self.kubeconfig}: {_cause(error)}.") from None
+
+    def _send(
+        self, method: str, target: str, payload: bytes | None, content_type: str, silence: float | None
+    ) -> urllib3.BaseHTTPResponse:
+        credentials, pool = self._connect()
+        headers = {"Accept": "application/json", "User-Agent": f"hotplug/{__version__}"}
+        if payload is not None:
+            headers["Content-Type"] = content_type
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        try:
+            return pool.urlopen(
+                method,
+                credentials.server + target,
+                body=payload,
+                headers=headers,
+                redirect=False,
+                retries=False,
+                preload_content=False,
+                timeout=urllib3.Timeout(connect=self.timeout, read=silence or self.timeout),
+            )
+        except ValueError:  # its text would quote the header
+            self.close()
+            raise ApiError(f"{self.kubeconfig}: the server or the token is malformed. Check both.") from None
+
+    def _connect(self) -> tuple[Credentials, urllib3.PoolManager]:
+        with self._lock:
+            if self._session is None or self._session[0].expired:
+                found = load_credentials(self.kubeconfig, root=self._root)
+                options: dict[str, object] = {"maxsize": 4}
+                if found.tls:
+                    options |= {"ssl_context": found.tls, "server_hostname": found.server_name}
+                    if found.tls.verify_mode == ssl.CERT_NONE:
+                        options["cert_reqs"] = ssl.CERT_NONE
+                        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+                pool = urllib3.ProxyManager(found.proxy) if found.proxy else urllib3.PoolManager()
+                pool.connection_pool_kw.update(options)
+                self._session = found, pool
+            return self._session
+
+    def _refusal(self, method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+        try:
+            detail = printable(decode(response.read(), _Status).message, 300)
+        except ApiError:
+            detail = response.reason or ""
+        header = response.headers.get("Retry-After", "")
+        retry_after = min(int(header), _LONGEST_RETRY_AFTER) if header.isdecimal() else 0
+        # An eviction's 429 is a disruption budget speaking, not an overloaded server.
+        if response.status == 429 and not path.endswith("/eviction"):
+            self._quiet_until = time.monotonic() + retry_after
+        cure = f" Check the credentials in {self.kubeconfig}." if response.status in (401, 403) else ""
+        message = (
+            f"the API server answered {method} {path} with {response.status}: {detail.rstrip('.')}.{cure}"
+        )
+        return ApiError(message, status=response.status, retry_after=retry_after)
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason: urllib3's own text holds object addresses, so no two would be alike."""
+    while inner := error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None):
+        error = inner
+    if isinstance(error, TimeoutError | urllib3.exceptions.ReadTimeoutError):
+        return "timed out"
+    return str(getattr(error, "strerror", None) or type(error).__name__)

@@ -1,0 +1,121 @@
+"""One node's view of the cluster: its Node, its pods, and the few writes that hotplug makes."""
+
+import time
+from collections.abc import Callable
+from urllib.parse import quote
+
+from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
+from hotplug.cluster.mirror import Mirror
+from hotplug.cluster.nodes import patch_body, read_node, timestamp
+from hotplug.cluster.pods import read_pod
+from hotplug.model.errors import HotplugError
+from hotplug.model.hold import Hold, hold_patch
+from hotplug.model.node import Event, Node, NodePatch
+from hotplug.model.pod import Pod
+from hotplug.model.resources import differing
+from hotplug.model.state import STATE, State, encode
+
+_NODES = "/api/v1/nodes"
+CONFLICT_TRIES = 5
+
+
+def all_nodes(api: Api) -> list[Node]:
+    return Mirror(api, _NODES, selector="", read=read_node).refresh()
+
+
+class Cluster:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self.api = api
+        self.node_name = node_name
+        self.nodes = Mirror(api, _NODES, selector=f"metadata.name={node_name}", read=read_node)
+        self.pods = Mirror(api, "/api/v1/pods", selector=f"spec.nodeName={node_name}", read=read_pod)
+        self._path = f"{_NODES}/{quote(node_name, safe='')}"
+
+    def cached_node(self) -> Node | None:
+        return next(iter(self.nodes.items() or []), None)
+
+    def fetch_node(self) -> Node:
+        found = self.nodes.refresh()
+        if not found:
+            raise ApiError(f'the cluster has no Node "{self.node_name}". Check --node-name.', status=404)
+        return found[0]
+
+    def patch(self, node: Node, patch: NodePatch) -> Node:
+        """Fails with status 409 if the Node is no longer `node`."""
+        if not patch:
+            return node
+        path = self._path if patch.unschedulable is not None else f"{self._path}/status"
+        body = patch_body(patch, resource_version=node.resource_version)
+        return self.nodes.note(self.api.request("PATCH", path, body=body, content_type=STRATEGIC_MERGE))
+
+    def update(self, change: Callable[[Node], NodePatch]) -> Node:
+        """Read, change and write the Node, again if another writer came between."""
+        tries = CONFLICT_TRIES
+        while True:
+            node = self.fetch_node()
+            try:
+                return self.patch(node, change(node))
+            except ApiError as error:
+                tries -= 1
+                if error.status != 409 or not tries:
+                    raise
+
+    def update_state(self, change: Callable[[State], State]) -> Node:
+        """How a command records its intent for the daemon."""
+
+        def patch(node: Node) -> NodePatch:
+            state = node.state
+            if state is None or state.boot != node.boot:
+                raise HotplugError(
+                    f"hotplug has not run on {node.name} since it booted. Run `hotplug install` there."
+                )
+            changed = change(state)
+            return NodePatch(annotations={STATE: encode(changed)} if changed != state else {})
+
+        return self.update(patch)
+
+    def holdable(self, hold: Hold) -> frozenset[str]:
+        """The figures that the installed policy would hold: play the kubelet's write as a dry run."""
+        body = patch_body(NodePatch(figures=hold.stale, annotations=hold_patch(hold)), resource_version=None)
+        answer = self.api.request(
+            "PATCH", f"{self._path}/status", query={"dryRun": "All"}, body=body, content_type=STRATEGIC_MERGE
+        )
+        moved, missed = differing(hold.stale, hold.target), differing(read_node(answer).figures, hold.target)
+        return frozenset(moved) - frozenset(missed)
+
+    def post_event(self, event: Event) -> None:
+        now = time.time()
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"{self.node_name[:230].rstrip('.-')}.{time.time_ns():x}"},
+            # `kubectl describe node` finds events by a UID that is the Node's name, as the kubelet's are.
+            "involvedObject": {"kind": "Node", "name": self.node_name, "uid": self.node_name},
+            "reason": event.reason,
+            "message": event.message,
+            "type": "Warning" if event.warning else "Normal",
+            "source": {"component": "hotplug", "host": self.node_name},
+            "firstTimestamp": timestamp(now),
+            "lastTimestamp": timestamp(now),
+            "count": 1,
+        }
+        self.api.request("POST", "/api/v1/namespaces/default/events", body=body)
+
+    def evict(self, pod: Pod) -> bool:
+        """False if a disruption budget forbids it for now."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            # Never a namesake that has replaced it, perhaps on another node.
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            self.api.request(
+                "POST", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body=body
+            )
+        except ApiError as error:
+            if error.status not in (404, 409, 429):
+                raise
+            return error.status != 429
+        return True

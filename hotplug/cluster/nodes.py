@@ -1,0 +1,122 @@
+"""Node objects on the wire."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from hotplug.cluster.api import decode
+from hotplug.model.hold import PREFIX
+from hotplug.model.kubelet import parse_version
+from hotplug.model.node import PENDING, UNPLUGGED, Condition, Node, NodePatch
+from hotplug.model.resources import SWAP_FIGURE, is_sized
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    resource_version: str = ""
+    annotations: dict[str, str] | None = None
+
+
+class _Spec(msgspec.Struct):
+    unschedulable: bool = False
+
+
+class _Condition(msgspec.Struct, rename="camel"):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_heartbeat_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class _Swap(msgspec.Struct):
+    capacity: int | None = None
+
+
+class _Info(msgspec.Struct, rename="camel"):
+    boot: str = msgspec.field(default="", name="bootID")
+    kubelet_version: str = ""
+    swap: _Swap | None = None
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+    conditions: list[_Condition] | None = None
+    node_info: _Info = msgspec.field(default_factory=_Info)
+
+
+class _Node(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def read_node(raw: bytes) -> Node:
+    wire = decode(raw, _Node)
+    status, info = wire.status, wire.status.node_info
+    figures = {
+        f"{section}/{name}": text
+        for section, table in (("capacity", status.capacity), ("allocatable", status.allocatable))
+        for name, text in table.items()
+        if is_sized(name)
+    }
+    if figures and parse_version(info.kubelet_version) >= (1, 33):
+        figures[SWAP_FIGURE] = str((info.swap and info.swap.capacity) or 0)
+    return Node(
+        name=wire.metadata.name,
+        resource_version=wire.metadata.resource_version,
+        boot=info.boot,
+        kubelet_version=info.kubelet_version,
+        figures=figures,
+        annotations={k: v for k, v in (wire.metadata.annotations or {}).items() if k.startswith(PREFIX)},
+        conditions={
+            each.type: Condition(
+                type=each.type,
+                active=each.status == "True",
+                reason=each.reason,
+                message=each.message,
+                heartbeat=each.last_heartbeat_time.timestamp() if each.last_heartbeat_time else 0,
+                since=each.last_transition_time.timestamp() if each.last_transition_time else 0,
+            )
+            for each in status.conditions or []
+            if each.type in ("Ready", PENDING, UNPLUGGED)
+        },
+        unschedulable=wire.spec.unschedulable,
+    )
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, Any]:
+    """A strategic merge patch, which merges conditions by type and so leaves other writers' alone."""
+    metadata: dict[str, Any] = {"resourceVersion": resource_version} if resource_version else {}
+    if patch.annotations:
+        metadata["annotations"] = dict(patch.annotations)
+    if patch.unschedulable is not None:
+        return {"metadata": metadata, "spec": {"unschedulable": patch.unschedulable or None}}
+    status: dict[str, Any] = {}
+    for key, text in patch.figures.items():
+        section, _, name = key.partition("/")
+        swap = key == SWAP_FIGURE
+        status.setdefault(section, {})[name] = (
+            ({"capacity": int(text)} if int(text) else None) if swap else text
+        )
+    conditions = [
+        {
+            "type": each.type,
+            "status": str(each.active),
+            "reason": each.reason,
+            "message": each.message,
+            "lastHeartbeatTime": timestamp(each.heartbeat),
+            "lastTransitionTime": timestamp(each.since),
+        }
+        for each in patch.conditions
+    ]
+    if conditions := conditions + [{"type": name, "$patch": "delete"} for name in patch.drop_conditions]:
+        status["conditions"] = conditions
+    return {"metadata": metadata, "status": status}

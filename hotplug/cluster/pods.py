@@ -1,0 +1,138 @@
+"""Pod objects on the wire. Only the declared fields are ever decoded, so no environment value is kept."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from hotplug.cluster.api import decode
+from hotplug.model.hold import PREFIX
+from hotplug.model.machine import MEMORY
+from hotplug.model.pod import ContainerSpec, Pod
+from hotplug.model.resources import amount, is_sized
+
+_MIRROR = "kubernetes.io/config.mirror"
+_Table = dict[str, str | int]
+
+
+class _Resources(msgspec.Struct):
+    requests: _Table | None = None
+    limits: _Table | None = None
+
+
+class _Container(msgspec.Struct, rename="camel"):
+    name: str
+    resources: _Resources = msgspec.field(default_factory=_Resources)
+    restart_policy: str | None = None
+
+
+class _ContainerStatus(msgspec.Struct, rename="camel"):
+    name: str
+    id: str = msgspec.field(default="", name="containerID")
+    state: dict[str, msgspec.Raw] = {}
+    allocated_resources: _Table | None = None
+    resources: _Resources | None = None
+
+
+class _Owner(msgspec.Struct):
+    kind: str = ""
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    annotations: dict[str, str] | None = None
+    owner_references: list[_Owner] | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    containers: list[_Container] = []
+    init_containers: list[_Container] = []
+    ephemeral_containers: list[_Container] = []
+    resources: _Resources = msgspec.field(default_factory=_Resources)
+    overhead: _Table | None = None
+    priority: int = 0
+    priority_class_name: str = ""
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    phase: str = ""
+    qos_class: str = ""
+    container_statuses: list[_ContainerStatus] = []
+    init_container_statuses: list[_ContainerStatus] = []
+    ephemeral_container_statuses: list[_ContainerStatus] = []
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def _amounts(table: _Table | None) -> dict[str, int]:
+    amounts = {}
+    for name, text in (table or {}).items():
+        if is_sized(name):
+            try:
+                amounts[name] = amount(name, str(text))
+            except ValueError:  # only an absurdly large one gets past the API server
+                amounts[name] = (1 << 63) - 1
+    return amounts
+
+
+def _container(
+    wire: _Container,
+    kind: Literal["regular", "init", "sidecar", "ephemeral"],
+    statuses: Mapping[str, _ContainerStatus],
+) -> ContainerSpec:
+    status = statuses.get(wire.name) or _ContainerStatus(wire.name)
+    return ContainerSpec(
+        name=wire.name,
+        kind=kind,
+        requests=_amounts(status.allocated_resources or wire.resources.requests),
+        memory_limit=_amounts((status.resources or wire.resources).limits).get(MEMORY, 0),
+    )
+
+
+def read_pod(raw: bytes) -> Pod:
+    wire = decode(raw, _Pod)
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    annotations = meta.annotations or {}
+    reported = (
+        status.container_statuses + status.init_container_statuses + status.ephemeral_container_statuses
+    )
+    statuses = {each.name: each for each in reported}
+
+    def wanted(name: str) -> bool:
+        return annotations.get(PREFIX + name, "").strip().lower() not in ("false", "no", "off", "0")
+
+    return Pod(
+        namespace=meta.namespace,
+        name=meta.name,
+        uid=annotations.get(_MIRROR) or meta.uid,
+        qos=status.qos_class,
+        containers=(
+            *(
+                _container(each, "sidecar" if each.restart_policy == "Always" else "init", statuses)
+                for each in spec.init_containers
+            ),
+            *(_container(each, "regular", statuses) for each in spec.containers),
+            *(_container(each, "ephemeral", statuses) for each in spec.ephemeral_containers),
+        ),
+        requests=_amounts(spec.resources.requests),
+        memory_limit=_amounts(spec.resources.limits).get(MEMORY, 0),
+        overhead=_amounts(spec.overhead),
+        priority=spec.priority,
+        priority_class=spec.priority_class_name,
+        static=_MIRROR in annotations,
+        daemon_set=any(owner.kind == "DaemonSet" for owner in meta.owner_references or []),
+        created=meta.creation_timestamp or "",
+        finished=status.phase in ("Succeeded", "Failed"),
+        terminating=meta.deletion_timestamp is not None,
+        update_oom_scores=wanted("update-oom-scores"),
+        update_swap_limits=wanted("update-swap-limits"),
+        running=frozenset(each.id for each in reported if "running" in each.state),
+    )

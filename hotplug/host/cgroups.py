@@ -1,0 +1,111 @@
+"""The kubepods cgroup, and the pods' use of memory beneath it."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from hotplug.host import systemd
+from hotplug.host.probes import read_ids
+from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.model.errors import HotplugError
+from hotplug.model.idset import IdSet
+from hotplug.model.kubelet import KubeletConfig
+from hotplug.model.machine import Kubepods
+from hotplug.model.pod import Pod
+
+MOUNT = "/sys/fs/cgroup"
+
+
+class UnsupportedError(HotplugError):
+    pass
+
+
+def require_v2(sysroot: Sysroot) -> None:
+    if sysroot.exists(f"{MOUNT}/cgroup.controllers"):
+        return
+    found = "this machine uses cgroup v1, which is unsupported" if sysroot.names(MOUNT) else "not mounted"
+    raise UnsupportedError(
+        f"{sysroot.path(MOUNT)}: {found}, so nothing was changed. "
+        "Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2."
+    )
+
+
+def read_limit(sysroot: Sysroot, name: str) -> int | None:
+    """None is `max`."""
+    return None if sysroot.read(name) == "max" else sysroot.read_number(name)
+
+
+class KubepodsGroup:
+    def __init__(self, sysroot: Sysroot, *, driver: str, root: str) -> None:
+        self._sysroot = sysroot
+        self.driver = driver
+        self._names = [*(part for part in root.split("/") if part), "kubepods"]
+        self.path = self._path()
+
+    @classmethod
+    def find(cls, sysroot: Sysroot, config: KubeletConfig) -> "KubepodsGroup | None":
+        """By what exists, since the runtime can overrule the kubelet's configured driver."""
+        groups = [cls(sysroot, driver=driver, root=config.cgroup_root) for driver in ("systemd", "cgroupfs")]
+        groups = [group for group in groups if sysroot.exists(group.path)]
+        if len(groups) > 1:  # the driver was switched without a reboot
+            groups.sort(key=lambda group: (not group._populated(), group.driver != config.cgroup_driver))
+        return groups[0] if groups else None
+
+    def _populated(self) -> bool:
+        return "populated 1" in (self._sysroot.read_optional(f"{self.path}/cgroup.events") or "")
+
+    def _path(self, *below: str) -> str:
+        names = [*self._names, *below]
+        if self.driver == "systemd":
+            names = [name.removesuffix(".slice").replace("-", "_") for name in names]
+            names = ["-".join(names[: depth + 1]) + ".slice" for depth in range(len(names))]
+        return "/".join([MOUNT, *names])
+
+    def read(self) -> Kubepods:
+        cpuset = f"{self.path}/cpuset.cpus"
+        return Kubepods(
+            memory_max=read_limit(self._sysroot, f"{self.path}/memory.max"),
+            cpu_weight=self._sysroot.read_number(f"{self.path}/cpu.weight"),
+            cpus=read_ids(self._sysroot, cpuset) if self._sysroot.exists(cpuset) else IdSet(),
+            working_set=self._working_set(self.path),
+        )
+
+    def _working_set(self, path: str) -> int:
+        inactive = re.search(r"^inactive_file ([0-9]+)$", self._sysroot.read(f"{path}/memory.stat"), re.M)
+        return max(
+            0, self._sysroot.read_number(f"{path}/memory.current") - int(inactive[1] if inactive else 0)
+        )
+
+    def usage(self, pods: Iterable[Pod]) -> dict[str, int]:
+        """Each running pod's working set, by UID."""
+        used = {}
+        for pod in pods:
+            path = self._path(*([] if pod.qos == "Guaranteed" else [pod.qos.lower()]), f"pod{pod.uid}")
+            try:
+                used[pod.uid] = self._working_set(path)
+            except HostError:
+                if self._sysroot.exists(f"{path}/memory.current"):
+                    raise
+        return used
+
+    def write(self, values: Mapping[str, str], *, page_size: int) -> None:
+        """Set cgroup files, and read them back."""
+        if self.driver == "systemd":
+            # The unit first, or systemd would undo the file at its next reload. The file too, as systemd
+            # answers before it has written it.
+            properties = [_property(name, value) for name, value in values.items()]
+            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties)
+        for name, value in values.items():
+            self._sysroot.write(f"{self.path}/{name}", value)
+            found = self._sysroot.read(f"{self.path}/{name}")
+            rounded = str(int(value) // page_size * page_size) if name == "memory.max" else value
+            if found not in (value, rounded):
+                raise HostError(
+                    f"{self._sysroot.path(self.path)}/{name}: wrote {value} but read back {found}."
+                )
+
+
+def _property(name: str, value: str) -> systemd.Property:
+    if name == "cpuset.cpus":
+        mask = IdSet.parse(value).mask
+        return "AllowedCPUs", ("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))
+    return {"memory.max": "MemoryMax", "cpu.weight": "CPUWeight"}[name], ("t", int(value))

@@ -1,0 +1,116 @@
+"""One probe for each kind of resource. They run every second, so none may cost more on a larger machine."""
+
+import os
+import re
+from collections.abc import Callable
+
+from hotplug.host.balloon import ballooned
+from hotplug.host.sysroot import GENERATED, HostError, Sysroot
+from hotplug.model.idset import IdSet
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
+from hotplug.model.quantity import KIB, MIB, spell_binary
+
+CPUS = "/sys/devices/system/cpu"
+NODES = "/sys/devices/system/node"
+_POOLS = "/sys/kernel/mm/hugepages"
+_MEMINFO = re.compile(r"^(MemTotal|SwapTotal): *([0-9]+) kB$", re.MULTILINE)
+
+
+def read_ids(sysroot: Sysroot, name: str) -> IdSet:
+    try:
+        return IdSet.parse(sysroot.read(name))
+    except ValueError:
+        raise HostError(f"{sysroot.path(name)}: not a list such as 0-3,8.") from None
+
+
+def _memory(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
+    totals = {name: int(kib) * KIB for name, kib in _MEMINFO.findall(sysroot.read("/proc/meminfo"))}
+    if totals.get("MemTotal", 0) < 16 * MIB or "SwapTotal" not in totals:
+        raise HostError(f"{sysroot.path('/proc/meminfo')}: MemTotal or SwapTotal is missing or implausible.")
+    return {MEMORY: totals["MemTotal"], SWAP: totals["SwapTotal"]}
+
+
+def _hugepages(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
+    pools = (re.fullmatch(r"hugepages-([0-9]+)kB", name) for name in sysroot.names(_POOLS))
+    return {
+        HUGEPAGES + spell_binary(kib * KIB): kib * KIB * sysroot.read_number(f"{_POOLS}/{name}/nr_hugepages")
+        for kib, name in sorted((int(pool[1]), pool[0]) for pool in pools if pool)
+    }
+
+
+def _storage(sysroot: Sysroot, root_dir: str | None) -> dict[str, int]:
+    if root_dir is None:
+        return {}
+    if sysroot.generated:
+        return {STORAGE: sysroot.read_number(f"{GENERATED}/filesystem-size")}
+    try:
+        facts = os.statvfs(sysroot.path(root_dir))
+    except OSError as error:
+        raise HostError(f"{sysroot.path(root_dir)}: {error.strerror}.") from None
+    return {STORAGE: facts.f_blocks * facts.f_frsize} if facts.f_blocks else {}
+
+
+_PROBES: tuple[Callable[[Sysroot, str | None], dict[str, int]], ...] = (_memory, _hugepages, _storage)
+
+
+def read_size(sysroot: Sysroot, *, root_dir: str | None = None) -> tuple[IdSet, dict[str, int]]:
+    """The online CPUs and every amount. Storage is that of the file system under `root_dir`."""
+    online = read_ids(sysroot, f"{CPUS}/online")
+    if not online:
+        raise HostError(f"{sysroot.path(CPUS)}/online: lists no CPU, which cannot be.")
+    size = {CPU: len(online) * 1000}
+    for probe in _PROBES:
+        size |= probe(sysroot, root_dir)
+    return online, size
+
+
+def read_machine(sysroot: Sysroot, *, root_dir: str | None = None) -> Machine:
+    page = page_size(sysroot)
+    # The balloon's count and MemTotal are separate files: read until they are of the same moment.
+    share = ballooned(sysroot, page_size=page)
+    for _ in range(5):
+        before = share
+        online, size = read_size(sysroot, root_dir=root_dir)
+        share = ballooned(sysroot, page_size=page)
+        if share == before:
+            return Machine(boot=boot_id(sysroot), online=online, size=size, page_size=page, ballooned=share)
+    raise BalloonMovingError("the balloon is moving too fast to read the machine's size.")
+
+
+class BalloonMovingError(HostError):
+    """No fault: look again in a moment."""
+
+
+def boot_id(sysroot: Sysroot) -> str:
+    boot = sysroot.read("/proc/sys/kernel/random/boot_id")
+    if not boot:
+        raise HostError(f"{sysroot.path('/proc/sys/kernel/random/boot_id')}: empty, which cannot be.")
+    return boot
+
+
+def page_size(sysroot: Sysroot) -> int:
+    return sysroot.read_number(f"{GENERATED}/page-size") if sysroot.generated else os.sysconf("SC_PAGE_SIZE")
+
+
+def numa_nodes(sysroot: Sysroot) -> IdSet:
+    return read_ids(sysroot, f"{NODES}/online") if sysroot.exists(f"{NODES}/online") else IdSet()
+
+
+def nominal_memory(sysroot: Sysroot) -> int | None:
+    """The memory that is plugged in and online, with what the kernel keeps out of MemTotal."""
+    pages = re.findall(
+        r"^\s*present\s+([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE
+    )
+    return sum(map(int, pages)) * page_size(sysroot) or None
+
+
+def storage_to_follow(sysroot: Sysroot, root_dir: str) -> str | None:
+    """`root_dir`, unless it is missing or on ZFS, whose size moves with every other dataset in the pool."""
+    if sysroot.generated:
+        return root_dir
+    if not sysroot.exists(root_dir):
+        return None
+    device = os.stat(sysroot.path(root_dir)).st_dev
+    mounts = sysroot.read_optional("/proc/self/mountinfo") or ""
+    on_zfs = re.search(rf"^\S+ \S+ {os.major(device)}:{os.minor(device)} .* - zfs ", mounts, re.MULTILINE)
+    return None if on_zfs else root_dir

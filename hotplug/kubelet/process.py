@@ -1,0 +1,112 @@
+"""Find the running kubelet, and notice when it has been replaced."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import psutil
+
+from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.kubelet.config import load_config
+from hotplug.kubelet.distributions import PROCESS_NAMES, Launch, identify
+from hotplug.model.errors import NoKubeletError
+from hotplug.model.kubelet import Kubelet, ProcessId
+
+_TICKS = 100  # USER_HZ, on every architecture that Kubernetes supports
+_PSUTIL = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    process: ProcessId
+    launch: Launch
+    unit: str | None
+    cwd: str
+
+
+def process_id(sysroot: Sysroot, pid: int) -> ProcessId | None:
+    """None once the process has ended."""
+    fields = (sysroot.read_optional(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+    return ProcessId(pid, int(fields[19])) if len(fields) > 19 and fields[0] not in "ZX" else None
+
+
+def _candidates(sysroot: Sysroot) -> Iterator[tuple[int, str, list[str]]]:
+    if not sysroot.exists("/proc/stat"):
+        return
+    for pid in sorted(int(name) for name in sysroot.names("/proc") if name.isdecimal()):
+        try:
+            name = sysroot.read_optional(f"/proc/{pid}/comm") or ""
+            if name in PROCESS_NAMES:
+                with _PSUTIL:  # its path is one global
+                    usual, psutil.PROCFS_PATH = psutil.PROCFS_PATH, sysroot.path("/proc")
+                    try:
+                        process = psutil.Process(pid)
+                        command = process.cmdline() if process.uids().real == 0 else []
+                    finally:
+                        psutil.PROCFS_PATH = usual
+                if command:
+                    yield pid, name, command
+        except (psutil.Error, OSError, HostError):
+            continue
+
+
+def find_running(sysroot: Sysroot) -> Running | None:
+    for pid, name, command in _candidates(sysroot):
+        # A pod may run a program called kubelet. Its kubeconfig could name any command for us to run as root.
+        cgroup = sysroot.read_optional(f"/proc/{pid}/cgroup") or ""
+        nested = re.search(r"^NSpid:\s+\d+[ \t]+\d", sysroot.read_optional(f"/proc/{pid}/status") or "", re.M)
+        if nested or "kubepods" in cgroup:
+            continue
+        units = re.findall(r"/([^/\n]+\.service)", cgroup)
+        unit = units[-1] if units else None
+        launch = identify(sysroot, name=name, command=command, unit=unit)
+        if launch and (process := process_id(sysroot, pid)):
+            try:
+                cwd = os.readlink(sysroot.path(f"/proc/{pid}/cwd"))
+            except OSError:
+                cwd = "/"
+            return Running(process, launch, unit, cwd)
+    return None
+
+
+class KubeletFinder:
+    """Reads the configuration once for each kubelet process, as the kubelet itself does."""
+
+    def __init__(self, sysroot: Sysroot, *, main_file: str | None = None) -> None:
+        self._sysroot = sysroot
+        self._main_file = main_file
+        self._known: Kubelet | None = None
+        self._lock = threading.Lock()
+
+    def current(self) -> Kubelet:
+        """While the kubelet is down this is its last configuration, with no process."""
+        with self._lock:
+            known = self._known
+            if known and known.process and process_id(self._sysroot, known.process.pid) == known.process:
+                return known
+            if running := find_running(self._sysroot):
+                self._known = self._describe(running)
+            elif known:
+                self._known = replace(known, process=None)
+            elif self._main_file:
+                self._known = Kubelet(config=load_config(self._sysroot, [], main_file=self._main_file))
+            else:
+                where = f"under {self._sysroot.root}" if self._sysroot.root else "on this machine"
+                raise NoKubeletError(f"no kubelet is running {where}. Start it, or try `hotplug demo`.")
+            return self._known
+
+    def _describe(self, running: Running) -> Kubelet:
+        booted = re.search(r"^btime ([0-9]+)$", self._sysroot.read("/proc/stat"), re.M)
+        if not booted:
+            raise HostError(f"{self._sysroot.path('/proc/stat')}: btime is missing.")
+        launch = running.launch
+        return Kubelet(
+            config=load_config(self._sysroot, launch.arguments, main_file=self._main_file, cwd=running.cwd),
+            process=running.process,
+            started_at=int(booted[1]) + running.process.start / _TICKS,
+            distribution=launch.distribution,
+            unit=running.unit,
+            hosts_control_plane=launch.hosts_control_plane,
+        )

@@ -1,0 +1,57 @@
+"""What the machine has, as read from the kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hotplug.model.idset import NONE, IdSet
+
+CPU, MEMORY, SWAP, STORAGE, PODS = "cpu", "memory", "swap", "ephemeral-storage", "pods"
+HUGEPAGES = "hugepages-"
+
+Size = Mapping[str, int]
+"""An amount for each resource, named as on a Node: millicores for `cpu`, bytes for the rest."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Machine:
+    boot: str
+    online: IdSet
+    size: Size
+    page_size: int = 4096
+    ballooned: int | None = 0
+    """Bytes that a balloon has taken out of MemTotal; None under one that keeps no count (Hyper-V, Xen)."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """CPUs and memory blocks, by their sysfs numbers."""
+
+    cpus: IdSet = NONE
+    blocks: IdSet = NONE
+
+    def __bool__(self) -> bool:
+        return bool(self.cpus or self.blocks)
+
+    def __or__(self, other: "Parts") -> "Parts":
+        return Parts(self.cpus | other.cpus, self.blocks | other.blocks)
+
+    def __and__(self, other: "Parts") -> "Parts":
+        return Parts(self.cpus & other.cpus, self.blocks & other.blocks)
+
+    def __sub__(self, other: "Parts") -> "Parts":
+        return Parts(self.cpus - other.cpus, self.blocks - other.blocks)
+
+    def __str__(self) -> str:
+        named = (("CPU", self.cpus), ("memory block", self.blocks))
+        return " and ".join(f"{noun}{'s' * (len(ids) > 1)} {ids}" for noun, ids in named if ids)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Kubepods:
+    """The cgroup that holds every pod."""
+
+    memory_max: int | None
+    cpu_weight: int
+    cpus: IdSet
+    """Empty when it inherits every online CPU."""
+    working_set: int

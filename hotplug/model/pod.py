@@ -1,0 +1,78 @@
+"""A pod's spec, cut down to what sizing needs, and a running container as the kernel shows it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hotplug.model.machine import Size
+
+CRITICAL_PRIORITY = 2_000_000_000
+OOM_SCORE, SWAP_MAX, MEMORY_HIGH = "oom_score_adj", "memory.swap.max", "memory.high"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ContainerSpec:
+    name: str
+    kind: Literal["regular", "init", "sidecar", "ephemeral"] = "regular"
+    requests: Size = field(default_factory=dict)
+    """What the kubelet has allocated, which trails the spec during an in-place resize."""
+    memory_limit: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    namespace: str = "default"
+    name: str
+    uid: str
+    """The UID that the runtime knows: for a static pod, not its mirror's."""
+    qos: str
+    containers: tuple[ContainerSpec, ...]
+    """Init containers first, in order."""
+    requests: Size = field(default_factory=dict)
+    memory_limit: int = 0
+    overhead: Size = field(default_factory=dict)
+    priority: int = 0
+    priority_class: str = ""
+    static: bool = False
+    daemon_set: bool = False
+    created: str = ""
+    finished: bool = False
+    terminating: bool = False
+    update_oom_scores: bool = True
+    update_swap_limits: bool = True
+    running: frozenset[str] = frozenset()
+    """Container IDs, so that a restart shows as a changed pod."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def critical(self) -> bool:
+        return self.static or self.priority >= CRITICAL_PRIORITY
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Container:
+    id: str
+    pod_uid: str
+    name: str
+    label: str
+    """namespace/pod/container"""
+    handler: str = ""
+    runtime_type: str = ""
+    shares_cpus: bool = False
+    """OpenShift's mixed-CPU containers, whose CPU set CRI-O resets on any update."""
+    created_score: int | None = None
+    cgroup: str | None = None
+    """None if its process is not in a cgroup of its own, as in a sandboxed runtime."""
+    scores: Mapping[int, int] = field(default_factory=dict)
+    """By PID."""
+    limits: Mapping[str, int | None] = field(default_factory=dict)
+    """By cgroup file; None is `max`. A file that the kernel lacks is left out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    name: str
+    version: str

@@ -1,0 +1,134 @@
+"""What an operator can set. Every field has a `HOTPLUG_*` twin; docs/settings.md describes them."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from hotplug.model.documents import convert, nearest
+from hotplug.model.errors import InputError
+from hotplug.model.quantity import MIB, parse_memory
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_SWITCH = {"yes": True, "on": True, "no": False, "off": False}
+
+
+class Duration(float):
+    """Seconds, written `90`, `90s`, `500ms` or `1h30m`."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        text = re.sub(r"\s", "", str(value))
+        number = r"[0-9]{1,9}(?:\.[0-9]+)?"
+        text += "s" * bool(re.fullmatch(number, text))
+        if not re.fullmatch(rf"(?:{number}(?:ms|s|m|h))+", text):
+            raise ValueError(f'"{value}" is not a duration. Write it like 500ms, 30s or 5m.')
+        seconds = sum(float(n) * _UNITS[unit] for n, unit in re.findall(rf"({number})(ms|s|m|h)", text))
+        if not 0 < seconds <= 365 * 86400:
+            raise ValueError(f'"{value}" is out of range. Give more than zero and at most a year.')
+        return cls(seconds)
+
+
+class Bytes(int):
+    """An amount of memory, written as a Kubernetes quantity."""
+
+
+def decode_unit(kind: type, value: object) -> Any:
+    return Duration.parse(value) if kind is Duration else Bytes(parse_memory(value))
+
+
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+
+    kubelet_config: Text | None = None
+    kubeconfig: Text | None = None
+    node_name: Text | None = None
+    cri_endpoint: Text | None = None
+
+    update_oom_scores: bool = True
+    update_swap_limits: bool = True
+    runtime_handlers: tuple[str, ...] = ("runc", "crun", "nvidia")
+
+    online_cpus: bool = False
+    online_memory: bool = False
+    memory_zone: Literal["online", "online_movable", "online_kernel"] = "online"
+
+    on_unplug: Literal["report", "cordon", "evict"] = "report"
+    balloon: Literal["follow", "ignore"] = "follow"
+    balloon_settle: Duration = Duration(30)
+    balloon_hysteresis: Bytes = Bytes(64 * MIB)
+    cap_file: Text = "/etc/hotplug/cap.yaml"
+
+    restart_kubelet: bool = False
+    restart_control_plane: bool = False
+    restart_settle: Duration = Duration(30)
+    restart_interval: Duration = Duration(600)
+
+    metrics_address: str = "127.0.0.1:9953"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    debounce: Duration = Duration(0.05)
+    check_interval: Duration = Duration(1)
+    sweep_interval: Duration = Duration(10)
+    retry_min: Duration = Duration(0.5)
+    retry_max: Duration = Duration(15)
+    api_timeout: Duration = Duration(10)
+    watch_timeout: Duration = Duration(60)
+    cri_timeout: Duration = Duration(10)
+
+    def __post_init__(self) -> None:
+        if self.metrics_address:
+            split_address(self.metrics_address)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", address)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(
+            f'metrics_address: "{address}" is not HOST:PORT. Write 127.0.0.1:9953, or "" for none'
+        )
+    return match[1] or match[2], int(match[3])
+
+
+def merge_settings(
+    *, document: Mapping[str, Any], source: str, environment: Mapping[str, str], flags: Mapping[str, object]
+) -> Settings:
+    """The file, then the environment, then flags. Each is checked alone, so an error names its origin."""
+    layers = [(source, dict(document))]
+    for variable, text in environment.items():
+        name = variable.removeprefix("HOTPLUG_").lower()
+        if not variable.startswith("HOTPLUG_") or name in ("config", "sysroot"):
+            continue
+        if name not in Settings.__struct_fields__:
+            cure = nearest(variable, (f"HOTPLUG_{each.upper()}" for each in Settings.__struct_fields__))
+            raise InputError(f"environment: {variable}: no such setting. {cure}")
+        layers.append((f"environment: {variable}", {name: text}))
+    layers.append(("command line", {name: value for name, value in flags.items() if value is not None}))
+
+    merged: dict[str, object] = {}
+    for origin, values in layers:
+        tidied = {name: _tidy(name, value) for name, value in values.items()}
+        given = {n: v for n, v in tidied.items() if v is not None or n not in Settings.__struct_fields__}
+        convert(given, Settings, source=origin, hook=decode_unit)
+        merged |= given
+    return convert(merged, Settings, source=source, hook=decode_unit)
+
+
+def _tidy(name: str, value: object) -> object:
+    """Take the spellings that a shell variable or a quoted YAML value forces on people."""
+    default = getattr(Settings(), name, None) if name in Settings.__struct_fields__ else None
+    if name == "metrics_address" and value is False:
+        return ""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if isinstance(default, bool):
+        return _SWITCH.get(text.lower(), text)
+    if isinstance(default, tuple):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return int(text) if name == "version" and text.isdecimal() else text

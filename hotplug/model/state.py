@@ -1,0 +1,110 @@
+"""What cannot be observed, and so is stored: the Node's state annotation, and its copy on the machine."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from hotplug.model.errors import HotplugError
+from hotplug.model.hold import PREFIX, Hold
+from hotplug.model.idset import IdSet
+from hotplug.model.kubelet import ProcessId
+from hotplug.model.machine import CPU, MEMORY, Parts
+
+STATE = f"{PREFIX}state"
+VERSION = 1
+T = TypeVar("T")
+Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+
+
+class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Extent(Stored, frozen=True, kw_only=True):
+    cpus: IdSet
+    memory: Positive
+    """With a balloon's share counted in."""
+
+
+class Ceiling(Stored, frozen=True, kw_only=True):
+    """An upper bound on what is advertised. None leaves that resource alone."""
+
+    cpus: Positive | None = None
+    memory: Positive | None = None
+
+    def amounts(self) -> dict[str, int]:
+        bounds = {CPU: self.cpus and self.cpus * 1000, MEMORY: self.memory}
+        return {name: bound for name, bound in bounds.items() if bound}
+
+
+class Shrink(Stored, frozen=True, kw_only=True):
+    to: Ceiling
+    deadline: float
+    offlined: Parts = Parts()
+    """Recorded before each goes offline, so that whatever happens they can be put back."""
+
+
+class Restart(Stored, frozen=True, kw_only=True):
+    at: float
+    size: str
+    outcome: Literal["started", "done", "failed"]
+    message: str = ""
+
+
+class State(Stored, frozen=True, kw_only=True):
+    version: int
+    boot: str
+    actual: Extent
+    accepted: Extent
+    seen: Parts
+    """Present at the first look, or online at some time since. Any other offline part has just arrived."""
+    balloon: Count = 0
+    """The balloon's share that is being followed."""
+    overhead: Count | None = None
+    """How far MemTotal falls short of the nominal size."""
+    daemon: str = ""
+    kubelet: ProcessId | None = None
+    """The kubelet whose figures are known. A hold belongs to it."""
+    cap: Ceiling | None = None
+    shrink: Shrink | None = None
+    cordon: Literal["ours", "overridden"] | None = None
+    restart: Restart | None = None
+
+
+class Memo(Stored, frozen=True, kw_only=True):
+    """The Node as last seen, for when the API server is away or an annotation has been lost."""
+
+    state: State | None = None
+    hold: Hold | None = None
+    paused: bool = False
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def encode(value: object) -> str:
+    return msgspec.json.encode(value, enc_hook=str, order="deterministic").decode()
+
+
+def _decode_ids(_kind: type, text: Any) -> IdSet:
+    return IdSet.parse(str(text))
+
+
+def decode(text: str | bytes, model: type[T]) -> T | None:
+    """None if it is garbled."""
+    try:
+        return msgspec.json.decode(text, type=model, dec_hook=_decode_ids)
+    except (ValueError, RecursionError):
+        return None
+
+
+def decode_state(text: str) -> State | None:
+    header = decode(text, _Versioned)
+    if header and header.version > VERSION:
+        raise HotplugError(
+            f"the Node's {STATE} annotation is in format {header.version}, from a newer hotplug. "
+            "Upgrade hotplug, or remove that annotation."
+        )
+    return decode(text, State)
