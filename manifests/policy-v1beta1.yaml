@@ -1,0 +1,76 @@
+# The hold policy. A kubelet reports the size it measured when it started, and takes back any other within
+# ten seconds. This has the API server turn those stale figures into the ones that hotplug asks for.
+#
+# The three policy files differ only in apiVersion, and `hotplug install --cluster` picks the right one:
+#   v1alpha1  Kubernetes 1.32 and 1.33, with the MutatingAdmissionPolicy gate
+#   v1beta1   1.34 and 1.35, with the same gate
+#   v1        1.36 and later
+#
+# A hold is these annotations on a Node. A Node without them is left alone.
+#   hotplug.internal/boot-id  the boot that the hold belongs to
+#   hotplug.internal/stale    what the kubelet reports:  capacity/cpu=2,allocatable/cpu=1800m,...
+#   hotplug.internal/target   what to advertise instead: capacity/cpu=3,allocatable/cpu=2800m,...
+#   hotplug.internal/swap     optional; both swap sizes in bytes: STALE,TARGET
+# Every stale figure must match, so after a reboot, or a kubelet restart at another size, the kubelet
+# has the last word even if hotplug is gone.
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata: {name: hotplug-hold}
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+  matchConditions:
+    - name: same-boot
+      expression: >-
+        object.metadata.?annotations[?'hotplug.internal/boot-id'].orValue('-') == object.status.nodeInfo.bootID
+    - name: kubelet-is-stale
+      expression: >-
+        object.metadata.annotations['hotplug.internal/stale'].split(',').all(entry,
+          object.status[entry.split('/')[0]][entry.split('/')[1].split('=')[0]] == entry.split('=')[1])
+    # `Ignore` forgives an expression that fails, but not a patch that makes the Node invalid. A target such as
+    # 3GB would get all the kubelet's status writes refused, so one bad entry switches the hold off.
+    - name: target-is-sound
+      expression: >-
+        object.metadata.annotations['hotplug.internal/target'].split(',').all(entry,
+          entry.matches('^(capacity|allocatable)/(cpu=[0-9]{1,9}m|[^/=]+=[0-9]{1,9}[kM]?|' +
+            '(memory|ephemeral-storage|hugepages-[0-9A-Za-z]+)=[0-9]+([kMGTP]|[KMGTP]i)?)$'))
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          object.metadata.annotations['hotplug.internal/target'].split(',')
+            .map(entry, JSONPatch{op: 'add', path: '/status/' + entry.split('=')[0], value: entry.split('=')[1]})
+    # A held kubelet writes every ten seconds. With heartbeats kept five minutes apart, etcd stores none of that.
+    # An ApplyConfiguration would be shorter, but it fails in silence on a dual-stack Node.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          oldObject.status.conditions
+            .filter(old, has(old.lastHeartbeatTime) && object.status.conditions.exists(new,
+              new.type == old.type && new.status == old.status && has(new.lastHeartbeatTime) &&
+              timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime) < duration('5m')))
+            .map(old, JSONPatch{op: 'add', value: old.lastHeartbeatTime, path: '/status/conditions/' +
+              string(object.status.conditions.map(new, string(new.type)).indexOf(string(old.type))) + '/lastHeartbeatTime'})
+    # Swap. A bad annotation gives an empty patch and leaves the rest of the hold in force. Each filter keeps
+    # out a write that would be refused: more than 15 digits would reach the Node as a string; an API server
+    # before 1.33 has no such field (and no newer kubelet); a capacity of 0 is invalid, so it is removed.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          [object.metadata.annotations[?'hotplug.internal/swap'].orValue('')]
+            .filter(text, text.matches('^[0-9]{1,15},[0-9]{1,15}$'))
+            .filter(text, has(object.status.nodeInfo.swap) ||
+              object.status.nodeInfo.kubeletVersion.matches('^v1[.](3[3-9]|[4-9][0-9])[.]'))
+            .map(text, text.split(',').map(size, int(size)))
+            .filter(sizes, sizes[0] != sizes[1] && sizes[0] == object.status.nodeInfo.?swap.?capacity.orValue(0))
+            .map(sizes, sizes[1] == 0
+              ? JSONPatch{op: 'remove', path: '/status/nodeInfo/swap'}
+              : JSONPatch{op: 'add', path: '/status/nodeInfo/swap', value: {'capacity': sizes[1]}})
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: hotplug-hold}
+spec: {policyName: hotplug-hold}

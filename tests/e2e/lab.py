@@ -1,0 +1,327 @@
+"""The lab as a cluster: its Node, pods, kubelet and hold policy, and hotplug installed on it."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+
+import yaml
+
+from tests.e2e.api import NODE, PODS, Api, ApiError, NodeRecorder, Recorder, condition
+from tests.e2e.machine import HERE, ROOT, RUN, Machine
+
+ADMISSION = "/apis/admissionregistration.k8s.io"
+OLDER_POLICY = HERE / "fixtures" / "older-policy.yaml"
+DROP_INS = "/etc/kubernetes/kubelet.conf.d"
+# Controllers first, or they would replace the pods.
+LEFTOVERS = [
+    *(f"/apis/apps/v1/namespaces/default/{kind}" for kind in ("deployments", "replicasets", "daemonsets")),
+    "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
+    f"{PODS}?gracePeriodSeconds=0",
+    "/api/v1/namespaces/kube-system/pods?gracePeriodSeconds=0",
+    "/api/v1/namespaces/default/events",
+]
+
+
+def project_source(scratch):
+    """The work tree; with NODELAB_FROM_HEAD=1, the last commit."""
+    if os.environ.get("NODELAB_FROM_HEAD") != "1":
+        return ROOT
+    archive = subprocess.run(["git", "-C", ROOT, "archive", "HEAD"], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    return scratch
+
+
+class Lab(Machine):
+    def start(self, *, kubelet=None, fresh=False):
+        """Gives a node as it boots. Resets a running lab of this variant where it can: that is far quicker."""
+        if not fresh and self.nodelab("running", check=False).returncode == 0:
+            try:
+                return self._reset(kubelet)
+            except (AssertionError, ApiError, OSError, subprocess.TimeoutExpired) as error:
+                print(f"booting a new lab, as the reset failed: {error}")
+        self.nodelab("up", "--no-kubelet")
+        (RUN / "mem-total").write_text(str(self.mem_total()))
+        return self._reset(kubelet)
+
+    def _reset(self, kubelet):
+        self.api, self.kubelet_api = Api(RUN), Api(RUN, "kubelet")
+        try:
+            self.api.get("/version")
+        except OSError:
+            self.start_api()
+        self.run(
+            "bash", stdin="echo $EPOCHSECONDS >/run/lab-reset\n" + (HERE / "nodelab/reset.sh").read_text()
+        )
+        for path in LEFTOVERS:
+            self.api.delete(path)
+        self.forget_node()
+        self.unplug_all()
+        self.boot_memory = int((RUN / "mem-total").read_text())
+        assert self.mem_total() == self.boot_memory, "memory is not as it booted"
+        assert any("qom-path" not in slot for slot in self.qmp("query-hotpluggable-cpus")), (
+            "no CPU slot is free"
+        )
+        if kubelet:
+            self.kubelet_drop_in(kubelet)
+        self.start_kubelet()
+
+    # The Node
+
+    def node(self):
+        return self.api.get(NODE)
+
+    def capacity(self, resource):
+        return self.node()["status"]["capacity"].get(resource)
+
+    def allocatable(self, resource):
+        return self.node()["status"]["allocatable"].get(resource)
+
+    def annotations(self):
+        """hotplug's annotations on the Node, without their prefix."""
+        prefix, found = "hotplug.internal/", self.node()["metadata"].get("annotations", {})
+        return {key.removeprefix(prefix): value for key, value in found.items() if key.startswith(prefix)}
+
+    def condition(self, kind):
+        return condition(self.node(), kind)
+
+    def wait_condition(self, kind, status, timeout=120):
+        """Waits for a status of "True" or "False", and gives the condition."""
+
+        def check():
+            found = self.condition(kind)
+            assert found.get("status") == status, found
+            return found
+
+        return self.wait_for(f"{kind}={status}", check, timeout)
+
+    def wait_size(self, cpus, memory=None, timeout=120):
+        """Waits until the Node advertises so many CPUs and bytes; by default, the guest's MemTotal."""
+        expected = (str(cpus), self.mem_total() if memory is None else memory)
+        self.wait_equal(
+            "the Node's size",
+            lambda: (self.capacity("cpu"), to_bytes(self.capacity("memory"))),
+            expected,
+            timeout,
+        )
+
+    def events(self, reason):
+        return self.api.get(f"/api/v1/events?fieldSelector=reason={reason}")["items"]
+
+    def record_node(self):
+        return NodeRecorder(self.api)
+
+    def kubelet_writes(self):
+        """How many patches of a Node's status the API server has had, as {HTTP code: count}."""
+        counts = {}
+        for line in self.nodelab("kubectl", "get", "--raw", "/metrics").stdout.splitlines():
+            wanted = ('resource="nodes"', 'subresource="status"', 'verb="PATCH"', 'dry_run=""')
+            if line.startswith("apiserver_request_total{") and all(label in line for label in wanted):
+                code = int(line.split('code="')[1][:3])
+                counts[code] = counts.get(code, 0) + int(line.split()[-1])
+        return counts
+
+    # Pods
+
+    def pods(self):
+        return {item["metadata"]["name"]: item for item in self.api.get(PODS)["items"]}
+
+    def pod(self, name):
+        return self.api.get(f"{PODS}/{name}")
+
+    def create(self, *manifests, wait=True):
+        """Creates pods (see pods.py) and, unless told not to, waits until they are Ready."""
+        for manifest in manifests:
+            self.api.post(PODS, manifest)
+        if wait:
+            self.wait_ready(*(manifest["metadata"]["name"] for manifest in manifests))
+
+    def wait_ready(self, *names, timeout=240):
+        def not_ready():
+            pods = self.pods()
+            failed = {
+                name: pods[name]["status"] for name in names if pods[name]["status"]["phase"] == "Failed"
+            }
+            if failed:
+                raise RuntimeError(f"pods have failed for good: {failed}")
+            return [name for name in names if condition(pods[name], "Ready").get("status") != "True"]
+
+        self.wait_equal("no pod to be unready", not_ready, [], timeout)
+
+    def wait_unschedulable(self, name):
+        self.wait_equal(
+            name, lambda: condition(self.pod(name), "PodScheduled").get("reason"), "Unschedulable"
+        )
+
+    def delete(self, *names):
+        """Deletes pods, and waits until the kubelet has let them go."""
+        for name in names:
+            self.api.delete(f"{PODS}/{name}")
+        self.wait_for("the pods to go", lambda: not set(names) & set(self.pods()))
+
+    def container_ids(self):
+        """{pod/container: id}. An id changes when its container restarts."""
+        return {
+            f"{name}/{status['name']}": status.get("containerID")
+            for name, item in self.pods().items()
+            for key in ("initContainerStatuses", "containerStatuses")
+            for status in item["status"].get(key, [])
+        }
+
+    def record_pods(self):
+        return Recorder(self.api, PODS)
+
+    # The kubelet and the control plane
+
+    def kubelet_drop_in(self, settings, name="50-test"):
+        """Writes a drop-in, which the kubelet reads when it next starts."""
+        header = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+        self.write(f"{DROP_INS}/{name}.conf", yaml.safe_dump(header | settings))
+
+    def kubelet_pid(self):
+        """0 while it is not running."""
+        return int(self.sh("systemctl show -P MainPID kubelet"))
+
+    def start_kubelet(self, timeout=120):
+        """Starts the kubelet on a cluster with no Node, and waits until pods can be scheduled."""
+        self.sh("systemctl start kubelet")
+
+        def usable():
+            node = self.node()
+            assert condition(node, "Ready").get("status") == "True", condition(node, "Ready")
+            return not node["spec"].get("taints") and "ephemeral-storage" in node["status"]["capacity"]
+
+        self.wait_for("the Node to register", usable, timeout)
+
+    def restart_kubelet(self, timeout=120):
+        """Restarts the kubelet as an operator would, and waits until the new one has reported Ready."""
+        started = self.sh("systemctl restart kubelet && date -u +%FT%TZ")
+        began = time.monotonic()
+
+        def reported():
+            ready = self.condition("Ready")
+            # A hold that still fits the new kubelet keeps the heartbeat back, so there is nothing to see.
+            hidden = "stale" in self.annotations() and time.monotonic() - began > 30
+            return ready["status"] == "True" and (ready["lastHeartbeatTime"] > started or hidden)
+
+        self.wait_for("the new kubelet's report", reported, timeout)
+
+    def forget_node(self):
+        """Stops the kubelet and removes kubepods and the Node, so that the next kubelet starts from nothing."""
+        self.run("bash", stdin="systemctl stop kubelet\n" + (HERE / "nodelab/forget-pods.sh").read_text())
+        self.api.delete(NODE)
+
+    def stop_api(self):
+        self.nodelab("stop-api")
+
+    def start_api(self):
+        self.nodelab("start-api")
+
+    # The hold policy
+
+    @property
+    def policy_version(self):
+        minor = int(self.variant.k8s.split(".")[1])
+        return None if minor < 32 else "v1alpha1" if minor < 34 else "v1beta1" if minor < 36 else "v1"
+
+    def policy_holds(self):
+        """Which of "size" and "swap" the installed policy holds, by a dry run."""
+        status = self.node()["status"]
+        swap = status["nodeInfo"].get("swap", {}).get("capacity", 0)
+        hold = {
+            "boot-id": status["nodeInfo"]["bootID"],
+            "stale": f"capacity/pods={status['capacity']['pods']}",
+            "target": "capacity/pods=777",
+            "swap": f"{swap},777",
+        }
+        body = {
+            "metadata": {"annotations": {f"hotplug.internal/{key}": value for key, value in hold.items()}}
+        }
+        after = self.api.patch(f"{NODE}/status?dryRun=All", body)["status"]
+        held = {
+            "size": after["capacity"]["pods"] == "777",
+            "swap": after["nodeInfo"].get("swap") == {"capacity": 777},
+        }
+        return {name for name in held if held[name]}
+
+    def apply_policy(self, file=None):
+        """Installs the project's policy, or another such as OLDER_POLICY, and waits until it is in force."""
+        text = (file or ROOT / "manifests" / f"policy-{self.policy_version}.yaml").read_text()
+        for item, path in zip(yaml.safe_load_all(text), self._policy_paths(), strict=True):
+            self.api.apply(path, item | {"apiVersion": f"admissionregistration.k8s.io/{self.policy_version}"})
+        swap = "hotplug.internal/swap" in text and not self.variant.k8s.startswith("1.32.")
+        self.wait_equal("the policy", self.policy_holds, {"size", "swap"} if swap else {"size"}, timeout=30)
+
+    def remove_policy(self):
+        if self.policy_version:
+            for path in self._policy_paths():
+                self.api.delete(path)
+            self.wait_equal("the policy to go", self.policy_holds, set(), timeout=30)
+
+    def _policy_paths(self):
+        kinds = ("mutatingadmissionpolicies", "mutatingadmissionpolicybindings")
+        return [f"{ADMISSION}/{self.policy_version}/{kind}/hotplug-hold" for kind in kinds]
+
+    # hotplug
+
+    def install(self):
+        """Installs the project from a wheel, and the units from that wheel. Starts nothing."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self.nodelab("install", project_source(scratch))
+        manifests = "/opt/project/lib/python*/site-packages/hotplug/manifests"
+        self.sh(f"find {manifests} -name '*.service' -exec cp -t /etc/systemd/system {{}} +")
+
+    def hotplug(self, arguments, *, check=True, timeout=300):
+        """Runs `hotplug ARGUMENTS` in the guest; gives a CompletedProcess."""
+        return self.run(f"hotplug {arguments}", check=check, timeout=timeout)
+
+    def plan(self):
+        return json.loads(self.hotplug("plan -o json").stdout)
+
+    def settings(self, settings):
+        self.write("/etc/hotplug/config.yaml", yaml.safe_dump(settings))
+
+    def start_daemon(self, *, wait=True):
+        """Starts the unit and, unless told not to, waits until the Node has hotplug's conditions."""
+        self.sh("systemctl start hotplug")
+        if wait:
+            self.wait_for("hotplug's conditions", lambda: self.condition("HotPlugPending"))
+
+    def stop_daemon(self):
+        self.sh("systemctl stop hotplug")
+
+    def describe(self):
+        """What a failed test needs to show."""
+        parts = {
+            "node": lambda: {key: self.node()["status"][key] for key in ("capacity", "allocatable")},
+            "annotations": self.annotations,
+            "conditions": lambda: "".join(
+                f"\n  {each['type']}={each['status']} {each.get('reason')}: {each.get('message')}"
+                for each in self.node()["status"]["conditions"]
+                if each["type"].startswith("Hot") or (each["status"] == "True") != (each["type"] == "Ready")
+            ),
+            "pods": lambda: {
+                name: (item["status"]["phase"], item["status"].get("message"))
+                for name, item in self.pods().items()
+            },
+            "kernel": lambda: re.sub(r', "cgroup": "[^"]*"', "", json.dumps(self.show())),
+            "hotplug": lambda: "\n" + self.journal(),
+            "kubelet": lambda: "".join(f"\n{line[:300]}" for line in self.journal("kubelet", 6).splitlines()),
+        }
+        lines = [f"at {time.strftime('%X')}"]
+        for name, read in parts.items():
+            try:
+                lines.append(f"{name}: {read()}")
+            except Exception as error:
+                lines.append(f"{name}: unreadable ({error!r})")
+        return "\n".join(lines)
+
+
+def to_bytes(quantity):
+    """A whole quantity as the API server spells it."""
+    for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti"), start=1):
+        if quantity.endswith(suffix):
+            return int(quantity.removesuffix(suffix)) * 1024**power
+    return int(quantity.replace("k", "000").replace("M", "000000").replace("G", "000000000"))

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+VERSIONS = ["v1alpha1", "v1beta1", "v1"]
+
+
+def text(version):
+    return (ROOT / "manifests" / f"policy-{version}.yaml").read_text()
+
+
+def test_there_is_one_policy_file_for_each_api_version():
+    found = {path.name for path in (ROOT / "manifests").glob("policy-*.yaml")}
+    assert found == {f"policy-{version}.yaml" for version in VERSIONS}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_policy_files_differ_only_in_api_version(version):
+    line = "apiVersion: admissionregistration.k8s.io/{}\n".format
+    assert text(version).count(line(version)) == 2
+    assert text(version).replace(line(version), line("v1")) == text("v1")
+
+
+def test_binding_names_the_policy():
+    policy, binding = yaml.safe_load_all(text("v1"))
+    assert (policy["kind"], binding["kind"]) == ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding")
+    assert binding["spec"]["policyName"] == policy["metadata"]["name"]
+
+
+def test_policy_only_adds_swap_to_the_older_one():
+    # Replacing the policy under a hold must not change what that hold means.
+    policy, _ = yaml.safe_load_all(text("v1beta1"))
+    older, _ = yaml.safe_load_all((ROOT / "tests/e2e/fixtures/older-policy.yaml").read_text())
+    addition = policy["spec"]["mutations"].pop()
+    assert "hotplug.internal/swap" in addition["jsonPatch"]["expression"]
+    assert policy == older
