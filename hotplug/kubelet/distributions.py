@@ -12,7 +12,6 @@ from hotplug.model.documents import parse_document
 from hotplug.model.errors import InputError
 
 PROCESS_NAMES = frozenset({"kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite"})
-_K3S_SETTINGS = "/etc/rancher/k3s/config.yaml"
 _MICROK8S = {
     "SNAP_DATA": "/var/snap/microk8s/current",
     "SNAP_COMMON": "/var/snap/microk8s/common",
@@ -32,7 +31,7 @@ def identify(sysroot: Sysroot, *, name: str, command: Sequence[str], unit: str |
     if name.startswith("k3s"):
         # k3s rewrites its command line into one string, to hide the token.
         words = command[0].split() if len(list(filter(None, command))) == 1 else list(command)
-        return _k3s(sysroot, words) if words[1:2] in (["server"], ["agent"]) else None
+        return rancher(sysroot, words) if words[1:2] in (["server"], ["agent"]) else None
     if name == "kubelite":
         return _microk8s(sysroot, command)
     if {"version", "help"} & parse_flags(command).keys():
@@ -43,9 +42,10 @@ def identify(sysroot: Sysroot, *, name: str, command: Sequence[str], unit: str |
     return Launch("kubeadm", command[1:])
 
 
-def _k3s(sysroot: Sysroot, words: Sequence[str]) -> Launch | None:
+def rancher(sysroot: Sysroot, words: Sequence[str], product: str = "k3s") -> Launch | None:
+    """The kubelet that `k3s server|agent ...` starts, or RKE2, which is built from it."""
     flags = parse_flags(words)
-    main = flags.get("config", [_K3S_SETTINGS])[-1]
+    main = flags.get("config", [f"/etc/rancher/{product}/config.yaml"])[-1]
     drop_ins = sorted(n for n in sysroot.names(f"{main}.d") if n.endswith((".yaml", ".yml")))
     options: dict[str, list[str]] = {}
     for name in (main, *(f"{main}.d/{drop_in}" for drop_in in drop_ins)):
@@ -61,7 +61,7 @@ def _k3s(sysroot: Sysroot, words: Sequence[str]) -> Launch | None:
 
     if last("disable-agent").lower() == "true":
         return None
-    agent = f"{last('data-dir', '/var/lib/rancher/k3s')}/agent"
+    agent = f"{last('data-dir', f'/var/lib/rancher/{product}')}/agent"
     socket = "cri-dockerd/cri-dockerd" if last("docker").lower() == "true" else "containerd/containerd"
     arguments = [
         f"--kubeconfig={agent}/kubelet.kubeconfig",
@@ -75,7 +75,7 @@ def _k3s(sysroot: Sysroot, words: Sequence[str]) -> Launch | None:
         arguments.append(f"--config-dir={agent}/etc/kubelet.conf.d")
     elif "eviction-hard" not in parse_flags(extra):
         arguments.append("--eviction-hard=imagefs.available<5%,nodefs.available<5%")
-    return Launch("k3s", arguments + extra, words[1] == "server")
+    return Launch(product, arguments + extra, words[1] == "server")
 
 
 def _read_k3s(path: str) -> dict[str, Any]:
