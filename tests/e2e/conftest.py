@@ -1,5 +1,8 @@
+import dataclasses
+
 import pytest
 
+from tests.e2e.machine import Variant
 from tests.e2e.plugin import TIMEOUT, lab, lab_lock, register_markers  # noqa: F401
 
 
@@ -11,6 +14,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "lab_lock" in item.fixturenames:
             item.add_marker(TIMEOUT, append=False)
+    # Changing the variant costs a boot, so each one's tests run together, the default one's first.
+    items.sort(key=variant_of)
+
+
+def variant_of(item):
+    marker = item.get_closest_marker("lab")
+    options = marker.kwargs if marker else {}
+    default = dataclasses.asdict(Variant())
+    return [(key, options[key]) for key in default if options.get(key, default[key]) != default[key]]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -36,7 +36,7 @@ def project_source(scratch):
 
 class Lab(Machine):
     def start(self, *, kubelet=None, fresh=False):
-        """Gives a node as it boots. Resets a running lab of this variant where it can: that is far quicker."""
+        """Gives a node as it boots. Where it can, it resets the running lab, which is far quicker."""
         if not fresh and self.nodelab("running", check=False).returncode == 0:
             try:
                 return self._reset(kubelet)
@@ -113,7 +113,7 @@ class Lab(Machine):
     def record_node(self):
         return NodeRecorder(self.api)
 
-    def kubelet_writes(self):
+    def status_writes(self):
         """How many patches of a Node's status the API server has had, as {HTTP code: count}."""
         counts = {}
         for line in self.nodelab("kubectl", "get", "--raw", "/metrics").stdout.splitlines():
@@ -209,7 +209,7 @@ class Lab(Machine):
         self.wait_for("the new kubelet's report", reported, timeout)
 
     def forget_node(self):
-        """Stops the kubelet and removes kubepods and the Node, so that the next kubelet starts from nothing."""
+        """Stops the kubelet and removes kubepods and the Node, so that the next one starts from nothing."""
         self.run("bash", stdin="systemctl stop kubelet\n" + (HERE / "nodelab/forget-pods.sh").read_text())
         self.api.delete(NODE)
 
