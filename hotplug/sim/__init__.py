@@ -1,0 +1,49 @@
+"""A generated node: sysroot, kernel, systemd, runtime, API server, scheduler and kubelet.
+
+    with SimNode(Description(pods=(Pod("web", requests={"memory": "512Mi"}),))) as node:
+        start_the_daemon(sysroot=node.sysroot)
+        node.machine.plug_cpus(1)
+        node.machine.plug_memory("2Gi")
+        node.wait_converged()  # until observed() == expected(); differences() says what is left
+
+node.machine  plug_/unplug_/online_/offline_ + cpus/memory, refuse_offline, shift_memory, set_balloon,
+              set_swap, set_hugepages, set_disk, sync
+node.pods     add, delete, get, set_memory_use, set_budget; container("namespace/pod/name") has
+              pid, exec(), choose_score(), exit(reuse_pid=)
+node.kubelet  step, stop, start, restart, register, restart_container, evicted
+node.api      node, history, events, stored_writes, requests, condition, annotations, annotate,
+              set_policy, fail, hang, stop, start, rotate_token, expire_watches, silence_watches,
+              delete_node
+node.runtime  calls, updates, fail, hang, ignore_updates, stop, start
+node.systemd  calls, fail, hang, stop, start, daemon_reload
+node.uevents  send, lose, disconnect, clients
+node.tree     read, write, hide, freeze
+node.clock    jump
+node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig
+"""
+
+from hotplug.sim.description import (
+    Container,
+    Description,
+    KubeletSettings,
+    Pod,
+    RuntimeSettings,
+    parse_description,
+)
+from hotplug.sim.faults import FAULTS
+from hotplug.sim.node import SimNode
+from hotplug.sim.oracle import Figures
+from hotplug.sim.world import Write
+
+__all__ = [
+    "FAULTS",
+    "Container",
+    "Description",
+    "Figures",
+    "KubeletSettings",
+    "Pod",
+    "RuntimeSettings",
+    "SimNode",
+    "Write",
+    "parse_description",
+]

@@ -1,0 +1,118 @@
+"""The hold policy: what its CEL does, in Python, and its two objects."""
+
+import json
+import re
+import uuid
+from datetime import datetime, timedelta
+
+from hotplug.sim.api.errors import ApiError, Json
+from hotplug.sim.description import Policy
+
+GROUP = "admissionregistration.k8s.io"
+NAME = "hotplug-hold"
+POLICIES, BINDINGS = "mutatingadmissionpolicies", "mutatingadmissionpolicybindings"
+KINDS = {POLICIES: "MutatingAdmissionPolicy", BINDINGS: "MutatingAdmissionPolicyBinding"}
+_PREFIX = "hotplug.internal/"
+_SOUND = re.compile(
+    r"(capacity|allocatable)/(cpu=[0-9]{1,9}m|[^/=]+=[0-9]{1,9}[kM]?|"
+    r"(memory|ephemeral-storage|hugepages-[0-9A-Za-z]+)=[0-9]+([kMGTP]|[KMGTP]i)?)"
+)
+
+
+class HoldPolicy:
+    def __init__(self, minor: int, state: Policy) -> None:
+        self._minor = minor
+        self._objects: dict[tuple[str, str], Json] = {}
+        self.set(state)
+
+    def set(self, state: Policy) -> None:
+        """`older` cannot hold swap. `unserved` is a cluster with the feature gate off."""
+        self.version = ""
+        if state != "unserved" and self._minor >= 32:
+            self.version = "v1alpha1" if self._minor < 34 else "v1beta1" if self._minor < 36 else "v1"
+        self._objects.clear()
+        if self.version and state != "absent":
+            held = ["stale", "target", *(["swap"] if state == "current" else [])]
+            specs = {
+                POLICIES: {"simulated": [_PREFIX + name for name in held]},
+                BINDINGS: {"policyName": NAME},
+            }
+            for plural, spec in specs.items():
+                head = {"apiVersion": f"{GROUP}/{self.version}", "kind": KINDS[plural]}
+                self.apply(plural, NAME, head | {"metadata": {"name": NAME}, "spec": spec})
+
+    @property
+    def state(self) -> Policy:
+        if not self.version:
+            return "unserved"
+        if (POLICIES, NAME) not in self._objects or (BINDINGS, NAME) not in self._objects:
+            return "absent"
+        return "current" if f"{_PREFIX}swap" in json.dumps(self._objects[POLICIES, NAME]) else "older"
+
+    def exists(self, plural: str, name: str) -> bool:
+        return (plural, name) in self._objects
+
+    def get(self, plural: str, name: str) -> Json:
+        if not self.exists(plural, name):
+            raise ApiError(404, f'{plural}.{GROUP} "{name}" not found')
+        return self._objects[plural, name]
+
+    def apply(self, plural: str, name: str, value: Json, *, dry_run: bool = False) -> Json:
+        if (value.get("apiVersion"), value.get("kind")) != (f"{GROUP}/{self.version}", KINDS[plural]):
+            raise ApiError(400, f"expected {KINDS[plural]} in {GROUP}/{self.version}")
+        old = self._objects.get((plural, name))
+        kept = old["metadata"] if old else {"uid": str(uuid.uuid4()), "generation": 0, "resourceVersion": "0"}
+        metadata = value.get("metadata", {}) | {
+            key: kept[key] for key in ("uid", "generation", "resourceVersion")
+        }
+        new = value | {"metadata": metadata}
+        if new != old:
+            metadata["generation"] += not old or old.get("spec") != new.get("spec")
+            metadata["resourceVersion"] = str(int(kept["resourceVersion"]) + (not dry_run))
+        if not dry_run:
+            self._objects[plural, name] = new
+        return new
+
+    def delete(self, plural: str, name: str) -> None:
+        del self._objects[plural, name]
+
+    def mutate(self, old: Json, new: Json) -> None:
+        """Admit an update of nodes/status, changing `new` in place."""
+        state = self.state
+        if state not in ("current", "older") or not _matches(new):
+            return
+        annotations, status = new["metadata"]["annotations"], new["status"]
+        for entry in annotations[f"{_PREFIX}target"].split(","):
+            section, _, rest = entry.partition("/")
+            resource, _, quantity = rest.partition("=")
+            status.setdefault(section, {})[resource] = quantity
+        swap = re.fullmatch(r"([0-9]{1,18}),([0-9]{1,18})", annotations.get(f"{_PREFIX}swap", ""))
+        info = status["nodeInfo"]
+        if state == "current" and swap and info.get("swap", {}).get("capacity", 0) == int(swap[1]):
+            info.pop("swap", None)
+            if int(swap[2]):
+                info["swap"] = {"capacity": int(swap[2])}
+        _keep_heartbeats(old["status"].get("conditions", ()), status.get("conditions", ()))
+
+
+def _matches(node: Json) -> bool:
+    try:
+        annotations, status = node["metadata"]["annotations"], node["status"]
+        return (
+            annotations[f"{_PREFIX}boot-id"] == status["nodeInfo"]["bootID"]
+            and all(
+                status[entry.split("/")[0]][entry.split("/")[1].split("=")[0]] == entry.split("=")[1]
+                for entry in annotations[f"{_PREFIX}stale"].split(",")
+            )
+            and all(_SOUND.fullmatch(entry) for entry in annotations[f"{_PREFIX}target"].split(","))
+        )
+    except (LookupError, TypeError):  # failurePolicy: Ignore
+        return False
+
+
+def _keep_heartbeats(before: list[Json], after: list[Json]) -> None:
+    beats = {(old["type"], old.get("status")): old.get("lastHeartbeatTime") for old in before}
+    for new in after:
+        was, now = beats.get((new["type"], new.get("status"))), new.get("lastHeartbeatTime")
+        if was and now and datetime.fromisoformat(now) - datetime.fromisoformat(was) < timedelta(minutes=5):
+            new["lastHeartbeatTime"] = was

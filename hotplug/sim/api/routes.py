@@ -1,0 +1,187 @@
+"""Which request does what, and who may make it."""
+
+import re
+import secrets
+from dataclasses import dataclass
+
+from hotplug.model.documents import parse_document
+from hotplug.model.errors import InputError
+from hotplug.sim.api.cluster import Cluster
+from hotplug.sim.api.errors import ApiError, Json
+from hotplug.sim.api.policy import GROUP, KINDS
+from hotplug.sim.api.store import Selector, Store, Watch
+
+_STRATEGIC, _MERGE = "application/strategic-merge-patch+json", "application/merge-patch+json"
+_SUCCESS = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    path: str
+    query: dict[str, str]
+    content_type: str
+    body: bytes
+    agent: str
+    admin: bool
+    """Otherwise it is the kubelet, which may touch only its own Node and pods."""
+
+    @property
+    def dry_run(self) -> bool:
+        return self.query.get("dryRun") == "All"
+
+    def number(self, name: str) -> int:
+        text = self.query.get(name) or "0"
+        if not text.isdecimal():
+            raise ApiError(400, f"{name}: not a number")
+        return int(text)
+
+    def document(self) -> Json:
+        try:
+            return parse_document(self.body, source="body", strict=False)
+        except InputError as error:
+            raise ApiError(400, str(error)) from None
+
+
+Reply = tuple[int, Json | bytes] | tuple[Store, Watch]
+
+
+def route(cluster: Cluster, request: Request) -> Reply:
+    """Callers hold the world's lock."""
+    match request.method, request.path.strip("/").split("/"):
+        case "GET", ["version"]:
+            major, minor = cluster.version.split(".")[:2]
+            return 200, {"major": major, "minor": minor, "gitVersion": f"v{cluster.version}"}
+        case "GET", ["apis"]:
+            return 200, {"kind": "APIGroupList", "apiVersion": "v1", "groups": [_group(cluster)]}
+        case _, ["apis", group, *rest] if group == GROUP:
+            return _admission(cluster, request, rest)
+        case "GET", ["api", "v1", "nodes"]:
+            return _collection(cluster, request, cluster.nodes, "metadata.name")
+        case "GET", ["api", "v1", "pods"]:
+            return _collection(cluster, request, cluster.pods, "spec.nodeName")
+        case "GET", ["api", "v1", "nodes", name] | ["api", "v1", "nodes", name, "status"]:
+            _allow(cluster, request, name == cluster.node_name)
+            return 200, cluster.nodes.get(name).encoded
+        case "PATCH", ["api", "v1", "nodes", name, *rest] if rest in ([], ["status"]):
+            return 200, _patch_node(cluster, request, name, status=bool(rest))
+        case "GET", ["api", "v1", "namespaces", namespace, "pods", name]:
+            return 200, cluster.pods.get(f"{namespace}/{name}").encoded
+        case "POST", ["api", "v1", "namespaces", namespace, "pods", name, "eviction"]:
+            _evict(cluster, request, f"{namespace}/{name}")
+            return 201, _SUCCESS | {"code": 201}
+        case "POST", ["api", "v1", "namespaces", namespace, "events"]:
+            return 201, _create_event(cluster, request, namespace)
+        case "GET", ["api", "v1", "events"] | ["api", "v1", "namespaces", _, "events"]:
+            _allow(cluster, request, False)
+            return 200, {"kind": "EventList", "apiVersion": "v1", "metadata": {}, "items": cluster.events}
+    raise _no_such_resource()
+
+
+def _no_such_resource() -> ApiError:
+    return ApiError(404, "the server could not find the requested resource")
+
+
+def _allow(cluster: Cluster, request: Request, kubelet_may: bool) -> None:
+    if not request.admin and not kubelet_may:
+        user = f"system:node:{cluster.node_name}"
+        raise ApiError(403, f'forbidden: User "{user}" cannot {request.method.lower()} {request.path}')
+
+
+def _collection(cluster: Cluster, request: Request, store: Store, own_field: str) -> Reply:
+    selector = Selector.parse(request.query.get("fieldSelector", ""))
+    _allow(cluster, request, (own_field, cluster.node_name, True) in selector.terms)
+    if request.query.get("watch", "").lower() in ("1", "true"):
+        return store, store.watch(selector, request.number("resourceVersion"))
+    return 200, store.listing(
+        selector, limit=request.number("limit"), resume=request.query.get("continue", "")
+    )
+
+
+def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) -> Json:
+    if request.content_type not in (_STRATEGIC, _MERGE):
+        raise ApiError(415, f"the body of the request was in an unknown format: {request.content_type}")
+    patch = request.document()
+    _allow(cluster, request, name == cluster.node_name and "taints" not in (patch.get("spec") or {}))
+    strategic = request.content_type == _STRATEGIC
+    return cluster.patch_node(
+        name, patch, agent=request.agent, status=status, strategic=strategic, dry_run=request.dry_run
+    )
+
+
+def _evict(cluster: Cluster, request: Request, key: str) -> None:
+    options = request.document().get("deleteOptions") or {}
+    uid = cluster.pods.get(key).value["metadata"]["uid"]
+    if options.get("preconditions", {}).get("uid", uid) != uid:
+        raise ApiError(409, "Precondition failed: the UID in the precondition does not match")
+    dry_run = request.dry_run or bool(options.get("dryRun"))
+    cluster.evict(key, dry_run)
+    if not dry_run:
+        cluster.count(request.agent)
+
+
+def _create_event(cluster: Cluster, request: Request, namespace: str) -> Json:
+    event = request.document()
+    metadata = event.setdefault("metadata", {})
+    if "generateName" in metadata:
+        metadata.setdefault("name", metadata["generateName"] + secrets.token_hex(3))
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", metadata.get("name", "")):
+        raise ApiError(422, "metadata.name: Invalid value: name or generateName is required")
+    if event.get("involvedObject", {}).get("namespace", "") not in (namespace, ""):
+        raise ApiError(422, "involvedObject.namespace: Invalid value: does not match event.namespace")
+    if not request.dry_run:
+        cluster.events.append(event)
+        cluster.count(request.agent)
+    return event
+
+
+def _group(cluster: Cluster) -> Json:
+    served = dict.fromkeys(filter(None, ("v1", cluster.policy.version)))
+    versions = [{"groupVersion": f"{GROUP}/{version}", "version": version} for version in served]
+    return {"name": GROUP, "versions": versions, "preferredVersion": versions[0]}
+
+
+def _admission(cluster: Cluster, request: Request, parts: list[str]) -> Reply:
+    policy = cluster.policy
+    match request.method, parts:
+        case "GET", []:
+            return 200, {"kind": "APIGroup", "apiVersion": "v1"} | _group(cluster)
+        case "GET", [version] if version in ("v1", policy.version):
+            kinds = (
+                {"mutatingwebhookconfigurations": "MutatingWebhookConfiguration"} if version == "v1" else {}
+            )
+            kinds |= KINDS if version == policy.version else {}
+            resources = [{"name": name, "kind": kind, "namespaced": False} for name, kind in kinds.items()]
+            return 200, {
+                "kind": "APIResourceList",
+                "groupVersion": f"{GROUP}/{version}",
+                "resources": resources,
+            }
+        case method, [version, plural, name]:
+            _allow(cluster, request, False)
+            if version == policy.version and plural in KINDS:
+                return _policy_object(cluster, request, method, plural, name)
+    raise _no_such_resource()
+
+
+def _policy_object(cluster: Cluster, request: Request, method: str, plural: str, name: str) -> Reply:
+    policy = cluster.policy
+    if method == "PATCH":
+        if request.content_type != "application/apply-patch+yaml":
+            raise ApiError(415, "only server-side apply is simulated")
+        if not request.query.get("fieldManager"):
+            raise ApiError(422, "fieldManager: Required value: is required for apply patch")
+        old = policy.get(plural, name) if policy.exists(plural, name) else None
+        new = policy.apply(plural, name, request.document(), dry_run=request.dry_run)
+        if new != old and not request.dry_run:
+            cluster.count(request.agent)
+        return 200 if old else 201, new
+    found = policy.get(plural, name)
+    if method == "GET":
+        return 200, found
+    if method != "DELETE":
+        raise ApiError(405, f"{method} is not simulated")
+    if not request.dry_run:
+        policy.delete(plural, name)
+        cluster.count(request.agent)
+    return 200, dict(_SUCCESS)

@@ -1,0 +1,126 @@
+"""A running container: its cgroup and its processes."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hotplug.sim.description import RuntimeSettings
+from hotplug.sim.kernel.cgroups import CGROUPS
+from hotplug.sim.kernel.processes import Process, Processes
+from hotplug.sim.kubelet.rules import Limits
+from hotplug.sim.world import World
+
+_SCOPE_PREFIXES = {"containerd": "cri-containerd", "cri-o": "crio", "docker": "docker"}
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What every container on the node runs on."""
+
+    world: World
+    processes: Processes
+    runtime: RuntimeSettings
+    systemd: bool
+    page_size: int
+
+
+class SimContainer:
+    def __init__(self, host: Host, name: str, pod_cgroup: str, handler: str, created: Limits) -> None:
+        self._host, self._tree = host, host.world.tree
+        self.id = secrets.token_hex(32)
+        self.name = name
+        """namespace/pod/container"""
+        self.handler = handler
+        self.created = created
+        self.started_at = host.world.clock.now()
+        self.running = True
+        if host.systemd:
+            self.scope = f"{pod_cgroup}/{_SCOPE_PREFIXES[host.runtime.name]}-{self.id}.scope"
+        else:
+            self.scope = f"{pod_cgroup}/{'crio-' if host.runtime.name == 'cri-o' else ''}{self.id}"
+        nested = host.systemd and host.runtime.oci == "crun"
+        self.cgroup = f"{self.scope}/container" if nested else self.scope
+        self.processes = [host.processes.start(["/bin/app"], self.cgroup, created.oom_score_adj)]
+        self.pid = self.processes[0].pid
+        files = {
+            "memory.max": self._pages(created.memory_max),
+            "memory.swap.max": self._pages(created.swap_max),
+            "memory.high": self._pages(created.memory_high),
+        }
+        if nested:
+            # crun gives the scope the memory limit as its swap limit, which caps the child's.
+            swap = files["memory.max" if created.memory_max else "memory.swap.max"]
+            self._tree.add(f"{CGROUPS}/{self.scope}", files | {"memory.swap.max": swap, "cgroup.procs": b""})
+        self._tree.add(f"{CGROUPS}/{self.cgroup}", files | {"cgroup.procs": self.pid})
+
+    @property
+    def sandboxed(self) -> bool:
+        """Whether its PID is a virtual machine's or a sandbox's, not the workload's."""
+        return self.handler not in ("", "runc", "crun")
+
+    def read(self, file: str) -> int | None:
+        """A limit from its cgroup. None is no limit."""
+        text = self._tree.read(f"{CGROUPS}/{self.cgroup}/{file}")
+        return None if text == "max" else int(text)
+
+    def score(self, process: Process | None = None) -> int:
+        with self._host.world.lock:
+            return self._host.processes.score(process or self.processes[0])
+
+    def update(self, unified: Mapping[str, str]) -> None:
+        for file, text in unified.items():
+            value = self._pages(None if text == "max" else int(text))
+            self._tree.write(f"{CGROUPS}/{self.cgroup}/{file}", value)
+            if self.scope != self.cgroup and not (file == "memory.swap.max" and self.created.memory_max):
+                self._tree.write(f"{CGROUPS}/{self.scope}/{file}", value)
+
+    def exec(self) -> Process:
+        """As `kubectl exec` does: the new process gets the score of the container's creation."""
+        return self._start(self.created.oom_score_adj)
+
+    def fork(self) -> Process:
+        """A child of the main process, which inherits its present score."""
+        with self._host.world.lock:
+            process = self._start(self.score())
+            process.chosen = self.processes[0].chosen
+            return process
+
+    def choose_score(self, score: int, process: Process | None = None) -> None:
+        with self._host.world.lock:
+            self._host.processes.choose_score(process or self.processes[0], score)
+
+    def end(self, process: Process) -> None:
+        """End a process other than the main one."""
+        with self._host.world.lock:
+            self.processes.remove(process)
+            self._publish()
+            self._host.processes.end(process)
+
+    def exit(self, *, reuse_pid: bool = False) -> None:
+        """The kubelet restarts it at its next step.
+
+        With `reuse_pid` a host process takes its PID, and by ill luck has the same score.
+        """
+        with self._host.world.lock:
+            if self.running:
+                self.running = False
+                self._tree.remove(f"{CGROUPS}/{self.scope}")
+                for process in self.processes:
+                    self._host.processes.end(process)
+                if reuse_pid:
+                    self._host.processes.start_bystander(self.pid, self.created.oom_score_adj)
+
+    def _start(self, score: int) -> Process:
+        with self._host.world.lock:
+            if not self.running:
+                raise ProcessLookupError(f"{self.name} has exited")
+            self.processes.append(self._host.processes.start(["/bin/sh"], self.cgroup, score))
+            self._publish()
+            return self.processes[-1]
+
+    def _publish(self) -> None:
+        pids = "\n".join(str(process.pid) for process in self.processes)
+        self._tree.write(f"{CGROUPS}/{self.cgroup}/cgroup.procs", pids)
+
+    def _pages(self, limit: int | None) -> object:
+        return "max" if limit is None else limit // self._host.page_size * self._host.page_size

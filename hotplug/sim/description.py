@@ -1,0 +1,159 @@
+"""What a simulated node is made of. The defaults are a real 2-CPU, 2 GiB virtual machine's."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import field
+
+from hotplug.model.documents import convert, parse_document
+from hotplug.model.idset import IdSet
+from hotplug.model.quantity import parse_memory, parse_whole
+from hotplug.sim import checks
+from hotplug.sim.checks import Amount
+
+Resources = dict[str, Amount]
+Policy = Literal["current", "older", "absent", "unserved"]
+
+
+class _Part(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class Container(_Part, frozen=True):
+    name: str
+    requests: Resources = {}
+    limits: Resources = {}
+    kind: Literal["regular", "sidecar", "init"] = "regular"
+    env: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        checks.name("name", self.name)
+        checks.requests_and_limits(self.requests, self.limits)
+
+
+class Pod(_Part, frozen=True):
+    """`requests` and `limits` are short for one container, named main."""
+
+    name: str
+    requests: Resources = {}
+    limits: Resources = {}
+    containers: tuple[Container, ...] = ()
+    namespace: str = "default"
+    replicas: int = 1
+    pod_requests: Resources = {}
+    pod_limits: Resources = {}
+    static: bool = False
+    priority: int = 0
+    priority_class: str = ""
+    owner: Literal["", "DaemonSet", "ReplicaSet", "StatefulSet", "Job"] = ""
+    annotations: dict[str, str] = {}
+    runtime_handler: str = ""
+    memory_use: Amount = 0
+    disruptions_allowed: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.name("name", self.name)
+        checks.name("namespace", self.namespace)
+        checks.within("replicas", self.replicas, 1, checks.MAX_CONTAINERS)
+        checks.requests_and_limits(self.requests, self.limits)
+        checks.requests_and_limits(self.pod_requests, self.pod_limits, ("podRequests", "podLimits"))
+        checks.size("memoryUse", self.memory_use)
+        checks.unique("containers", (container.name for container in self.containers))
+        if self.containers and (self.requests or self.limits):
+            raise ValueError("give either containers, or requests and limits, not both")
+        if all(container.kind != "regular" for container in self.all_containers):
+            raise ValueError("containers: a pod needs one container of kind regular")
+
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.containers or (Container("main", self.requests, self.limits),)
+
+    @property
+    def names(self) -> Iterator[str]:
+        return (self.name if self.replicas == 1 else f"{self.name}-{n}" for n in range(self.replicas))
+
+
+class KubeletSettings(_Part, frozen=True):
+    version: str = "1.34.3"
+    cgroup_driver: Literal["systemd", "cgroupfs"] = "systemd"
+    cgroup_root: str = "/"
+    system_reserved: Resources = field(default_factory=lambda: {"cpu": "100m", "memory": "200Mi"})
+    kube_reserved: Resources = field(default_factory=lambda: {"cpu": "100m", "memory": "100Mi"})
+    eviction_hard: Resources = field(default_factory=lambda: {"memory.available": "5%"})
+    reserved_system_cpus: str | int = field(default="", name="reservedSystemCPUs")
+    enforce_pods: bool = True
+    max_pods: int = 110
+    pods_per_core: int = 0
+    swap_behavior: Literal["LimitedSwap", "NoSwap"] = "LimitedSwap"
+    memory_qos: bool = field(default=False, name="memoryQoS")
+    memory_throttling_factor: float = 0.9
+    cpu_manager_policy: Literal["none", "static"] = "none"
+    memory_manager_policy: Literal["None", "Static"] = "None"
+    status_period: float = 10.0
+    """Seconds between status updates. With 0 there is no timer, and only `step()` makes one."""
+
+    def __post_init__(self) -> None:
+        checks.version(self.version)
+        checks.cgroup_root(self.cgroup_root)
+        checks.resources("systemReserved", self.system_reserved)
+        checks.resources("kubeReserved", self.kube_reserved)
+        checks.thresholds(self.eviction_hard)
+        checks.parsed("reservedSystemCPUs", IdSet.parse, str(self.reserved_system_cpus))
+        checks.within("maxPods", self.max_pods, 1, checks.MAX_CONTAINERS)
+        checks.within("podsPerCore", self.pods_per_core, 0, checks.MAX_CONTAINERS)
+        checks.within("memoryThrottlingFactor", self.memory_throttling_factor, 0.01, 1)
+        checks.within("statusPeriod", self.status_period, 0, 3600)
+
+    @property
+    def minor(self) -> int:
+        return int(self.version.split(".")[1])
+
+
+class RuntimeSettings(_Part, frozen=True):
+    name: Literal["containerd", "cri-o", "docker"] = "containerd"
+    version: str = "1.7.24"
+    oci: Literal["runc", "crun"] = "runc"
+
+    def __post_init__(self) -> None:
+        checks.version(self.version)
+
+
+class Description(_Part, frozen=True):
+    name: str = "sim"
+    cpus: int = 2
+    memory: Amount = "2Gi"
+    """The nominal size. The kernel keeps some, so MemTotal is less."""
+    swap: Amount = "2097148Ki"
+    disk: Amount = "8Gi"
+    hugepages: dict[str, int] = {}
+    numa_nodes: int = 1
+    max_cpus: int = 1024
+    block_size: Amount = "128Mi"
+    page_size: Literal[4096, 16384, 65536] = 4096
+    auto_online: bool = True
+    policy: Policy = "current"
+    kubelet: KubeletSettings = field(default_factory=KubeletSettings)
+    runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
+    pods: tuple[Pod, ...] = ()
+
+    def __post_init__(self) -> None:
+        checks.name("name", self.name)
+        checks.within("maxCpus", self.max_cpus, 1, 8192)
+        checks.within("cpus", self.cpus, 1, self.max_cpus)
+        checks.within("numaNodes", self.numa_nodes, 1, checks.MAX_NUMA_NODES)
+        block_size = checks.parsed("blockSize", parse_memory, self.block_size)
+        checks.parsed("memory", lambda memory: checks.blocks(memory, block_size), self.memory)
+        checks.size("swap", self.swap)
+        checks.parsed("disk", parse_memory, self.disk)
+        checks.hugepages(self.hugepages, parse_whole(self.memory))
+        checks.within("pods: containers in all", self.container_count, 0, checks.MAX_CONTAINERS)
+        checks.unique("pods", (f"{pod.namespace}/{name}" for pod in self.pods for name in pod.names))
+
+    @property
+    def container_count(self) -> int:
+        return sum(pod.replicas * len(pod.all_containers) for pod in self.pods)
+
+
+def parse_description(data: bytes, *, source: str) -> Description:
+    return convert(parse_document(data, source=source), Description, source=source)

@@ -1,0 +1,1 @@
+"""What the kernel would do: sysfs, procfs, cgroups and uevents."""

@@ -1,0 +1,1 @@
+"""A kubelet that measures the machine once, as the real one does."""

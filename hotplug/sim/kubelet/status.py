@@ -1,0 +1,87 @@
+"""The kubelet's status loop, which puts its start-time figures back on the Node."""
+
+import uuid
+
+from hotplug.sim.api.errors import Json
+from hotplug.sim.api.server import ApiServer
+from hotplug.sim.description import Description
+from hotplug.sim.kubelet.rules import Rules, spell
+from hotplug.sim.kubelet.workload import amounts
+
+_REPORT_SECONDS = 300
+_CONDITIONS = {
+    "MemoryPressure": ("False", "KubeletHasSufficientMemory"),
+    "DiskPressure": ("False", "KubeletHasNoDiskPressure"),
+    "PIDPressure": ("False", "KubeletHasSufficientPID"),
+    "Ready": ("True", "KubeletReady"),
+}
+
+
+class Reporter:
+    """One kubelet process's."""
+
+    def __init__(self, api: ApiServer, description: Description, rules: Rules, boot_id: str) -> None:
+        self._api, self._clock, self._rules = api, api.world.clock, rules
+        self._agent = f"kubelet/v{api.version}"
+        self._reported: float | None = None
+        runtime = description.runtime
+        self._info: Json = {
+            "bootID": boot_id,
+            "kubeletVersion": f"v{api.version}",
+            "containerRuntimeVersion": f"{runtime.name}://{runtime.version}",
+            "operatingSystem": "linux",
+            "osImage": "Simulated",
+        }
+        if rules.machine.swap and description.kubelet.minor >= 33:
+            self._info["swap"] = {"capacity": rules.machine.swap}
+
+    def register(self) -> None:
+        name = self._api.node_name
+        metadata = {"name": name, "uid": str(uuid.uuid4()), "creationTimestamp": self._clock.stamp()}
+        node = {
+            "kind": "Node",
+            "apiVersion": "v1",
+            "metadata": metadata | {"labels": {"kubernetes.io/hostname": name}},
+            "spec": {},
+            "status": self._status({}, runtime_up=True),
+        }
+        self._api.create_node(node, agent=self._agent)
+        self._reported = self._clock.now()
+
+    def report(self, *, runtime_up: bool) -> None:
+        found = self._api.node["status"]
+        wanted = self._status(found, runtime_up=runtime_up)
+        due = self._reported is None or self._clock.now() - self._reported >= _REPORT_SECONDS
+        if due or _differs(found, wanted):
+            self._api.patch_node(self._api.node_name, {"status": wanted}, agent=self._agent, status=True)
+            self._reported = self._clock.now()
+
+    def _status(self, found: Json, *, runtime_up: bool) -> Json:
+        now = self._clock.stamp()
+        states = _CONDITIONS | ({} if runtime_up else {"Ready": ("False", "KubeletNotReady")})
+        since = {
+            (old["type"], old["status"]): old.get("lastTransitionTime") for old in found.get("conditions", ())
+        }
+        conditions = [
+            {"type": kind, "status": state, "reason": reason, "lastHeartbeatTime": now}
+            | {"lastTransitionTime": since.get((kind, state)) or now}
+            for kind, (state, reason) in states.items()
+        ]
+        extended = {name: size for name, size in found.get("capacity", {}).items() if "/" in name}
+        return {
+            "capacity": spell(self._rules.capacity),
+            "allocatable": spell(self._rules.allocatable) | extended,
+            "conditions": conditions,
+            "nodeInfo": self._info,
+        }
+
+
+def _differs(found: Json, wanted: Json) -> bool:
+    """Quantities count by value, and heartbeats not at all."""
+    states = {(each["type"], each["status"]) for each in found.get("conditions", ())}
+    return not (
+        amounts(wanted["capacity"]).items() <= amounts(found["capacity"]).items()
+        and amounts(wanted["allocatable"]).items() <= amounts(found["allocatable"]).items()
+        and all(found["nodeInfo"].get(name) == value for name, value in wanted["nodeInfo"].items())
+        and all((each["type"], each["status"]) in states for each in wanted["conditions"])
+    )

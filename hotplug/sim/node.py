@@ -1,0 +1,175 @@
+"""The parts, put together."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from hotplug.model.documents import nearest
+from hotplug.model.errors import InputError
+from hotplug.model.quantity import parse_whole
+from hotplug.model.text import some
+from hotplug.sim import oracle
+from hotplug.sim.api.server import ADMIN_KUBECONFIG, KUBECONFIG, ApiServer
+from hotplug.sim.containers import Host
+from hotplug.sim.description import Description
+from hotplug.sim.faults import FAULTS
+from hotplug.sim.kernel.cgroups import Cgroups
+from hotplug.sim.kernel.machine import Machine
+from hotplug.sim.kernel.processes import Processes
+from hotplug.sim.kernel.uevents import Uevents
+from hotplug.sim.kernel.watcher import Watcher
+from hotplug.sim.kubelet.kubelet import Kubelet
+from hotplug.sim.pods import Pods
+from hotplug.sim.runtime import Runtime
+from hotplug.sim.systemd import Systemd
+from hotplug.sim.tree import Tree
+from hotplug.sim.world import World, Write
+
+T = TypeVar("T")
+Hook = Callable[[Write], object]
+
+
+class SimNode:
+    """Runs from `__enter__` to `__exit__`, and then leaves nothing behind."""
+
+    def __init__(self, description: Description | None = None) -> None:
+        self.description = description or Description()
+        self._stack = contextlib.ExitStack()
+        self._fault_hooks: list[Hook] = []
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._build(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        errors = list(self.world.errors)
+        self._stack.close()
+        if errors and kind is None:
+            raise errors[0]
+
+    def expected(self) -> oracle.Figures:
+        """What a kubelet freshly started on this machine, with its pods recreated, would produce."""
+        with self.lock:
+            return oracle.expected(self.kubelet, self.processes)
+
+    def observed(self) -> oracle.Figures:
+        with self.lock:
+            return oracle.observed(self.api, self.cgroups, self.kubelet, self.processes)
+
+    def differences(self) -> list[str]:
+        """One line for each figure that is not as expected."""
+        with self.lock:
+            wanted = self.expected()
+            return list(oracle.differences(self.observed(), wanted))
+
+    def wait_for(self, condition: Callable[[], T | None], timeout: float = 10) -> T:
+        """The first true value of `condition`. Raises TimeoutError."""
+        deadline = time.monotonic() + timeout
+        while True:
+            began = time.monotonic()
+            if value := condition():
+                return value
+            if self.world.errors:
+                raise self.world.errors[0]
+            if began > deadline:
+                left = some(self.differences(), 8) or "none"
+                raise TimeoutError(
+                    f"still waiting after {timeout:g} s. Differences from a fresh kubelet: {left}"
+                )
+            time.sleep(max(0.005, 2 * (time.monotonic() - began)))  # Leave the lock to the servers.
+
+    def wait_converged(self, timeout: float = 10) -> None:
+        self.wait_for(lambda: not self.differences(), timeout)
+
+    def on_write(self, hook: Hook, *, until_healed: bool = False) -> None:
+        """Call `hook` for each write from outside. What it raises is raised again as the node closes."""
+        with self.lock:
+            self.processes.watch_scores()
+            self.world.hooks.append(hook)
+            if until_healed:
+                self._fault_hooks.append(hook)
+
+    def inject(self, fault: str, times: int | None = None) -> None:
+        if fault not in FAULTS:
+            raise InputError(f'there is no fault "{fault}". {nearest(fault, FAULTS)}')
+        with self.lock:
+            FAULTS[fault].inject(self, times)
+
+    def heal(self) -> None:
+        """End every fault, restore the description's policy, and let the kubelet catch up."""
+        with self.lock:
+            while self._fault_hooks:
+                self.world.hooks.remove(self._fault_hooks.pop())
+            self.tree.reveal()
+            self.tree.thaw()
+            self.uevents.lose(False)
+            for server in (self.systemd, self.runtime, self.api):
+                server.heal()
+            if self.api.policy.state != self.description.policy:
+                self.api.set_policy(self.description.policy)
+            self.kubelet.start()
+            self.kubelet.register()
+            self.kubelet.step()
+
+    def reboot(self, *, report: bool = True) -> None:
+        """A new boot ID, everything present online, an empty /run/hotplug, and new containers."""
+        with self.lock:
+            self.kubelet.stop()
+            for pod in self.kubelet.pods.values():
+                self.kubelet.runner.stop(pod)
+            while self.processes.bystanders:
+                self.processes.end(self.processes.bystanders.pop())
+            self.tree.remove("run/hotplug")
+            self.uevents.disconnect()
+            self.clock.reboot()
+            self.machine.sync()
+            self.machine.boot()
+            self.kubelet.start(report=report)
+
+    def _build(self, stack: contextlib.ExitStack) -> None:
+        description = self.description
+        blocks = parse_whole(description.memory) // parse_whole(description.block_size)
+        self.tree = Tree(room=4096 * (3 * blocks + 16 * description.container_count))
+        stack.callback(self.tree.close)
+        self.sysroot = self.tree.root
+        self.kubeconfig, self.admin_kubeconfig = self.sysroot / KUBECONFIG, self.sysroot / ADMIN_KUBECONFIG
+        world = self.world = World(self.tree)
+        self.lock, self.clock = world.lock, world.clock
+        self.clock.advance(-6)  # The first kubelet's start brings it level with the real clock.
+        watcher = stack.enter_context(contextlib.closing(Watcher(world)))
+        self.uevents = stack.enter_context(contextlib.closing(Uevents(self.tree)))
+        self.machine = Machine(world, watcher, self.uevents, description)
+        self.processes = Processes(world, watcher)
+        self.processes.start(["/usr/lib/systemd/systemd"], "init.scope", 0, pid=1)
+        self.cgroups = Cgroups(world, watcher, self.machine, description.kubelet)
+        host = Host(world, self.processes, description.runtime, self.cgroups.systemd, description.page_size)
+        self.systemd, self.runtime = Systemd(world, self.cgroups), Runtime(host)
+        self.api = ApiServer(world, description)
+        for server in (self.systemd, self.runtime, self.api):
+            stack.callback(server.close)
+            server.start()
+        self.kubelet = Kubelet(
+            description,
+            host=host,
+            machine=self.machine,
+            cgroups=self.cgroups,
+            systemd=self.systemd,
+            runtime=self.runtime,
+            api=self.api,
+        )
+        self.pods = Pods(self.api, self.kubelet)
+        self.kubelet.start()
+        for pod in description.pods:
+            self.pods.add(pod)
+        if period := description.kubelet.status_period:
+            closing = threading.Event()
+            stack.callback(world.spawn(self._tick, closing, period).join)
+            stack.callback(closing.set)
+
+    def _tick(self, closing: threading.Event, period: float) -> None:
+        while not closing.wait(period):
+            self.kubelet.step()

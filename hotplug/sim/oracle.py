@@ -1,0 +1,109 @@
+"""What a freshly started kubelet would produce, beside what is there."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from hotplug.sim.api.patch import canonical
+from hotplug.sim.api.server import ApiServer
+from hotplug.sim.containers import SimContainer
+from hotplug.sim.kernel.cgroups import Cgroups, Kubepods
+from hotplug.sim.kernel.processes import Processes
+from hotplug.sim.kubelet.kubelet import Kubelet
+from hotplug.sim.kubelet.rules import Limits, Rules, spell
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFigures:
+    capacity: Mapping[str, str]
+    allocatable: Mapping[str, str]
+    swap: int
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerFigures:
+    """Limits are in whole pages, and None is no limit."""
+
+    oom_score_adj: int
+    swap_max: int | None
+    memory_high: int | None
+    other_scores: tuple[int, ...]
+    """Of the processes after the main one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    node: NodeFigures
+    kubepods: Kubepods
+    containers: Mapping[str, ContainerFigures]
+    """By namespace/pod/container."""
+    bystanders: Mapping[int, int]
+    """The OOM score of each host process that took over a container's PID."""
+
+
+def expected(kubelet: Kubelet, processes: Processes) -> Figures:
+    """Three things should stay as they are: self-chosen scores, bystanders and sandboxed containers."""
+    rules = kubelet.measure()
+    capacity, allocatable = (
+        {name: canonical(text) for name, text in spell(sizes).items()}
+        for sizes in (rules.capacity, rules.allocatable)
+    )
+    top = rules.kubepods()
+    containers = {}
+    for pod in kubelet.pods.values():
+        for member in pod.workload.members:
+            if (container := pod.containers.get(member.name)) and container.running:
+                limits = container.created if container.sandboxed else rules.limits(pod.workload, member)
+                containers[container.name] = _ideal(container, limits, rules)
+    return Figures(
+        NodeFigures(capacity, allocatable, rules.machine.swap if rules.settings.minor >= 33 else 0),
+        dataclasses.replace(top, memory_max=_pages(top.memory_max, rules)),
+        containers,
+        {process.pid: process.chosen or 0 for process in processes.bystanders},
+    )
+
+
+def observed(api: ApiServer, cgroups: Cgroups, kubelet: Kubelet, processes: Processes) -> Figures:
+    node = NodeFigures({}, {}, 0)
+    if api.registered:
+        status = api.node["status"]
+        capacity, allocatable = (
+            {name: text for name, text in status[section].items() if "/" not in name}
+            for section in ("capacity", "allocatable")
+        )
+        node = NodeFigures(capacity, allocatable, status["nodeInfo"].get("swap", {}).get("capacity", 0))
+    containers = {}
+    for pod in kubelet.pods.values():
+        for container in pod.containers.values():
+            if container.running:
+                main, *others = (processes.score(process) for process in container.processes)
+                swap, high = container.read("memory.swap.max"), container.read("memory.high")
+                containers[container.name] = ContainerFigures(main, swap, high, tuple(others))
+    bystanders = {process.pid: processes.score(process) for process in processes.bystanders}
+    return Figures(node, cgroups.read(), containers, bystanders)
+
+
+def differences(found: object, wanted: object, path: str = "") -> Iterator[str]:
+    if found == wanted:
+        return
+    if isinstance(found, Figures | NodeFigures | ContainerFigures | Kubepods):
+        for field in dataclasses.fields(found):
+            yield from differences(
+                getattr(found, field.name), getattr(wanted, field.name), f"{path} {field.name}"
+            )
+    elif isinstance(found, dict) and isinstance(wanted, dict):
+        for key in found | wanted:
+            yield from differences(found.get(key), wanted.get(key), f"{path} {key}")
+    else:
+        yield f"{path.strip()}: {found}, expected {wanted}"
+
+
+def _ideal(container: SimContainer, limits: Limits, rules: Rules) -> ContainerFigures:
+    main, *others = (
+        limits.oom_score_adj if process.chosen is None else process.chosen for process in container.processes
+    )
+    return ContainerFigures(main, _pages(limits.swap_max, rules), limits.memory_high, tuple(others))
+
+
+def _pages(limit: int | None, rules: Rules) -> int | None:
+    return limit and limit // rules.machine.page_size * rules.machine.page_size
