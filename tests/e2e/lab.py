@@ -123,6 +123,11 @@ class Lab(Machine):
                 counts[code] = counts.get(code, 0) + int(line.split()[-1])
         return counts
 
+    def wait_status_writes(self, count):
+        """Waits for more writes: under a hold, the kubelet tries its own figures every ten seconds."""
+        goal = self.status_writes()[200] + count
+        self.wait_for(f"{count} status writes", lambda: self.status_writes()[200] >= goal, interval=3)
+
     # Pods
 
     def pods(self):

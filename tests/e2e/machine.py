@@ -80,9 +80,6 @@ class Machine:
             f"journalctl -b -u {unit} {since} -n {lines} -o short-precise --no-hostname", check=False
         )
 
-    def describe(self):
-        return self.journal()
-
     def wait_for(self, what, check, timeout=120, interval=0.3):
         """Polls until `check()` gives a true value, and returns it. A failed assertion means not yet."""
         __tracebackhide__ = True

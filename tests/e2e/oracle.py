@@ -39,9 +39,9 @@ def ask_kubelet(lab):
     return record(lab)
 
 
-def assert_matches_kubelet(lab, *, node=True):
+def assert_matches_kubelet(lab, *, node=True, converged=False):
     """Ends a test: hotplug is stopped and the pods are new. `node=False` leaves the Node's figures out."""
-    if node:
+    if not converged:
         wait_converged(lab)
     ours = record(lab)
     assert ours["containers"], "the comparison needs running pods"

@@ -123,8 +123,7 @@ def test_swap_is_held_against_the_real_kubelet(lab, k8s):
     annotate(lab, swap=f"{swap},{2 * swap}")
     lab.kubelet_api.patch(f"{NODE}/status", {"status": {"capacity": {"cpu": "2"}}})
     with lab.record_node() as recorder:
-        writes = lab.status_writes()[200]
-        lab.wait_for("two tries by the kubelet", lambda: lab.status_writes()[200] >= writes + 2, interval=2)
+        lab.wait_status_writes(2)
         assert recorder.history(lambda node: swap_of(node["status"])) == [2 * swap]
         assert recorder.capacity("cpu") == ["3"]
 
