@@ -9,7 +9,6 @@ import grpc
 from cri import wire
 from cri.errors import CriError
 
-_BROKEN_CONNECTION = ("Socket closed", "Broken pipe", "Connection reset")
 _OPTIONS = (
     # By default grpcio sends the escaped socket path, which strict servers reject.
     ("grpc.default_authority", "localhost"),
@@ -36,7 +35,7 @@ class Channel:
         self._channel: grpc.Channel | None = None
         self._stubs: dict[str, Any] = {}
 
-    def call(self, method: str, request: Any) -> Any:
+    def call(self, method: str, request: Any, *, repeat: bool = True) -> Any:
         channel, stub, fresh = self._connect(method)
         try:
             return stub(request, timeout=self._timeout)
@@ -46,9 +45,9 @@ class Channel:
             code, detail = "UNAVAILABLE", "the connection was closed"
         if code == "UNAVAILABLE":
             self.close(only=channel)
-            if not fresh and any(sign in detail for sign in _BROKEN_CONNECTION):
+            if repeat and not fresh:
                 # An idle connection learns of a restart only now. Every call here can be repeated.
-                return self.call(method, request)
+                return self.call(method, request, repeat=False)
             if "failed to connect" in detail:
                 detail = f"cannot connect to {self._path}"
         elif code == "DEADLINE_EXCEEDED":

@@ -8,8 +8,8 @@
 
 node.machine  plug_/unplug_/online_/offline_ + cpus/memory, refuse_offline, shift_memory, set_balloon,
               set_swap, set_hugepages, set_disk, sync
-node.pods     add, delete, get, set_memory_use, set_budget; container("namespace/pod/name") has
-              pid, exec(), choose_score(), exit(reuse_pid=)
+node.pods     add, delete, get, set_memory_use, set_ready, set_budget; container("namespace/pod/name")
+              has pid, exec(), choose_score(), exit(reuse_pid=)
 node.kubelet  step, stop, start, restart, register, restart_container, evicted
 node.api      node, history, events, stored_writes, requests, condition, annotations, annotate,
               set_policy, fail, hang, stop, start, rotate_token, expire_watches, silence_watches,
@@ -17,6 +17,8 @@ node.api      node, history, events, stored_writes, requests, condition, annotat
 node.runtime  calls, updates, fail, hang, ignore_updates, stop, start
 node.systemd  calls, fail, hang, stop, start, daemon_reload
 node.uevents  send, lose, disconnect, clients
+node.devices  plug, unplug
+node.plugins  start (again, for a restarted kubelet), stop, healthy, admit, pre_start, release
 node.tree     read, write, hide, freeze
 node.clock    jump
 node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig
@@ -25,6 +27,7 @@ node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, adm
 from hotplug.sim.description import (
     Container,
     Description,
+    Device,
     KubeletSettings,
     Pod,
     RuntimeSettings,
@@ -39,6 +42,7 @@ __all__ = [
     "FAULTS",
     "Container",
     "Description",
+    "Device",
     "Figures",
     "KubeletSettings",
     "Pod",

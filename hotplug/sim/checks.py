@@ -29,9 +29,9 @@ def name(field: str, value: str) -> None:
         raise ValueError(f'{field}: "{value[:64]}" is not a name. Use lower-case letters, digits and dashes')
 
 
-def version(value: str) -> None:
+def version(value: str, example: str) -> None:
     if not re.fullmatch(r"v?[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}[-+.\w]{0,40}", value):
-        raise ValueError(f'version: "{value[:64]}" is not a version. Write all three parts, like 1.34.3')
+        raise ValueError(f"version: not a full version. Write all three parts, like {example}")
 
 
 def cgroup_root(value: str) -> None:
@@ -61,6 +61,8 @@ def blocks(memory: Amount, block_size: int) -> int:
     count, rest = divmod(parse_memory(memory), block_size)
     if rest:
         nearby = spell_binary((count + 1) * block_size)
+        if str(memory)[-1] in "GT":
+            nearby = f"{memory}i"
         raise ValueError(f'"{memory}" is not a whole number of {block_size // MIB}Mi blocks. Try {nearby}.')
     if count > MAX_BLOCKS:
         raise ValueError(f'"{memory}" makes over {MAX_BLOCKS} blocks. Give less, or a larger blockSize.')
@@ -71,7 +73,8 @@ def resources(field: str, values: Mapping[str, Amount]) -> None:
     for key, value in values.items():
         if key not in _RESOURCES and "/" not in key:
             raise ValueError(f"{field}.{key}: no such resource. {nearest(key, _RESOURCES)}")
-        if parsed(f"{field}.{key}", parse_milli, value) % 1000 and str(value)[-1] == "m" and key != "cpu":
+        parsed(f"{field}.{key}", parse_milli, value)
+        if key != "cpu" and str(value).endswith("m"):
             raise ValueError(f'{field}.{key}: "{value}" is in thousandths. Write {str(value)[:-1]}Mi')
 
 

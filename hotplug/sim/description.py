@@ -1,5 +1,6 @@
 """What a simulated node is made of. The defaults are a real 2-CPU, 2 GiB virtual machine's."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -51,6 +52,8 @@ class Pod(_Part, frozen=True):
     runtime_handler: str = ""
     memory_use: Amount = 0
     disruptions_allowed: int | None = None
+    ready: bool = True
+    """False for a pod that runs but has not passed its readiness probe."""
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
@@ -74,6 +77,31 @@ class Pod(_Part, frozen=True):
         return (self.name if self.replicas == 1 else f"{self.name}-{n}" for n in range(self.replicas))
 
 
+class Device(_Part, frozen=True):
+    """With `count`, the names end in 0, 1, ... and so does `{n}` in a link or a property."""
+
+    name: str
+    """Under /dev, as links are."""
+    count: int | None = None
+    subsystem: str = "misc"
+    properties: dict[str, str] = {}
+    links: tuple[str, ...] = ()
+    numa_node: int | None = None
+
+    def __post_init__(self) -> None:
+        for path in (self.name, *(link.replace("{n}", "0") for link in self.links)):
+            if len(path) > 200 or not re.fullmatch(r"\w[\w:.+-]*(/\w[\w:.+-]*)*", path, re.ASCII):
+                raise ValueError(f'"{path}" is not a name under /dev. Write it like ttyUSB0 or dri/card0')
+        if not re.fullmatch(r"[a-z0-9_-]{1,64}", self.subsystem):
+            raise ValueError(f'subsystem: "{self.subsystem}" is not a subsystem. Write it like tty or block')
+        checks.within("count", 1 if self.count is None else self.count, 1, 100_000)
+        checks.within("numaNode", self.numa_node or 0, 0, checks.MAX_NUMA_NODES - 1)
+
+    @property
+    def names(self) -> Iterator[str]:
+        return iter([self.name]) if self.count is None else (f"{self.name}{n}" for n in range(self.count))
+
+
 class KubeletSettings(_Part, frozen=True):
     version: str = "1.34.3"
     cgroup_driver: Literal["systemd", "cgroupfs"] = "systemd"
@@ -94,7 +122,7 @@ class KubeletSettings(_Part, frozen=True):
     """Seconds between status updates. With 0 there is no timer, and only `step()` makes one."""
 
     def __post_init__(self) -> None:
-        checks.version(self.version)
+        checks.version(self.version, "1.34.3")
         checks.cgroup_root(self.cgroup_root)
         checks.resources("systemReserved", self.system_reserved)
         checks.resources("kubeReserved", self.kube_reserved)
@@ -116,7 +144,7 @@ class RuntimeSettings(_Part, frozen=True):
     oci: Literal["runc", "crun"] = "runc"
 
     def __post_init__(self) -> None:
-        checks.version(self.version)
+        checks.version(self.version, "1.7.24")
 
 
 class Description(_Part, frozen=True):
@@ -136,6 +164,8 @@ class Description(_Part, frozen=True):
     kubelet: KubeletSettings = field(default_factory=KubeletSettings)
     runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
     pods: tuple[Pod, ...] = ()
+    devices: tuple[Device, ...] = ()
+    """With any, the kubelet takes device plugins."""
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
@@ -149,6 +179,8 @@ class Description(_Part, frozen=True):
         checks.hugepages(self.hugepages, parse_whole(self.memory))
         checks.within("pods: containers in all", self.container_count, 0, checks.MAX_CONTAINERS)
         checks.unique("pods", (f"{pod.namespace}/{name}" for pod in self.pods for name in pod.names))
+        checks.within("devices in all", sum(device.count or 1 for device in self.devices), 0, 100_000)
+        checks.unique("devices", (name for device in self.devices for name in device.names))
 
     @property
     def container_count(self) -> int:
@@ -156,4 +188,17 @@ class Description(_Part, frozen=True):
 
 
 def parse_description(data: bytes, *, source: str) -> Description:
-    return convert(parse_document(data, source=source), Description, source=source)
+    return convert(_tidy(parse_document(data, source=source)), Description, source=source)
+
+
+def _tidy(value: object, name: object = "") -> object:
+    """A field left empty has its default. Where text belongs, what YAML took for a number is text again."""
+    if isinstance(value, list):
+        return [_tidy(item) for item in value]
+    if isinstance(value, dict) and name in ("env", "annotations"):
+        return {key: _tidy("" if item is None else item, "name") for key, item in value.items()}
+    if isinstance(value, dict):
+        return {key: _tidy(item, key) for key, item in value.items() if item is not None}
+    if name in ("name", "namespace", "version") and isinstance(value, int | float):
+        return str(value).lower()
+    return value.strip() if isinstance(value, str) else value

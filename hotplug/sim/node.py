@@ -14,6 +14,7 @@ from hotplug.sim import oracle
 from hotplug.sim.api.server import ADMIN_KUBECONFIG, KUBECONFIG, ApiServer
 from hotplug.sim.containers import Host
 from hotplug.sim.description import Description
+from hotplug.sim.devices import Devices
 from hotplug.sim.faults import FAULTS
 from hotplug.sim.kernel.cgroups import Cgroups
 from hotplug.sim.kernel.machine import Machine
@@ -21,11 +22,12 @@ from hotplug.sim.kernel.processes import Processes
 from hotplug.sim.kernel.uevents import Uevents
 from hotplug.sim.kernel.watcher import Watcher
 from hotplug.sim.kubelet.kubelet import Kubelet
+from hotplug.sim.plugins import Plugins
 from hotplug.sim.pods import Pods
 from hotplug.sim.runtime import Runtime
 from hotplug.sim.systemd import Systemd
 from hotplug.sim.tree import Tree
-from hotplug.sim.world import World, Write
+from hotplug.sim.world import Clock, World, Write
 
 T = TypeVar("T")
 Hook = Callable[[Write], object]
@@ -33,6 +35,14 @@ Hook = Callable[[Write], object]
 
 class SimNode:
     """Runs from `__enter__` to `__exit__`, and then leaves nothing behind."""
+
+    tree: Tree
+    clock: Clock
+    uevents: Uevents
+    systemd: Systemd
+    runtime: Runtime
+    api: ApiServer
+    kubelet: Kubelet
 
     def __init__(self, description: Description | None = None) -> None:
         self.description = description or Description()
@@ -162,7 +172,13 @@ class SimNode:
             api=self.api,
         )
         self.pods = Pods(self.api, self.kubelet)
+        self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)
+        stack.callback(self.plugins.stop)
         self.kubelet.start()
+        for device in description.devices:
+            self.devices.plug(device)
+        if description.devices:
+            self.plugins.start()
         for pod in description.pods:
             self.pods.add(pod)
         if period := description.kubelet.status_period:

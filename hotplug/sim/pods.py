@@ -81,6 +81,11 @@ class Pods:
         with self._lock:
             self._kubelet.runner.set_memory_use(self.get(name), parse_whole(size), parse_whole(inactive_file))
 
+    def set_ready(self, name: str, ready: bool = True) -> None:
+        with self._lock:
+            self.get(name).ready = ready
+            self._kubelet.publish(self.get(name))
+
     def set_budget(self, name: str, disruptions_allowed: int) -> None:
         """A PodDisruptionBudget over the pod and its fellow replicas."""
         spec = self.get(name).workload.spec

@@ -68,7 +68,7 @@ class Runtime:
         with self._world.lock:
             if self._server:
                 return
-            handlers = {
+            handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
                 method: grpc.unary_unary_rpc_method_handler(
                     partial(self._call, method), getattr(messages, f"{method}Request").FromString
                 )

@@ -26,11 +26,16 @@ class Systemd:
         self._unit = cgroups.kubepods.rpartition("/")[2] if cgroups.systemd else None
         self._switches = Switches()
         self._listener = Listener(world, world.tree.locate("run/systemd/private"), self._serve)
-        self.start, self.stop = self._listener.start, self._listener.stop
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
         self.methods: dict[str, Callable[[Message], Message]] = {"SetUnitProperties": self._set_properties}
         self._applied: dict[str, object] = {}
         world.tree.add("run/systemd/system", {})
+
+    def start(self) -> None:
+        self._listener.start()
+
+    def stop(self) -> None:
+        self._listener.stop()
 
     def fail(self, times: int | None = None) -> None:
         self._switches.add("fail", times)

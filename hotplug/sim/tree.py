@@ -8,6 +8,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from hotplug.model.errors import HotplugError
+
+PREFIX = "hotplug-sim-"
 _LONGEST_PARENT = 50  # The sockets' paths must fit in 108 bytes.
 _SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 
@@ -16,7 +19,7 @@ class Tree:
     """Paths are relative to the root. Text gets its final newline here."""
 
     def __init__(self, *, room: int = 0) -> None:
-        self.root = Path(tempfile.mkdtemp(prefix="hotplug-", dir=_parent(room)))
+        self.root = _make_root(room)
         self._root = str(self.root)
         self._staging = f"{self._root}/.sysroot/staging"
         self._names = itertools.count()
@@ -126,11 +129,20 @@ def _create(path: str, text: object) -> None:
         os.close(descriptor)
 
 
-def _parent(room: int) -> str:
-    """$TMPDIR if it is set and short. Else memory, like sysfs, which is five times faster than a disk."""
-    chosen = os.environ.get("TMPDIR", "")
-    if chosen and len(os.fsencode(os.path.abspath(chosen))) <= _LONGEST_PARENT and os.access(chosen, os.W_OK):
-        return os.path.abspath(chosen)
-    if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2 * room + (1 << 30):
-        return "/dev/shm"
-    return "/tmp"
+def possible_parents() -> list[str]:
+    """$TMPDIR if it is set and short. Else memory, which is five times faster than a disk, then /tmp."""
+    if chosen := os.environ.get("TMPDIR"):
+        chosen = os.path.abspath(chosen)
+        if len(os.fsencode(chosen)) <= _LONGEST_PARENT and os.access(chosen, os.W_OK):
+            return [chosen]
+    return ["/dev/shm", "/tmp"]
+
+
+def _make_root(room: int) -> Path:
+    *preferred, last = possible_parents()
+    roomy = (p for p in preferred if os.access(p, os.W_OK) and shutil.disk_usage(p).free > room + (1 << 30))
+    parent = next(roomy, last)
+    try:
+        return Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+    except OSError as error:
+        raise HotplugError(f"{parent}: {error.strerror}. Set TMPDIR to a short, writable path.") from None

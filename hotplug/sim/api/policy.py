@@ -61,7 +61,9 @@ class HoldPolicy:
         if (value.get("apiVersion"), value.get("kind")) != (f"{GROUP}/{self.version}", KINDS[plural]):
             raise ApiError(400, f"expected {KINDS[plural]} in {GROUP}/{self.version}")
         old = self._objects.get((plural, name))
-        kept = old["metadata"] if old else {"uid": str(uuid.uuid4()), "generation": 0, "resourceVersion": "0"}
+        kept: Json = (
+            old["metadata"] if old else {"uid": str(uuid.uuid4()), "generation": 0, "resourceVersion": "0"}
+        )
         metadata = value.get("metadata", {}) | {
             key: kept[key] for key in ("uid", "generation", "resourceVersion")
         }

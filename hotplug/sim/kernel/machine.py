@@ -1,6 +1,5 @@
 """The hardware as a hypervisor changes it, and the kernel's part in onlining it."""
 
-import itertools
 import uuid
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -54,11 +53,22 @@ class Machine:
         self.memory.inflated = self.memory.deflated = 0
         self._publish()
 
+    def check_plug(self, cpus: int = 0, memory: Amount = "") -> None:
+        if cpus > (room := self.cpus.possible - len(self.cpus.numa)):
+            raise InputError(f"there is room for {counted(room, 'more CPU')}. Raise maxCpus.")
+        if memory and len(self.memory.numa) + self._blocks(memory) > checks.MAX_BLOCKS:
+            raise InputError(f"memory: a simulated node holds {checks.MAX_BLOCKS} blocks. Plug less.")
+
+    def check_unplug(self, cpus: int = 0, memory: Amount = "") -> None:
+        _highest(self.cpus.numa, cpus, "CPU")
+        if memory:
+            blocks = _highest(self.memory.numa, self._blocks(memory), "memory block")
+            self._leave_memory(len(set(blocks) - self.memory.offline) * self.memory.block_size)
+
     def plug_cpus(self, count: int = 1, *, numa: int = 0, online: bool | None = None) -> list[int]:
         with self._lock:
             free = [cpu for cpu in range(self.cpus.possible) if cpu not in self.cpus.numa]
-            if count > len(free):
-                raise InputError(f"there is room for {counted(len(free), 'more CPU')}. Raise maxCpus.")
+            self.check_plug(cpus=count)
             self._add_numa_node(numa)
             for cpu in free[:count]:
                 self._add_cpu(cpu, numa)
@@ -91,8 +101,7 @@ class Machine:
         online = self._auto_online if online is None else online
         with self._lock:
             count = self._blocks(size)
-            if len(self.memory.numa) + count > checks.MAX_BLOCKS:
-                raise InputError(f"memory: a simulated node holds {checks.MAX_BLOCKS} blocks. Plug less.")
+            self.check_plug(memory=size)
             self._add_numa_node(numa)
             first = max(self.memory.numa) + 1
             blocks = list(range(first, first + count))
@@ -245,7 +254,7 @@ class Machine:
 def _highest(present: dict[int, int], count: int, noun: str) -> list[int]:
     if count >= len(present):
         raise InputError(f"the node has {counted(len(present), noun)}, and one must stay. Unplug less.")
-    return sorted(itertools.islice(sorted(present, reverse=True), count))
+    return sorted(present)[len(present) - count :]
 
 
 def _known(numbers: Iterable[int], present: dict[int, int], noun: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""The kubelet's command line and configuration file, laid out as kubeadm does."""
+"""The kubelet's unit and configuration file, laid out as kubeadm does."""
 
 import yaml
 
@@ -6,13 +6,21 @@ from hotplug.sim.api.server import KUBECONFIG
 from hotplug.sim.description import Description
 from hotplug.sim.kubelet.rules import Rules
 from hotplug.sim.runtime import SOCKETS
+from hotplug.sim.tree import Tree
 
 ROOT = "var/lib/kubelet"
 CONFIG = f"{ROOT}/config.yaml"
+_UNIT = "usr/lib/systemd/system/kubelet.service"
 COMMAND = ("/usr/bin/kubelet", f"--kubeconfig=/{KUBECONFIG}", f"--config=/{CONFIG}")
 
 
-def configuration(description: Description, rules: Rules) -> str:
+def install(tree: Tree, description: Description, rules: Rules) -> None:
+    tree.write(CONFIG, _configuration(description, rules))
+    tree.write(_UNIT, f"[Service]\nExecStart={' '.join(COMMAND)}\nRestart=always")
+    tree.link("etc/systemd/system/multi-user.target.wants/kubelet.service", f"../../../../{_UNIT}")
+
+
+def _configuration(description: Description, rules: Rules) -> str:
     settings = description.kubelet
     config: dict[str, object] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",

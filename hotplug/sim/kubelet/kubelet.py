@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 
-from hotplug.model.errors import HotplugError
 from hotplug.model.idset import IdSet
 from hotplug.sim.api.server import ApiServer
 from hotplug.sim.containers import Host, SimContainer
@@ -12,6 +11,7 @@ from hotplug.sim.kernel.cgroups import Cgroups
 from hotplug.sim.kernel.machine import Machine
 from hotplug.sim.kernel.processes import Process
 from hotplug.sim.kubelet import files
+from hotplug.sim.kubelet.checkpoints import KubeletStartError, restore
 from hotplug.sim.kubelet.pod import SimPod
 from hotplug.sim.kubelet.rules import Measurement, Rules
 from hotplug.sim.kubelet.runner import Runner
@@ -23,10 +23,6 @@ from hotplug.sim.systemd import Systemd
 # Heartbeats are stamped in whole seconds. Letting this much time pass on each side of a start
 # puts it clearly after the last kubelet's heartbeat, and before this one's.
 _START_SECONDS = 3
-
-
-class KubeletStartError(HotplugError):
-    """The real kubelet would exit with this message."""
 
 
 class Kubelet:
@@ -57,7 +53,7 @@ class Kubelet:
         self._used: Counter[str] = Counter()
         self._arrived: dict[str, SimPod] = {}
         self._deleted: list[SimPod] = []
-        self._world.tree.write(files.CONFIG, files.configuration(description, self.rules))
+        files.install(self._world.tree, description, self.rules)
 
     def measure(self) -> Rules:
         """The rules of a kubelet started now."""
@@ -71,6 +67,7 @@ class Kubelet:
                 return
             rules = self.measure()
             _check(rules)
+            restore(self._world.tree, self._machine, rules)
             self.rules = rules
             self.starts += 1
             self._world.clock.advance(_START_SECONDS)
@@ -211,12 +208,11 @@ def _check(rules: Rules) -> None:
     for name, size in rules.capacity.items():
         if rules.withheld[name] > size:
             raise KubeletStartError(
-                f"the simulated kubelet cannot start: invalid Node Allocatable configuration. "
+                "invalid Node Allocatable configuration. "
                 f"It reserves more {name} than there is: reserve less, or give the node more."
             )
     reserved = IdSet.parse(str(rules.settings.reserved_system_cpus))
     if reserved - rules.machine.cpus:
         raise KubeletStartError(
-            f"the simulated kubelet cannot start: reserved-cpus: {reserved} is not a subset of "
-            f"online-cpus: {rules.machine.cpus}"
+            f"reserved-cpus: {reserved} is not a subset of online-cpus: {rules.machine.cpus}"
         )

@@ -23,6 +23,7 @@ class SimPod:
         self.cgroup = ""
         self.node_name = ""
         self.phase = "Pending"
+        self.ready = workload.spec.ready
         self.reason = self.message = ""
         self.containers: dict[str, SimContainer] = {}
         self.restarts: Counter[str] = Counter()
@@ -35,7 +36,7 @@ class SimPod:
             "containers": [member for member in members if member.kind == "regular"],
             "initContainers": [member for member in members if member.kind != "regular"],
         }
-        ready = "True" if self.phase == "Running" else "False"
+        ready = "True" if self.phase == "Running" and self.ready else "False"
         status = {"phase": self.phase, "qosClass": self.workload.qos}
         status |= _present({"reason": self.reason, "message": self.message})
         details: Json = {"conditions": [{"type": "Ready", "status": ready}]}
@@ -81,7 +82,7 @@ class SimPod:
         if container is None:
             return status | {"ready": False, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}
         started = datetime.fromtimestamp(container.started_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        status |= {"containerID": f"{runtime_name}://{container.id}", "ready": True, "started": True}
+        status |= {"containerID": f"{runtime_name}://{container.id}", "ready": self.ready, "started": True}
         return status | {"state": {"running": {"startedAt": started}}}
 
 

@@ -1,0 +1,73 @@
+"""A simulated node at a glance: what kubectl would show, and what a fresh kubelet would change."""
+
+from collections import Counter
+
+import msgspec
+
+from hotplug.model.quantity import parse_whole
+from hotplug.model.text import counted, human_bytes, printable, some
+from hotplug.sim.node import SimNode
+
+_SHOWN = 10
+
+
+class Summary(msgspec.Struct, frozen=True):
+    name: str
+    sysroot: str
+    cpus: int
+    memory_bytes: int
+    capacity: dict[str, str]
+    """Empty while the Node is deleted."""
+    allocatable: dict[str, str]
+    conditions: dict[str, str]
+    """Those of hotplug's that are True, with their messages."""
+    pods: dict[str, str]
+    events: list[str]
+    differences: list[str]
+
+
+def summarise(node: SimNode) -> Summary:
+    with node.lock:
+        differences = node.differences()
+        status = node.api.node["status"] if node.api.registered else {}
+        return Summary(
+            name=node.description.name,
+            sysroot=str(node.sysroot),
+            cpus=len(node.machine.cpus.online),
+            memory_bytes=node.machine.memory.total,
+            capacity=status.get("capacity", {}),
+            allocatable=status.get("allocatable", {}),
+            conditions={
+                each["type"]: each.get("message", "")
+                for each in status.get("conditions", ())
+                if each["type"].startswith("Hot") and each["status"] == "True"
+            },
+            pods={pod.key: pod.reason or pod.phase for pod in node.pods},
+            events=[f"{event.get('reason')}: {event.get('message')}" for event in node.api.events[-_SHOWN:]],
+            differences=differences,
+        )
+
+
+def render(summary: Summary) -> str:
+    rows = [("Machine", f"{counted(summary.cpus, 'CPU')}, {human_bytes(summary.memory_bytes)}")]
+    for label, sizes in (("Capacity", summary.capacity), ("Allocatable", summary.allocatable)):
+        shown = sizes and f"cpu {sizes['cpu']}, memory {human_bytes(parse_whole(sizes['memory']))}"
+        rows.append((label, shown or "the Node is deleted"))
+    phases = []
+    for phase, count in Counter(summary.pods.values()).items():
+        names = some([name for name, each in summary.pods.items() if each == phase], 3)
+        phases.append(f"{count} {phase}" + ("" if phase == "Running" else f" ({names})"))
+    rows.append(("Pods", ", ".join(phases) or "none"))
+    rows += [("Condition", f"{name}: {message}") for name, message in summary.conditions.items()]
+    rows += [("Event", event) for event in summary.events]
+    lines = [
+        f"Simulated node {summary.name}",
+        "",
+        *(f"  {name:<13}{printable(text)}" for name, text in rows),
+        "",
+    ]
+    if not summary.differences:
+        return "\n".join([*lines, "Every figure is what a freshly started kubelet would give."])
+    lines.append(f"A freshly started kubelet would change {counted(len(summary.differences), 'figure')}:")
+    lines += [f"  {line}" for line in summary.differences[:_SHOWN]]
+    return "\n".join(lines + ["  ..."] * (len(summary.differences) > _SHOWN))
