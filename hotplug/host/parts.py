@@ -39,9 +39,6 @@ class Inventory:
         self._stamp: tuple[int, int] | None = None
         self._blocks = IdSet()
 
-    def forget(self) -> None:
-        self._stamp = None
-
     def present(self) -> Parts:
         stamp = blocks_stamp(self._sysroot)
         if stamp is None or stamp != self._stamp:

@@ -130,7 +130,7 @@ def _load(text: str, source: str, strict: bool) -> object:
     if strict and len(nodes) > 1:
         raise InputError(f"{source}: line {nodes[1].start_mark.line}: a second document. Remove the `---`.")
     _weigh(nodes[0], {}, 0, source, strict)
-    return _Loader("").construct_document(nodes[0])  # type: ignore[no-untyped-call]
+    return _Loader("").construct_document(nodes[0])
 
 
 def _weigh(node: yaml.Node, known: dict[int, int], depth: int, source: str, strict: bool) -> int:

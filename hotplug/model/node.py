@@ -18,7 +18,6 @@ class Reason(StrEnum):
     """Why HotPlugPending is True. With several at once, the first here is the condition's reason."""
 
     PAUSED = "Paused"
-    MACHINE_UNREADABLE = "MachineUnreadable"
     KUBEPODS_FAILED = "KubepodsUpdateFailed"
     RESTART_FAILED = "KubeletRestartFailed"
     RUNTIME_UNAVAILABLE = "RuntimeUnavailable"
@@ -37,7 +36,6 @@ class Reason(StrEnum):
 
 FAILURES = frozenset(
     {
-        Reason.MACHINE_UNREADABLE,
         Reason.KUBEPODS_FAILED,
         Reason.RESTART_FAILED,
         Reason.RUNTIME_UNAVAILABLE,

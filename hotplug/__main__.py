@@ -1,0 +1,3 @@
+from hotplug.cli import main
+
+main()

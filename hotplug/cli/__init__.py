@@ -1,0 +1,82 @@
+"""The command line. Each command is the object `command` in a module of its own, loaded when it is run."""
+
+import importlib
+import os
+from typing import Any
+
+import click
+
+from hotplug import __version__
+from hotplug.model.errors import HotplugError
+from hotplug.model.text import printable
+
+# The summaries stand here so that --help and completion import no command.
+_SECTIONS = {
+    "Look": {
+        "capacity": "Show what this machine has, and what pods could use of it.",
+        "plan": "Show what a run would change.",
+        "status": "Show a node's sizes, conditions and last errors.",
+        "wait": "Wait until pods can use a given size.",
+        "doctor": "Check that a hot-add would work here, and give the cures.",
+    },
+    "Act": {
+        "run": "Follow the machine's size: as a daemon, or --once.",
+        "accept": "Take the present size as normal, after an unplug.",
+        "online": "Bring up CPUs and memory that arrived offline.",
+        "shrink": "Give CPUs or memory back without hurting pods.",
+        "repair-state": "Fit the static managers' checkpoints to this machine.",
+        "devices": "Offer hot-plugged devices and startup slots to pods.",
+        "install": "Set up this node, or with --cluster the hold policy.",
+        "uninstall": "Undo install.",
+    },
+    "Try": {
+        "demo": "Watch a hot-add on a simulated node.",
+        "sim": "Keep a simulated node running, to try any command on.",
+    },
+}
+_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
+_HIDDEN = ("restart-kubelet",)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES and cmd_name not in _HIDDEN:
+            if ctx.resilient_parsing:
+                return None
+            from hotplug.model.documents import nearest
+
+            ctx.fail(f"No such command {cmd_name!r}. {nearest(cmd_name, _SUMMARIES)}")
+        command: click.Command = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}").command
+        command.name = cmd_name
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _SUMMARIES))
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except HotplugError as error:
+            click.echo(f"error: {printable(error)}", err=True)
+            ctx.exit(error.exit_code)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="hotplug %(version)s")
+def cli() -> None:
+    """Resize a running Kubernetes node without restarting its kubelet."""
+
+
+def main() -> None:
+    # gRPC reads these at import. Our only forks are followed by exec, and its own log lines are not JSON.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    cli(prog_name="hotplug")

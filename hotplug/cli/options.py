@@ -1,0 +1,80 @@
+"""The flags that commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from hotplug.host.files import load_settings
+from hotplug.host.sysroot import Sysroot
+from hotplug.model.quantity import parse_memory
+from hotplug.model.settings import Duration
+from hotplug.reconcile.edges import Edges
+
+CHANGES_PENDING = 3
+_SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    edges: Edges
+    json: bool
+    config: str | None
+    """The settings file, if one was named."""
+
+
+class _Parsed(click.types.StringParamType):
+    def __init__(self, name: str, parse: Callable[[object], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+MEMORY = _Parsed("quantity", parse_memory)
+DURATION = _Parsed("duration", Duration.parse)
+CPUS = click.IntRange(1, 65536)
+
+_FILE = click.Path(readable=False)
+_OPTIONS = (
+    click.option("--config", type=_FILE, envvar="HOTPLUG_CONFIG", metavar="FILE", help="hotplug's settings."),
+    click.option(
+        "--sysroot",
+        type=_FILE,
+        envvar="HOTPLUG_SYSROOT",
+        default="/",
+        metavar="DIR",
+        help="Where sys and proc are.",
+    ),
+    click.option("--kubelet-config", type=_FILE, metavar="FILE", help="The kubelet's configuration file."),
+    click.option("--kubeconfig", type=_FILE, metavar="FILE", help="Credentials, if not the kubelet's."),
+    click.option("--node-name", metavar="NAME", help="The Node, if not the kubelet's."),
+    click.option("--cri-endpoint", metavar="SOCKET", help="The container runtime, if not the kubelet's."),
+    click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format."),
+)
+
+
+def common(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared flags, and pass an Invocation as the first argument."""
+
+    @functools.wraps(function)
+    def wrapper(*, config: str | None, sysroot: str, output: str, **arguments: Any) -> None:
+        root = Sysroot(sysroot)
+        flags = {name: arguments.pop(name) for name in _SETTING_FLAGS}
+        edges = Edges(root, load_settings(root, path=config, environment=os.environ, flags=flags))
+        try:
+            function(Invocation(edges, output == "json", config), **arguments)
+        finally:
+            edges.close()
+
+    decorated: Callable[..., None] = wrapper
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

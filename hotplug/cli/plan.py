@@ -1,0 +1,29 @@
+import sys
+
+import click
+
+from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation, common
+from hotplug.cli.report import print_report
+
+
+@click.command()
+@click.option("--exit-code", is_flag=True, help="Exit 3 if any change is pending.")
+@click.option("--cpus", type=CPUS, metavar="N", help="Suppose that the machine had this many CPUs.")
+@click.option("--memory", type=MEMORY, help="Suppose that it had this nominal memory, such as 32Gi.")
+@common
+def command(call: Invocation, *, exit_code: bool, cpus: int | None, memory: int | None) -> None:
+    """Show what `hotplug run --once` would change, and change nothing."""
+    if show_plan(call, cpus=cpus, memory=memory) and exit_code:
+        sys.exit(CHANGES_PENDING)
+
+
+def show_plan(call: Invocation, *, cpus: int | None = None, memory: int | None = None) -> bool:
+    """Whether any change is pending."""
+    call.edges.kubelet()  # fail before the slow imports
+    from hotplug.reconcile.preview import preview
+
+    report = preview(call.edges, cpus=cpus, memory=memory)
+    if report.errors:  # half a plan would read as a whole one
+        raise report.errors[0]
+    print_report(report, json=call.json, applied=False, what_if=bool(cpus or memory))
+    return bool(report.changes)

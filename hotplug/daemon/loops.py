@@ -1,0 +1,162 @@
+"""What the two workers do when woken: make a pass, report it, and say when the next is due."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from hotplug import __version__
+from hotplug.cluster.api import ApiError
+from hotplug.daemon.journal import Journal
+from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.worker import Worker
+from hotplug.host.probes import BalloonMovingError
+from hotplug.host.store import BusyError
+from hotplug.model.errors import HotplugError
+from hotplug.model.kubelet import NEWEST_KNOWN
+from hotplug.model.machine import MEMORY, SWAP
+from hotplug.model.node import FAILURES, HEARTBEAT
+from hotplug.planning.changes import Change, Skipped
+from hotplug.reconcile.backoff import backoff
+from hotplug.reconcile.containers import ContainerPass
+from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.machine import MachineOutcome, MachinePass
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.steady import Stopwatches
+
+_FOREVER = float("inf")
+_LOCK_WAIT = 2
+
+log = structlog.get_logger()
+
+
+class Loops:
+    def __init__(self, edges: Edges, journal: Journal, metrics: Metrics, *, dry_run: bool) -> None:
+        self._settings = edges.settings
+        self._journal = journal
+        self._metrics = metrics
+        self._dry_run = dry_run
+        self._stopwatches = Stopwatches(edges.settings)
+        self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
+        self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
+        self.observer = Observer(edges, stopwatches=self._stopwatches)
+        self._machine = MachinePass(self.observer)
+        self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
+        self._failures: dict[str, int] = {}
+        self._unfinished = 0
+        self._announced = False
+        self._container_inputs: object = None
+        self.unplugged = False
+
+    def guarded(self, source: str, work: Callable[[], float | None]) -> float | None:
+        """Whatever goes wrong, say it once and come back later."""
+        try:
+            again = work()
+        except (BusyError, BalloonMovingError):
+            return backoff(1, self._settings)
+        except Exception as error:
+            if isinstance(error, HotplugError):
+                self._journal.failing(source, str(error))
+            elif self._journal.is_news((source, type(error))):
+                log.exception("internal error", source=source)
+                self._journal.keep(f"internal error in the {source} loop: {type(error).__name__}")
+            self._metrics.errors.labels(source).inc()
+            failures = self._failures[source] = self._failures.get(source, 0) + 1
+            return backoff(failures, self._settings) + (
+                error.retry_after if isinstance(error, ApiError) else 0
+            )
+        self._failures[source] = 0
+        self._journal.working(source)
+        return again
+
+    def _machine_pass(self) -> float | None:
+        if self._dry_run:
+            outcome = self._machine.preview()
+        else:
+            outcome = self._machine.run(daemon="" if self._announced else __version__, wait=_LOCK_WAIT)
+        if any(event.reason == "NodeResized" for event in outcome.events):
+            self._metrics.resizes.inc()
+            self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)
+        plan, node = outcome.plan, outcome.seen.node
+        self.unplugged = bool(plan.sizes.lost)
+        self._announced = bool(node and node.state and node.state.daemon == __version__)
+        size = plan.sizes.actual
+        inputs = size[MEMORY], size[SWAP], plan.sizes.stale, node and node.paused
+        if inputs != self._container_inputs or outcome.applied:
+            self._container_inputs = inputs
+            self.containers.wake()
+        self._report_machine(outcome)
+        posted = self._journal.announce(outcome.events)
+        if outcome.errors:
+            raise outcome.errors[0]
+        self._metrics.last_pass.labels("machine").set_to_current_time()
+
+        self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
+        return min(
+            HEARTBEAT if plan.due is None else max(plan.due - time.time(), 0) + self._settings.debounce,
+            backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
+            self._stopwatches.next_due() or HEARTBEAT,
+        )
+
+    def _report_machine(self, outcome: MachineOutcome) -> None:
+        plan, node = outcome.plan, outcome.seen.node
+        self._log(plan.changes if self._dry_run else outcome.applied, plan.skipped if node else ())
+        for event in outcome.events:
+            (log.warning if event.warning else log.info)(event.reason, message=event.message)
+        for problem in plan.problems:
+            if problem.reason in FAILURES:
+                self._metrics.errors.labels("machine").inc()
+            if self._journal.is_news(problem, repeat_after=3600):
+                log.warning("pending", reason=problem.reason.value, message=problem.message)
+                if problem.reason in FAILURES:
+                    self._journal.keep(problem.message)
+        if (
+            node
+            and node.version > NEWEST_KNOWN
+            and self._journal.is_news(node.version, repeat_after=_FOREVER)
+        ):
+            log.warning("this kubelet is newer than any whose rules are known", kubelet=node.kubelet_version)
+        self._metrics.show_sizes(plan.sizes)
+        self._metrics.show_conditions(plan.conditions)
+
+    def _container_pass(self) -> float | None:
+        inputs = self._container_inputs
+
+        def outdated(retrying: bool) -> bool:
+            # Pod churn may cut in ahead of a retry, but must not keep restarting a long first attempt.
+            return (retrying or inputs != self._container_inputs) and self.containers.is_due()
+
+        containers = self._containers
+        outcome = (
+            containers.preview() if self._dry_run else containers.run(outdated=outdated, wait=_LOCK_WAIT)
+        )
+        if outcome.trouble_changed:
+            self.machine.wake()
+        if outcome.error:
+            raise outcome.error
+        self._log(outcome.plan.changes if self._dry_run else outcome.applied, outcome.plan.skipped)
+        for failure in outcome.failures:
+            self._metrics.errors.labels("containers").inc()
+            if self._journal.is_news((failure.label, failure.message)):
+                log.warning("update failed", name=failure.label, error=failure.message)
+        self._metrics.container_updates.inc(len({change.name for change in outcome.applied}))
+        self._metrics.pending_containers.set(outcome.pending)
+        self._metrics.last_pass.labels("containers").set_to_current_time()
+        watchful = outcome.plan.could_go_stale or outcome.pending
+        delays = (outcome.retry_in, self._settings.sweep_interval if watchful else None)
+        return min((delay for delay in delays if delay is not None), default=None)
+
+    def _log(self, changes: Sequence[Change], skipped: Sequence[Skipped]) -> None:
+        """One line for each thing changed."""
+        grouped: dict[tuple[str, str], dict[str, str]] = {}
+        for change in changes:
+            # A dry run finds the same changes at every pass, and an exec probe the same old score.
+            may_repeat = self._dry_run or (change.kind == "container" and len(changes) < 100)
+            if not may_repeat or self._journal.is_news(change):
+                fields = grouped.setdefault((change.kind, change.name), {})
+                fields[change.field] = f"{change.current} -> {change.desired}"
+        for (kind, name), fields in grouped.items():
+            log.info("would change" if self._dry_run else "changed", kind=kind, name=name, fields=fields)
+        for each in skipped:
+            if self._journal.is_news(each.reason, repeat_after=_FOREVER):
+                log.info("skipped", name=each.name, reason=each.reason)

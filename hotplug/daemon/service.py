@@ -1,0 +1,156 @@
+"""The daemon: everything that wakes the two workers, and the watchdog that depends on them."""
+
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+import structlog
+
+from hotplug import __version__
+from hotplug.daemon.endpoint import Endpoint
+from hotplug.daemon.journal import Journal
+from hotplug.daemon.loops import Loops
+from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.sentry import fingerprint
+from hotplug.host.notify import notify, watchdog_period
+from hotplug.host.sysroot import HostError
+from hotplug.host.uevents import Uevents
+from hotplug.model.errors import HotplugError
+from hotplug.reconcile.edges import Edges
+
+_DEFAULT_PATIENCE = 60
+_POD_QUIET_IN_DEBOUNCES = 4
+_REOPEN_IN_CHECKS = 60
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, edges: Edges, *, dry_run: bool = False) -> None:
+        self._edges = edges
+        self._settings = edges.settings
+        self._dry_run = dry_run
+        self.metrics = Metrics()
+        self._journal = Journal(edges, dry_run=dry_run)
+        self._loops = Loops(edges, self._journal, self.metrics, dry_run=dry_run)
+        self._workers = (self._loops.machine, self._loops.containers)
+        self._patience = watchdog_period() or _DEFAULT_PATIENCE
+        self._stopped = threading.Event()
+        self._alarm, self._bell = socket.socketpair()
+        self._uevents: Uevents | None = None
+        self._reopen_at = 0.0
+
+    def stop(self) -> None:
+        """Safe in a signal handler. The hold stays, so that a restart or an upgrade causes no flap."""
+        with suppress(OSError):
+            self._bell.send(b"x")
+
+    def healthy(self) -> bool:
+        return not any(worker.is_stuck(self._patience) for worker in self._workers)
+
+    def run(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._alarm)
+            stack.enter_context(self._bell)
+            stack.callback(self._finish)
+            # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
+            self._open_uevents()
+            last = fingerprint(self._edges)
+            for worker in self._workers:
+                worker.thread.start()
+            for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
+                threading.Thread(target=self._keep, args=(source, watch), name=source, daemon=True).start()
+            if address := self._settings.metrics_address:
+                try:
+                    stack.callback(Endpoint(address, self.metrics.registry, self.healthy).close)
+                except HotplugError as error:  # no reason to leave the node unattended
+                    self._journal.failing("metrics", str(error))
+            log.info("started", version=__version__, dry_run=self._dry_run)
+            notify("READY=1")
+            self._listen(last)
+            notify("STOPPING=1")
+
+    def _finish(self) -> None:
+        self._stopped.set()
+        for worker in self._workers:
+            worker.stop()
+        for worker in self._workers:
+            if worker.thread.is_alive():
+                worker.thread.join(1)  # a pass may be cut at any point, so a slow one need not be waited for
+        if self._uevents:
+            self._uevents.close()
+        self._edges.close()
+
+    def _listen(self, last: object) -> None:
+        interval = self._settings.check_interval
+        check_at = time.monotonic() + interval
+        ping_at = 0.0
+        while True:
+            sources: list[socket.socket | Uevents] = [self._alarm, *filter(None, [self._uevents])]
+            ready = select.select(sources, [], [], max(0, min(check_at, ping_at) - time.monotonic()))[0]
+            if self._alarm in ready:
+                return
+            if ready:
+                self._take_uevents()
+            now = time.monotonic()
+            if now >= check_at:
+                check_at = now + interval
+                if self._uevents is None and now >= self._reopen_at:
+                    self._open_uevents()
+                if (current := fingerprint(self._edges)) != last:
+                    last = current
+                    self._look_again()
+            if now >= ping_at:
+                ping_at = now + self._patience / 4
+                if self.healthy():
+                    notify("WATCHDOG=1")
+                elif self._journal.is_news("stuck"):
+                    log.error("a loop is stuck; leaving the watchdog to restart the daemon")
+
+    def _look_again(self) -> None:
+        self._loops.machine.wake_when_quiet(self._settings.debounce)
+        # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
+        self._loops.containers.wake(self._settings.check_interval + self._settings.debounce)
+
+    def _open_uevents(self) -> None:
+        try:
+            self._uevents = Uevents(self._edges.sysroot)
+            self._journal.working("uevents")
+        except HostError as error:
+            self._reopen_at = time.monotonic() + _REOPEN_IN_CHECKS * self._settings.check_interval
+            self._journal.failing("uevents", str(error))
+
+    def _take_uevents(self) -> None:
+        self._look_again()
+        if self._uevents:
+            try:
+                self._uevents.drain()
+            except HostError as error:
+                self._uevents.close()
+                self._uevents = None
+                self.metrics.errors.labels("uevents").inc()
+                self._journal.failing("uevents", str(error))
+
+    def _keep(self, source: str, watch: Callable[[], float]) -> None:
+        while not self._stopped.wait(self._loops.guarded(source, watch)):
+            pass
+
+    def _watch_node(self) -> float:
+        self._edges.cluster().nodes.follow(self._node_changed, period=self._settings.watch_timeout)
+        return self._settings.debounce
+
+    def _watch_pods(self) -> float:
+        self._edges.cluster().pods.follow(self._pods_changed, period=self._settings.watch_timeout)
+        return self._settings.debounce
+
+    def _node_changed(self) -> None:
+        self._loops.machine.wake(self._settings.debounce)
+
+    def _pods_changed(self) -> None:
+        delay = _POD_QUIET_IN_DEBOUNCES * self._settings.debounce
+        self._loops.containers.wake(delay)
+        if self._loops.unplugged:
+            self._loops.machine.wake(delay)

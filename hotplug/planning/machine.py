@@ -1,0 +1,167 @@
+"""The plan for the machine: parts to bring online, kubepods, and the Node."""
+
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
+
+from hotplug.model.hold import Hold, hold_patch
+from hotplug.model.idset import NONE
+from hotplug.model.machine import Parts
+from hotplug.model.node import HEARTBEAT, PENDING, Condition, Node, NodePatch, Problem
+from hotplug.model.pod import Pod
+from hotplug.model.resources import SWAP_FIGURE, difference, differing
+from hotplug.model.settings import Settings
+from hotplug.model.state import STATE, State, encode
+from hotplug.planning import problems
+from hotplug.planning.changes import Change, Skipped
+from hotplug.planning.conditions import conditions_to_write, pending_condition, unplug_condition
+from hotplug.planning.kubepods import plan_kubepods
+from hotplug.planning.observation import Observation, is_paused
+from hotplug.planning.publish import Publication, plan_publication
+from hotplug.planning.state import to_restore
+from hotplug.planning.target import Assessment, assess
+from hotplug.planning.unplug import respond
+
+SELF_RESIZING = "this kubelet resizes the node itself"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class MachinePlan:
+    sizes: Assessment
+    changes: tuple[Change, ...] = ()
+    """Everything below, as people see it."""
+    skipped: tuple[Skipped, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    online: Parts = field(default_factory=Parts)
+    arrivals: Parts = field(default_factory=Parts)
+    probe: Hold | None = None
+    """If set, the patch is not safe to send until a dry run of this hold is in the observation."""
+    patch: NodePatch = field(default_factory=NodePatch)
+    lowers: bool = False
+    cordon: NodePatch = field(default_factory=NodePatch)
+    evict: tuple[Pod, ...] = ()
+    due: float | None = None
+    """When the clock alone will change this plan."""
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether something that sends no signal could let a later pass do more."""
+        return bool(self.skipped or self.problems or self.evict)
+
+
+def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
+    sizes = assess(seen, settings)
+    if seen.kubelet.config.resizes_itself:
+        return MachinePlan(sizes=sizes, skipped=(Skipped("node", SELF_RESIZING),))
+    plan = _plan_host(seen, sizes, settings)
+    # Another boot's Node is either not yet written by the kubelet, or not this machine's at all.
+    node = seen.node if seen.node and seen.node.boot == seen.machine.boot else None
+    publication = plan_publication(seen, node, sizes) if node else None
+
+    if is_paused(seen.node, seen.memo):
+        waiting = plan.changes or (node and publication and differing(node.figures, publication.figures))
+        found = (*plan.problems, problems.paused(node)) if node and waiting else plan.problems
+        plan = MachinePlan(
+            sizes=sizes, skipped=(Skipped("node", "paused"),), problems=found, arrivals=plan.arrivals
+        )
+        return _plan_paused(plan, seen, node, settings) if node else plan
+    if node and publication:
+        return _plan_node(plan, seen, node, publication, settings)
+    reason = "the kubelet has not written it since boot" if seen.node else "it cannot be read"
+    return replace(plan, skipped=(*plan.skipped, Skipped("node", reason)))
+
+
+def _plan_host(seen: Observation, sizes: Assessment, settings: Settings) -> MachinePlan:
+    arrivals = seen.offline - sizes.state.seen
+    allowed = Parts(
+        arrivals.cpus if settings.online_cpus else NONE, arrivals.blocks if settings.online_memory else NONE
+    )
+    online = allowed | to_restore(seen, sizes.state.shrink)
+    leave = sizes.misread | (sizes.static if sizes.stale is None else frozenset())
+    changes, skipped = plan_kubepods(seen, sizes.usable, leave=leave)
+    if online:
+        changes.insert(0, Change("machine", str(online), "state", "offline", "online"))
+    waiting = arrivals - allowed
+    found = (problems.offline_arrivals(waiting),) if waiting and seen.steady.arrivals else ()
+    return MachinePlan(
+        sizes=sizes,
+        changes=tuple(changes),
+        skipped=tuple(skipped),
+        problems=seen.problems + found,
+        online=online,
+        arrivals=arrivals,
+    )
+
+
+def _plan_paused(plan: MachinePlan, seen: Observation, node: Node, settings: Settings) -> MachinePlan:
+    """Only report. The hold, and whose it is, stay as they are."""
+    state = plan.sizes.state
+    if seen.state:
+        state = structs.replace(state, kubelet=seen.state.kubelet, shrink=seen.state.shrink)
+    fit = respond(seen, node, plan.sizes, node.figures, settings).pods_fit
+    return _with_report(plan, seen, node, NodePatch(annotations={STATE: encode(state)}), pods_fit=fit)
+
+
+def _plan_node(
+    plan: MachinePlan, seen: Observation, node: Node, publication: Publication, settings: Settings
+) -> MachinePlan:
+    figures = publication.figures
+    moved = differing(node.figures, figures)
+    response = respond(seen, node, plan.sizes, figures, settings)
+    changes = [
+        Change("node", node.name, _field(key), node.figures[key], figures[key])
+        for key in sorted(moved, key=_order)
+    ]
+    state = final = structs.replace(plan.sizes.state, cordon=response.cordon)
+    cordon = NodePatch()
+    if response.unschedulable is not None:
+        # The cordon and the record that it is ours are one write, after the status.
+        state = plan.sizes.state
+        cordon = NodePatch(unschedulable=response.unschedulable, annotations={STATE: encode(final)})
+        before, after = (str(flag).lower() for flag in (node.unschedulable, response.unschedulable))
+        changes.append(Change("node", node.name, "unschedulable", before, after))
+    changes += [Change("pod", pod.label, "phase", "running", "evicted") for pod in response.evict]
+    plan = replace(
+        plan,
+        changes=(*plan.changes, *changes),
+        problems=plan.problems + publication.problems,
+        probe=publication.probe,
+        lowers=any(difference(key, node.figures, figures) < 0 for key in moved),
+        cordon=cordon,
+        evict=response.evict,
+    )
+    patch = NodePatch(
+        figures={key: figures[key] for key in moved},
+        annotations=hold_patch(publication.hold) | {STATE: encode(state)},
+    )
+    return _with_report(plan, seen, node, patch, pods_fit=response.pods_fit)
+
+
+def _with_report(
+    plan: MachinePlan, seen: Observation, node: Node, patch: NodePatch, *, pods_fit: bool | None
+) -> MachinePlan:
+    """Add the conditions, and drop the annotations that the Node already has."""
+    wanted = (pending_condition(plan.problems), unplug_condition(plan.sizes.lost, pods_fit=pods_fit))
+    conditions = conditions_to_write(node, wanted, seen.now)
+    annotations = {k: v for k, v in patch.annotations.items() if node.annotations.get(k) != v}
+    beat = seen.now if conditions else node.conditions[PENDING].heartbeat
+    return replace(
+        plan,
+        conditions=wanted,
+        patch=replace(patch, annotations=annotations, conditions=conditions),
+        due=min(beat + HEARTBEAT, _deadline(plan.sizes.state, seen.now)),
+    )
+
+
+def _deadline(state: State, now: float) -> float:
+    return state.shrink.deadline if state.shrink and state.shrink.deadline > now else float("inf")
+
+
+def _field(key: str) -> str:
+    return "nodeInfo.swap.capacity" if key == SWAP_FIGURE else key.replace("/", ".")
+
+
+def _order(key: str) -> tuple[str, bool]:
+    section, _, name = key.partition("/")
+    return name, section != "capacity"

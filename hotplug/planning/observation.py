@@ -1,0 +1,63 @@
+"""Everything that one pass over the machine knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hotplug.model.kubelet import Kubelet
+from hotplug.model.machine import Kubepods, Machine, Parts
+from hotplug.model.node import Node, Problem
+from hotplug.model.pod import Pod
+from hotplug.model.state import Ceiling, Memo, State
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Steady:
+    """What has lasted long enough to act on. A one-shot command has no history, and takes all as steady."""
+
+    balloon: bool = True
+    arrivals: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Observation:
+    now: float
+    machine: Machine
+    kubelet: Kubelet
+    kubepods: Kubepods | None
+    node: Node | None
+    """None while the API server is away."""
+    memo: Memo = field(default_factory=Memo)
+    state: State | None = None
+    """As `recall` gives it."""
+    present: Parts = field(default_factory=Parts)
+    offline: Parts = field(default_factory=Parts)
+    """Of the parts that `parts_to_watch` names."""
+    nominal_memory: int | None = None
+    cap: Ceiling | None = None
+    pods: tuple[Pod, ...] | None = None
+    usage: Mapping[str, int] = field(default_factory=dict)
+    steady: Steady = Steady()
+    daemon: str = ""
+    """A version to announce."""
+    holdable: frozenset[str] | None = None
+    """The dry run's answer to `MachinePlan.probe`; None if it was not asked."""
+    blocked: frozenset[str] = frozenset()
+    """Resources whose kubepods limits are not in place, and so may not be raised."""
+    problems: tuple[Problem, ...] = ()
+
+
+def recall(node: Node | None, memo: Memo, boot: str) -> State | None:
+    """This boot's state: the Node's, or failing that the machine's copy."""
+    state = node.state if node else None
+    return state if state and state.boot == boot else memo.state
+
+
+def is_paused(node: Node | None, memo: Memo) -> bool:
+    return node.paused if node else memo.paused
+
+
+def parts_to_watch(present: Parts, state: State | None) -> Parts:
+    """Those that have arrived, and those that a shrink took offline. No others are ever brought online."""
+    if state is None:
+        return Parts()
+    return (present - state.seen) | (present & state.shrink.offlined if state.shrink else Parts())

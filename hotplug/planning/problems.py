@@ -1,0 +1,72 @@
+"""Why the Node does not show the whole machine, each reason with its cure."""
+
+from collections.abc import Collection
+
+from hotplug.model.kubelet import KubeletConfig
+from hotplug.model.machine import CPU, Parts, Size
+from hotplug.model.node import PAUSED, Node, Problem, Reason
+from hotplug.model.resources import describe_move
+
+
+def _move(old: Size, new: Size, names: Collection[str]) -> str:
+    return describe_move(old, {name: count for name, count in new.items() if name in names})
+
+
+def paused(node: Node) -> Problem:
+    cure = f"kubectl annotate node {node.name} {PAUSED}-"
+    return Problem(Reason.PAUSED, f"Changes are waiting while this node is paused. To resume: `{cure}`.")
+
+
+def waiting_for_kubelet() -> Problem:
+    return Problem(
+        Reason.WAITING_FOR_KUBELET,
+        "The machine's size is not the Node's, and no running kubelet has reported yet. Check the kubelet.",
+    )
+
+
+def no_policy(node: Node, stale: Size, target: Size) -> Problem:
+    cure = (
+        "Run `hotplug install --cluster` as a cluster admin, or set restart_kubelet."
+        if node.version >= (1, 32)
+        else "The policy needs Kubernetes 1.32 (`hotplug install --cluster`); until then set restart_kubelet "
+        "or run `hotplug run --once --restart-kubelet`."
+    )
+    return Problem(
+        Reason.NO_POLICY,
+        f"The new size ({_move(stale, target, target)}) is not advertised: with no hold policy in force "
+        f"the kubelet would undo it. {cure}",
+    )
+
+
+def old_policy(stale: Size, target: Size, names: Collection[str]) -> Problem:
+    return Problem(
+        Reason.OLD_POLICY,
+        f"The installed policy cannot hold {_move(stale, target, names) or ', '.join(sorted(names))}. "
+        "Run `hotplug install --cluster` as a cluster admin to install or update it.",
+    )
+
+
+def static_manager(stale: Size, actual: Size, names: Collection[str], config: KubeletConfig) -> Problem:
+    memory = "the Static memory manager" if config.static_memory else "qosReserved"
+    owners = sorted({"the static CPU manager" if name == CPU else memory for name in names})
+    return Problem(
+        Reason.STATIC_MANAGER,
+        f"Growth ({_move(stale, actual, names)}) is withheld: under {' and '.join(owners)} only a restarted "
+        "kubelet can use it. Run `hotplug run --once --restart-kubelet`, or set restart_kubelet.",
+    )
+
+
+def config_mismatch(names: Collection[str]) -> Problem:
+    return Problem(
+        Reason.CONFIG_MISMATCH,
+        f"The kubelet's configuration does not give the allocatable {', '.join(sorted(names))} that it "
+        "reports, so growth is withheld. If the configuration was edited, restart the kubelet; "
+        "else check kubelet_config.",
+    )
+
+
+def offline_arrivals(parts: Parts) -> Problem:
+    return Problem(
+        Reason.OFFLINE_ARRIVALS,
+        f"Arrived but offline: {parts}. Run `hotplug online`, or set online_cpus and online_memory.",
+    )

@@ -1,0 +1,108 @@
+"""Actual, accepted and target: from what the machine has to what the Node should say."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from hotplug.model.idset import NONE, IdSet
+from hotplug.model.kubelet import KubeletConfig
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Size
+from hotplug.model.quantity import MIB
+from hotplug.model.resources import Figures, difference, figures_for, resource_of, size_of
+from hotplug.model.settings import Settings
+from hotplug.model.state import Ceiling, Extent, State
+
+UNPLUG_TOLERANCE = 100 * MIB
+_BALLOON_SKEW = 4 * MIB  # a moving balloon's counter runs a batch of pages ahead of MemTotal
+
+
+@dataclass(frozen=True, slots=True)
+class Actual:
+    extent: Extent
+    balloon: int
+    size: Size
+    """The machine's, with a balloon's swings smoothed away."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    cpus: IdSet = NONE
+    memory: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.cpus or self.memory)
+
+
+def actual_size(machine: Machine, state: State | None, settings: Settings, *, settled: bool) -> Actual:
+    memory = machine.size[MEMORY]
+    if machine.ballooned is None:
+        plugged = max(memory, state.actual.memory if state else 0)
+    else:
+        plugged = memory + machine.ballooned
+    share = plugged - memory
+    if state and abs(plugged - state.actual.memory) <= _BALLOON_SKEW:
+        moved = abs(share - state.balloon)
+        if not settled or (share and 0 < moved < settings.balloon_hysteresis):
+            plugged, share = state.actual.memory, state.balloon
+    if settings.balloon == "ignore":
+        share = 0
+    return Actual(
+        Extent(cpus=machine.online, memory=plugged), share, {**machine.size, MEMORY: plugged - share}
+    )
+
+
+def next_accepted(accepted: Extent, actual: Actual, shrink: Ceiling | None) -> Extent:
+    cpus, memory = accepted.cpus | actual.extent.cpus, max(accepted.memory, actual.extent.memory)
+    if shrink and shrink.cpus and len(actual.extent.cpus) >= shrink.cpus:
+        cpus = actual.extent.cpus  # the hypervisor chooses which ones go
+    if shrink and shrink.memory:
+        memory = min(memory, shrink.memory + actual.balloon)
+    return Extent(cpus=cpus, memory=memory)
+
+
+def loss(accepted: Extent, actual: Extent) -> Loss:
+    missing = accepted.memory - actual.memory
+    return Loss(accepted.cpus - actual.cpus, missing if missing > UNPLUG_TOLERANCE else 0)
+
+
+def under(size: Size, ceiling: Ceiling | None) -> Size:
+    bounds = ceiling.amounts() if ceiling else {}
+    return {name: min(count, bounds.get(name, count)) for name, count in size.items()}
+
+
+def managed_statically(size: Size, config: KubeletConfig) -> frozenset[str]:
+    """Resources that the kubelet has divided up at start, and would refuse pods more of."""
+    names = {CPU} if config.static_cpus else set()
+    if config.static_memory:
+        names |= {MEMORY, *(name for name in size if name.startswith(HUGEPAGES))}
+    if config.qos_reserved_memory:
+        names.add(MEMORY)
+    return frozenset(names)
+
+
+def misread(stale: Figures, config: KubeletConfig) -> frozenset[str]:
+    """Resources for which this configuration does not give the running kubelet's own figures."""
+    expected = figures_for(size_of(stale), config)
+    return frozenset(
+        resource_of(key)
+        for key in expected.keys() & stale.keys()
+        # A reservation such as 0.1Gi is no whole number of bytes.
+        if abs(difference(key, expected, stale)) > (0 if resource_of(key) == PODS else 2)
+    )
+
+
+def without_growth(size: Size, stale: Size, names: Collection[str]) -> Size:
+    return {n: min(count, stale.get(n, count)) if n in names else count for n, count in size.items()}
+
+
+def figures_to_advertise(size: Size, stale: Figures, config: KubeletConfig) -> dict[str, str]:
+    """What a kubelet started at `size` would report, for just the figures that this one reports."""
+    stale_size, doubtful = size_of(stale), misread(stale, config)
+    before = figures_for(stale_size, config)
+    after = figures_for({name: size.get(name, count) for name, count in stale_size.items()}, config)
+    figures = dict(stale)
+    for key in stale.keys() & after.keys():
+        if after[key] != before[key] and not (
+            resource_of(key) in doubtful and difference(key, stale, after) > 0
+        ):
+            figures[key] = after[key]
+    return figures

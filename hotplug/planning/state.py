@@ -1,0 +1,63 @@
+"""Carry the stored state forward by one observation."""
+
+from msgspec.structs import replace
+
+from hotplug.model.machine import MEMORY, Parts
+from hotplug.model.node import Reason
+from hotplug.model.resources import Figures, size_of
+from hotplug.model.state import VERSION, Extent, Shrink, State
+from hotplug.planning.observation import Observation
+from hotplug.planning.sizes import Actual, next_accepted
+
+
+def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
+    state = seen.state or _first_state(seen, actual, stale)
+    shrink = state.shrink
+    if shrink and seen.now >= shrink.deadline:
+        failed = any(problem.reason is Reason.ONLINE_FAILED for problem in seen.problems)
+        if failed or not to_restore(seen, shrink):
+            shrink = None
+    accepted = next_accepted(state.accepted, actual, state.shrink.to if state.shrink else None)
+    cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in seen.problems)
+    measured = seen.nominal_memory
+    return replace(
+        state,
+        actual=actual.extent,
+        balloon=actual.balloon,
+        accepted=accepted if shrink else next_accepted(accepted, actual, None),
+        seen=(state.seen & seen.present) | (seen.present - seen.offline),
+        overhead=state.overhead if measured is None else max(0, measured - actual.extent.memory),
+        daemon=seen.daemon or state.daemon,
+        kubelet=seen.kubelet.process if stale else state.kubelet,
+        cap=state.cap if cap_is_bad else seen.cap,
+        shrink=shrink,
+    )
+
+
+def to_restore(seen: Observation, shrink: Shrink | None) -> Parts:
+    """What an abandoned shrink has left offline."""
+    return shrink.offlined & seen.offline if shrink and seen.now >= shrink.deadline else Parts()
+
+
+def _first_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
+    accepted = actual.extent
+    if stale and seen.node:
+        # Something may have been unplugged before hotplug first ran. Only kubepods recalls which CPUs.
+        accepted = Extent(
+            cpus=accepted.cpus | seen.kubepods.cpus if seen.kubepods else accepted.cpus,
+            memory=max(accepted.memory, size_of(seen.node.figures)[MEMORY]),
+        )
+        if seen.machine.ballooned is None:
+            accepted = replace(accepted, memory=actual.extent.memory)
+    earlier = seen.node.state if seen.node else None
+    return State(
+        version=VERSION,
+        boot=seen.machine.boot,
+        actual=actual.extent,
+        accepted=accepted,
+        seen=seen.present,
+        # A cordon, the time of a restart and the cap file all outlive a reboot.
+        cordon=earlier.cordon if earlier else None,
+        restart=earlier.restart if earlier else None,
+        cap=earlier.cap if earlier else None,
+    )

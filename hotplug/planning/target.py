@@ -1,0 +1,51 @@
+"""The sizes of one pass, worked out once."""
+
+from dataclasses import dataclass
+
+from hotplug.model.machine import Size
+from hotplug.model.resources import Figures, size_of
+from hotplug.model.settings import Settings
+from hotplug.model.state import State
+from hotplug.planning import sizes
+from hotplug.planning.observation import Observation
+from hotplug.planning.stale import learn_stale
+from hotplug.planning.state import next_state
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Assessment:
+    state: State
+    actual: Size
+    usable: Size
+    """Actual, less withheld growth and a prepared shrink: what kubepods follows."""
+    target: Size
+    """Usable, less the outside cap: what the Node should say."""
+    stale: Figures | None
+    static: frozenset[str]
+    misread: frozenset[str]
+    lost: sizes.Loss
+
+    @property
+    def stale_size(self) -> Size:
+        return size_of(self.stale or {})
+
+
+def assess(seen: Observation, settings: Settings) -> Assessment:
+    config = seen.kubelet.config
+    actual = sizes.actual_size(seen.machine, seen.state, settings, settled=seen.steady.balloon)
+    stale = learn_stale(seen)
+    state = next_state(seen, actual, stale)
+    static = sizes.managed_statically(actual.size, config)
+    misread = sizes.misread(stale, config) if stale else frozenset()
+    usable = sizes.without_growth(actual.size, size_of(stale or {}), static | misread)
+    usable = sizes.under(usable, state.shrink.to if state.shrink else None)
+    return Assessment(
+        state=state,
+        actual=actual.size,
+        usable=usable,
+        target=sizes.under(usable, state.cap),
+        stale=stale,
+        static=static,
+        misread=misread,
+        lost=sizes.loss(state.accepted, state.actual),
+    )

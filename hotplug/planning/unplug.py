@@ -1,0 +1,51 @@
+"""The response to a surprise unplug: report, cordon or evict."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hotplug.model.machine import Size
+from hotplug.model.node import Node
+from hotplug.model.pod import Pod
+from hotplug.model.resources import Figures, figures_for, section
+from hotplug.model.settings import Settings
+from hotplug.planning.admission import choose_victims, refused
+from hotplug.planning.observation import Observation
+from hotplug.planning.target import Assessment
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Response:
+    pods_fit: bool | None
+    cordon: Literal["ours", "overridden"] | None
+    unschedulable: bool | None
+    """None leaves it as it is."""
+    evict: tuple[Pod, ...]
+
+
+def room_for_pods(seen: Observation, sizes: Assessment) -> Size:
+    """The allocatable of a kubelet started on the actual machine."""
+    return section(figures_for(sizes.actual, seen.kubelet.config), "allocatable")
+
+
+def respond(
+    seen: Observation, node: Node, sizes: Assessment, figures: Figures, settings: Settings
+) -> Response:
+    cordon, unschedulable = sizes.state.cordon, None
+    if sizes.lost and settings.on_unplug == "cordon":
+        if cordon is None and not node.unschedulable:
+            cordon, unschedulable = "ours", True
+        elif cordon and not node.unschedulable:
+            cordon = "overridden"  # someone has lifted it, so any later cordon is theirs
+    else:
+        unschedulable = False if cordon == "ours" and node.unschedulable else None
+        cordon = None
+
+    fit, victims = None, None
+    if sizes.lost and seen.pods is not None:
+        room, shown = room_for_pods(seen, sizes), section(figures, "allocatable")
+        fit = not refused(seen.pods, room)
+        # While the Node says more than there is, the scheduler would send each pod's replacement back.
+        lowered = all(shown.get(name, 0) <= count + 2 for name, count in room.items())
+        if settings.on_unplug == "evict" and not fit and lowered:
+            victims = choose_victims(seen.pods, room, seen.usage)
+    return Response(pods_fit=fit, cordon=cordon, unschedulable=unschedulable, evict=tuple(victims or ()))

@@ -1,0 +1,174 @@
+"""One pass over the machine. For each resource: lower the Node, write kubepods, raise the Node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import CONFLICT_TRIES
+from hotplug.host.cgroups import KubepodsGroup
+from hotplug.host.parts import bring_online
+from hotplug.host.store import pass_lock
+from hotplug.host.sysroot import HostError
+from hotplug.model.errors import HotplugError
+from hotplug.model.node import Event, Node, NodePatch, Problem, Reason
+from hotplug.model.state import Memo
+from hotplug.planning.changes import Change
+from hotplug.planning.conditions import events_between
+from hotplug.planning.kubepods import RESOURCE_OF_FILE
+from hotplug.planning.machine import MachinePlan, plan_machine
+from hotplug.planning.observation import Observation
+from hotplug.reconcile.observe import Observer
+
+LOCK = "machine"
+
+
+@dataclass(kw_only=True, slots=True)
+class MachineOutcome:
+    seen: Observation
+    plan: MachinePlan
+    """The last that was made, so its problems include what went wrong in this pass."""
+    applied: list[Change] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    errors: list[HotplugError] = field(default_factory=list)
+
+
+class MachinePass:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._edges = observer.edges
+
+    def preview(self, *, suppose: Callable[[Observation], Observation] = lambda seen: seen) -> MachineOutcome:
+        """Observe and plan, and change nothing. `suppose` alters the observation, for a what-if."""
+        errors: list[HotplugError] = []
+        seen = self._probed(suppose(self._observer.observe(errors)), errors)
+        return MachineOutcome(seen=seen, plan=self._plan(seen), errors=errors)
+
+    def run(self, *, daemon: str = "", wait: float = 30) -> MachineOutcome:
+        """`daemon` is a version to announce; `wait` is how long to wait for another process's pass."""
+        applied: list[Change] = []
+        events: list[Event] = []
+        with pass_lock(self._edges.sysroot, LOCK, wait=wait):
+            for attempt in range(1, CONFLICT_TRIES + 1):
+                errors: list[HotplugError] = []
+                seen = replace(self._observe(applied, errors, fresh=attempt > 1), daemon=daemon)
+                outcome = MachineOutcome(
+                    seen=seen, plan=self._plan(seen), applied=applied, events=events, errors=errors
+                )
+                try:
+                    self._apply(outcome)
+                    break
+                except ApiError as error:  # a conflict: the plan was made from an outdated Node
+                    if attempt == CONFLICT_TRIES:
+                        errors.append(error)
+            self._remember(outcome.seen)
+        return outcome
+
+    def _plan(self, seen: Observation) -> MachinePlan:
+        return plan_machine(seen, self._edges.settings)
+
+    def _observe(self, applied: list[Change], errors: list[HotplugError], *, fresh: bool) -> Observation:
+        """Parts come online first, since that changes everything else that there is to see."""
+        seen = self._observer.observe(errors, fresh=fresh)
+        if not seen.offline or not (plan := self._plan(seen)).online:
+            return seen
+        failures = bring_online(self._edges.sysroot, plan.online, zone=self._edges.settings.memory_zone)
+        errors.clear()
+        seen = self._observer.observe(errors)
+        if failures:
+            return _with_problem(seen, Problem(Reason.ONLINE_FAILED, f"Cannot bring online: {failures[0]}"))
+        applied += [change for change in plan.changes if change.kind == "machine"]
+        return seen
+
+    def _probed(
+        self, seen: Observation, errors: list[HotplugError], plan: MachinePlan | None = None
+    ) -> Observation:
+        if hold := (plan or self._plan(seen)).probe:
+            try:
+                return replace(seen, holdable=self._edges.cluster().holdable(hold))
+            except HotplugError as error:
+                errors.append(error)
+        return seen
+
+    def _apply(self, outcome: MachineOutcome) -> None:
+        self._replan(outcome, self._probed(outcome.seen, outcome.errors, outcome.plan))
+        writes: dict[str, list[Change]] = {}
+        for change in outcome.plan.changes:
+            if change.kind == "cgroup":
+                writes.setdefault(RESOURCE_OF_FILE[change.field], []).append(change)
+        if writes and outcome.plan.lowers:
+            lowering = self._plan(replace(outcome.seen, blocked=outcome.seen.blocked.union(writes)))
+            self._publish(outcome, lowering)
+            self._replan(outcome, outcome.seen, force=True)
+        for resource, changes in writes.items():
+            self._write_kubepods(outcome, resource, changes)
+        plan = outcome.plan
+        if self._publish(outcome, plan) and self._send(outcome, plan.cordon):
+            outcome.applied += [change for change in plan.changes if change.field == "unschedulable"]
+            self._evict(outcome)
+
+    def _replan(self, outcome: MachineOutcome, seen: Observation, *, force: bool = False) -> None:
+        if force or seen is not outcome.seen:
+            outcome.seen, outcome.plan = seen, self._plan(seen)
+
+    def _write_kubepods(self, outcome: MachineOutcome, resource: str, changes: list[Change]) -> None:
+        seen = outcome.seen
+        try:
+            group = KubepodsGroup.find(self._edges.sysroot, seen.kubelet.config)
+            if group is None:
+                raise HostError("the cgroup has gone.")
+            group.write({c.field: str(c.desired) for c in changes}, page_size=seen.machine.page_size)
+            outcome.applied += changes
+        except HostError as error:
+            problem = Problem(
+                Reason.KUBEPODS_FAILED, f"Cannot set the {resource} limits of kubepods: {error}"
+            )
+            self._replan(outcome, _with_problem(replace(seen, blocked=seen.blocked | {resource}), problem))
+
+    def _publish(self, outcome: MachineOutcome, plan: MachinePlan) -> bool:
+        if plan.probe or not self._send(outcome, plan.patch):
+            return False
+        outcome.applied += [c for c in plan.changes if c.kind == "node" and c.field != "unschedulable"]
+        return True
+
+    def _send(self, outcome: MachineOutcome, patch: NodePatch) -> bool:
+        before = outcome.seen.node
+        if before is None or not patch:
+            return before is not None
+        if any(isinstance(error, ApiError) and not error.status for error in outcome.errors):
+            return False  # one timeout in a pass is enough
+        try:
+            after = self._edges.cluster().patch(before, patch)
+        except HotplugError as error:
+            if isinstance(error, ApiError) and error.status == 409:
+                raise
+            outcome.errors.append(error)
+            return False
+        outcome.events += events_between(before, after)
+        outcome.seen = _with_node(outcome.seen, after)
+        return True
+
+    def _evict(self, outcome: MachineOutcome) -> None:
+        for pod in outcome.plan.evict:
+            try:
+                if self._edges.cluster().evict(pod):
+                    outcome.applied += [
+                        c for c in outcome.plan.changes if (c.kind, c.name) == ("pod", pod.label)
+                    ]
+            except HotplugError as error:
+                outcome.errors.append(error)
+                return
+
+    def _remember(self, seen: Observation) -> None:
+        node = seen.node
+        if node and node.state and node.state.boot == seen.machine.boot:
+            memo = Memo(state=node.state, hold=node.hold, paused=node.paused)
+            self._observer.records.memo.save(seen.machine.boot, memo)
+
+
+def _with_problem(seen: Observation, problem: Problem) -> Observation:
+    return replace(seen, problems=(*seen.problems, problem))
+
+
+def _with_node(seen: Observation, node: Node) -> Observation:
+    """After a write of our own, which also outdates the remembered hold."""
+    return replace(seen, node=node, state=node.state or seen.state, memo=Memo(state=seen.memo.state))

@@ -1,0 +1,113 @@
+"""Read everything that the machine's plan depends on. Nothing here writes."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from hotplug.host.cgroups import KubepodsGroup, require_v2
+from hotplug.host.files import read_cap
+from hotplug.host.parts import Inventory, offline_among
+from hotplug.host.probes import nominal_memory
+from hotplug.host.sysroot import HostError
+from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.node import Node, Problem, Reason
+from hotplug.planning.observation import Observation, Steady, parts_to_watch, recall
+from hotplug.planning.sizes import actual_size, loss
+from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.records import Records
+from hotplug.reconcile.steady import Stopwatches
+
+
+class Observer:
+    """Given `stopwatches`, as in the daemon, it relies on the watches; without, it asks the API server."""
+
+    def __init__(
+        self, edges: Edges, *, stopwatches: Stopwatches | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.edges = edges
+        self.records = Records(edges.sysroot)
+        self.inventory = Inventory(edges.sysroot)
+        self._stopwatches = stopwatches
+        self._clock = clock
+
+    def observe(self, errors: list[HotplugError], *, fresh: bool = False) -> Observation:
+        """An API server that is away is added to `errors`, and the rest is read all the same."""
+        edges, sysroot, watches = self.edges, self.edges.sysroot, self._stopwatches
+        kubelet = edges.kubelet()
+        require_v2(sysroot)
+        node = self._node(errors, fresh=fresh)
+        # Parts before sizes: one that comes online between the two is then counted, not waited for.
+        present = self.inventory.present()
+        machine = edges.machine(kubelet)
+        memo = self.records.memo.load(machine.boot)
+        state = recall(node, memo, machine.boot)
+        offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
+        steady = Steady()
+        if watches:
+            arrivals = offline - state.seen if state else offline
+            steady = Steady(balloon=watches.balloon(machine), arrivals=watches.arrivals(arrivals))
+        actual = actual_size(machine, state, edges.settings, settled=steady.balloon).extent
+        measured = state and state.overhead is not None and state.actual.memory == actual.memory
+        seen = Observation(
+            now=self._clock(),
+            machine=machine,
+            kubelet=kubelet,
+            kubepods=None,
+            node=node,
+            memo=memo,
+            state=state,
+            present=present,
+            offline=offline,
+            nominal_memory=None if measured else nominal_memory(sysroot),
+            steady=steady,
+            problems=self.records.trouble.load(machine.boot).problems,
+        )
+        seen = self._with_cap(self._with_kubepods(seen))
+        return self._with_pods(seen, errors) if node and (not state or loss(state.accepted, actual)) else seen
+
+    def _node(self, errors: list[HotplugError], *, fresh: bool) -> Node | None:
+        try:
+            cluster = self.edges.cluster()
+            cached = cluster.cached_node() if self._stopwatches and not fresh else None
+            return cached or cluster.fetch_node()
+        except HotplugError as error:
+            errors.append(error)
+            return None
+
+    def _with_kubepods(self, seen: Observation) -> Observation:
+        config = seen.kubelet.config
+        if not config.cgroups_per_qos:
+            return seen
+        group = KubepodsGroup.find(self.edges.sysroot, config)
+        try:
+            if group is not None:
+                return replace(seen, kubepods=group.read())
+            # A kubelet that is still starting has not made it yet, which is no fault.
+            known = seen.state and seen.kubelet.process and seen.state.kubelet == seen.kubelet.process
+            message = "The kubepods cgroup is missing. Check the kubelet's cgroupRoot." if known else None
+        except HostError as error:
+            message = f"Cannot read kubepods: {error}"
+        found = (Problem(Reason.KUBEPODS_FAILED, message),) if message else ()
+        return replace(seen, blocked=frozenset({CPU, MEMORY}), problems=seen.problems + found)
+
+    def _with_cap(self, seen: Observation) -> Observation:
+        try:
+            return replace(seen, cap=read_cap(self.edges.sysroot, self.edges.settings.cap_file))
+        except InputError as error:
+            problem = Problem(Reason.BAD_CAP, f"{error} The last good cap, if any, stays in force.")
+            return replace(seen, problems=(*seen.problems, problem))
+
+    def _with_pods(self, seen: Observation, errors: list[HotplugError]) -> Observation:
+        """Only an unplug needs them, and the Node must be lowered with or without them."""
+        try:
+            mirror = self.edges.cluster().pods
+            pods = mirror.items() if self._stopwatches else mirror.refresh()
+            if pods is None:
+                return seen
+            group = KubepodsGroup.find(self.edges.sysroot, seen.kubelet.config)
+            usage = group.usage(pods) if group and self.edges.settings.on_unplug == "evict" else {}
+            return replace(seen, pods=tuple(pods), usage=usage)
+        except HotplugError as error:
+            errors.append(error)
+            return seen

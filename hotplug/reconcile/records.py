@@ -1,0 +1,32 @@
+"""What passes leave on the machine for one another, across threads, processes and a SIGKILL."""
+
+from hotplug.host.store import Record
+from hotplug.host.sysroot import Sysroot
+from hotplug.model.node import Problem
+from hotplug.model.state import Memo, Stored
+
+
+class Scores(Stored, frozen=True):
+    """Not on the Node: it must be stored before a score is written, also while the API server is away."""
+
+    written: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it
+
+
+class Trouble(Stored, frozen=True):
+    """From the containers' pass, for the machine's to put in the condition."""
+
+    problems: tuple[Problem, ...] = ()
+
+
+class Errors(Stored, frozen=True):
+    """The daemon's last few, with their times, for `hotplug status`."""
+
+    recent: tuple[tuple[float, str], ...] = ()
+
+
+class Records:
+    def __init__(self, sysroot: Sysroot) -> None:
+        self.memo = Record(sysroot, "node", empty=Memo())
+        self.scores = Record(sysroot, "scores", empty=Scores())
+        self.trouble = Record(sysroot, "trouble", empty=Trouble())
+        self.errors = Record(sysroot, "errors", empty=Errors())
