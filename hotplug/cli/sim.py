@@ -152,6 +152,35 @@ def delete_pod(name: str, sysroot: str | None) -> None:
     _order(sysroot, "DeletePod", name)
 
 
+@command.command("plug-device")
+@click.argument("name")
+@click.option("--count", type=_COUNT, metavar="N", help="Plug NAME0, NAME1 and so on.")
+@click.option("--subsystem", default="misc", metavar="NAME", help="Such as tty or block.")
+@click.option("--property", "properties", metavar="KEY=VALUE", multiple=True, help="A udev property.")
+@click.option("--link", "links", metavar="PATH", multiple=True, help="A link to it, under /dev.")
+@click.option("--numa-node", type=click.IntRange(0, 63), metavar="N", help="Where it is attached.")
+@_node
+def plug_device(
+    name: str, properties: tuple[str, ...], links: tuple[str, ...], sysroot: str | None, **more: object
+) -> None:
+    """Hot-add the device /dev/NAME, for `hotplug devices` to find."""
+    from hotplug.sim import Device
+
+    if bad := next((each for each in properties if "=" not in each), None):
+        raise InputError(f'--property: "{bad}" is not KEY=VALUE. Write it like ID_VENDOR_ID=0403.')
+    more["properties"] = dict(each.partition("=")[::2] for each in properties)
+    more["links"] = tuple(link.removeprefix("/dev/") for link in links)
+    _order(sysroot, "PlugDevice", _checked(Device, name.removeprefix("/dev/"), **more))
+
+
+@command.command("unplug-device")
+@click.argument("name")
+@_node
+def unplug_device(name: str, sysroot: str | None) -> None:
+    """Take the device /dev/NAME away."""
+    _order(sysroot, "UnplugDevice", name.removeprefix("/dev/"))
+
+
 @command.command()
 @click.argument("name", required=False)
 @click.option("--times", type=_COUNT, metavar="N", help="Spoil only the next N calls.")

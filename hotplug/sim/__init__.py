@@ -18,7 +18,7 @@ node.runtime  calls, updates, fail, hang, ignore_updates, stop, start
 node.systemd  calls, fail, hang, stop, start, daemon_reload
 node.uevents  send, lose, disconnect, clients
 node.devices  plug, unplug
-node.plugins  start (again, for a restarted kubelet), stop, healthy, admit, pre_start, release
+node.plugins  start, stop, healthy, admit, pre_start, release
 node.tree     read, write, hide, freeze
 node.clock    jump
 node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig

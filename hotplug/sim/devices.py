@@ -35,6 +35,8 @@ class Devices:
             names = list(spec.names)
             if taken := next((name for name in names if name in self._plugged), None):
                 raise InputError(f"there is a device {taken} already. Choose another name.")
+            links = [link.replace("{n}", str(n)) for link in spec.links for n in range(len(names))]
+            self._check_room({*names, *links})
             self._tree.write("run/udev/control", "")
             for index, name in enumerate(names):
                 self._plugged[name] = self._create(spec, name, str(index))
@@ -50,6 +52,15 @@ class Devices:
                 for path in device.paths:
                     self._tree.remove(path)
             self._announce("remove", gone)
+
+    def _check_room(self, paths: set[str]) -> None:
+        for path in paths:
+            folders = [path[:end] for end, letter in enumerate(path) if letter == "/"]
+            is_folder = os.path.isdir(self._tree.locate(f"dev/{path}"))
+            if is_folder or any(
+                each in paths or os.path.isfile(self._tree.locate(f"dev/{each}")) for each in folders
+            ):
+                raise InputError(f"/dev/{path}: a device and a folder cannot share a name. Choose another.")
 
     def _create(self, spec: Device, name: str, index: str) -> _Plugged:
         kind, minor = "block" if spec.subsystem == "block" else "char", next(self._minors)

@@ -174,6 +174,7 @@ class SimNode:
         self.pods = Pods(self.api, self.kubelet)
         self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)
         stack.callback(self.plugins.stop)
+        self.kubelet.on_running = self.plugins.follow_kubelet
         self.kubelet.start()
         for device in description.devices:
             self.devices.plug(device)

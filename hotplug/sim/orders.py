@@ -4,9 +4,9 @@ import msgspec
 
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
-from hotplug.model.text import counted, human_bytes
+from hotplug.model.text import counted, human_bytes, some
 from hotplug.sim import checks
-from hotplug.sim.description import Pod
+from hotplug.sim.description import Device, Pod
 from hotplug.sim.faults import FAULTS
 from hotplug.sim.node import SimNode
 from hotplug.sim.summary import Summary, summarise
@@ -85,6 +85,24 @@ class DeletePod(Order, frozen=True):
         return f"Deleted pod {self.name}."
 
 
+class PlugDevice(Order, frozen=True):
+    device: Device
+
+    def carry_out(self, node: SimNode) -> str:
+        names = node.devices.plug(self.device)
+        if node.kubelet.process and not node.plugins.enabled:
+            node.plugins.start()
+        return f"Plugged {some([f'/dev/{name}' for name in names])}."
+
+
+class UnplugDevice(Order, frozen=True):
+    name: str
+
+    def carry_out(self, node: SimNode) -> str:
+        node.devices.unplug(self.name)
+        return f"Unplugged /dev/{self.name}."
+
+
 class Inject(Order, frozen=True):
     fault: str
     times: int | None = None
@@ -116,7 +134,20 @@ class Stop(Order, frozen=True):
         return f"Stopping the simulated node in {node.sysroot}."
 
 
-AnyOrder = Plug | Unplug | Set | AddPod | DeletePod | Inject | Heal | Reboot | Show | Stop
+AnyOrder = (
+    Plug
+    | Unplug
+    | Set
+    | AddPod
+    | DeletePod
+    | PlugDevice
+    | UnplugDevice
+    | Inject
+    | Heal
+    | Reboot
+    | Show
+    | Stop
+)
 
 
 def _parts(cpus: list[int], blocks: list[int]) -> str:

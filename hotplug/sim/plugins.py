@@ -83,17 +83,25 @@ class Plugins:
         self._held: dict[str, Allocation] = {}
         self._admitting = threading.Lock()
         self.registrations: list[str] = []
+        self.enabled = False
+
+    def follow_kubelet(self, running: bool) -> None:
+        if not running:
+            self.stop()
+        elif self.enabled:
+            self.start()
 
     def start(self) -> None:
         """As a starting kubelet does, this deletes every socket in the directory."""
         self.stop()
+        self.enabled = True
         directory, resources = map(self._world.tree.locate, (DIRECTORY, _POD_RESOURCES))
         for folder in (directory, os.path.dirname(resources)):
             os.makedirs(folder, exist_ok=True)
         for name in os.listdir(directory):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{directory}/{name}")
-        services = {
+        services: dict[str, dict[str, Any]] = {
             "v1beta1.Registration": {"Register": grpc.unary_unary_rpc_method_handler(self._register)},
             "v1.PodResourcesLister": {"List": grpc.unary_unary_rpc_method_handler(self._list)},
         }

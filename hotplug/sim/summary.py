@@ -52,7 +52,8 @@ def render(summary: Summary) -> str:
     rows = [("Machine", f"{counted(summary.cpus, 'CPU')}, {human_bytes(summary.memory_bytes)}")]
     for label, sizes in (("Capacity", summary.capacity), ("Allocatable", summary.allocatable)):
         shown = sizes and f"cpu {sizes['cpu']}, memory {human_bytes(parse_whole(sizes['memory']))}"
-        rows.append((label, shown or "the Node is deleted"))
+        extended = "".join(f", {name} {amount}" for name, amount in sizes.items() if "/" in name)
+        rows.append((label, f"{shown}{extended}" if shown else "the Node is deleted"))
     phases = []
     for phase, count in Counter(summary.pods.values()).items():
         names = some([name for name, each in summary.pods.items() if each == phase], 3)

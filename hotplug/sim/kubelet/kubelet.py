@@ -50,6 +50,7 @@ class Kubelet:
         self.evicted: list[str] = []
         """Pods that it evicted because kubepods neared its memory limit."""
         self.on_failed: Callable[[SimPod], object] = lambda pod: None
+        self.on_running: Callable[[bool], object] = lambda running: None
         self._used: Counter[str] = Counter()
         self._arrived: dict[str, SimPod] = {}
         self._deleted: list[SimPod] = []
@@ -79,6 +80,7 @@ class Kubelet:
             self._systemd.apply(
                 [("memory.max", top.memory_max), ("cpu.weight", top.cpu_weight), ("cpuset.cpus", top.cpus)]
             )
+            self.on_running(True)
             # Every pod is admitted again, against the Node as it stands before the first report.
             again, self.pods, self._used = self.pods, {}, Counter()
             for pod in again.values():
@@ -92,6 +94,7 @@ class Kubelet:
             if self.process:
                 self._processes.end(self.process)
                 self.process = None
+                self.on_running(False)
 
     def restart(self, *, report: bool = True) -> None:
         with self._world.lock:
