@@ -13,7 +13,13 @@ from hotplug.host.sysroot import GENERATED, HostError, Sysroot
 class Uevents:
     """A socket to select on. After any error, close it and open another: an overflow is permanent."""
 
-    def __init__(self, sysroot: Sysroot, subsystems: Sequence[str] = ("cpu", "memory", "node")) -> None:
+    def __init__(
+        self,
+        sysroot: Sysroot,
+        subsystems: Sequence[str] = ("cpu", "memory", "node"),
+        *,
+        source: str = "kernel",
+    ) -> None:
         self._monitor: Any = None
         self._socket: socket.socket | None = None
         try:
@@ -23,7 +29,7 @@ class Uevents:
                 self._socket.connect(sysroot.path(f"{GENERATED}/uevents"))
             else:
                 # The kernel's own events arrive whether or not udevd runs.
-                self._monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
+                self._monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source=source)
                 for subsystem in subsystems:
                     self._monitor.filter_by(subsystem)
                 with suppress(OSError):

@@ -1,0 +1,86 @@
+import signal
+import sys
+import threading
+
+import click
+
+from hotplug.cli.options import Invocation, common
+from hotplug.cli.render import dump, say, table
+from hotplug.host.probes import CPUS, read_ids
+from hotplug.model.errors import HotplugError
+from hotplug.model.text import counted
+
+_rules = click.option(
+    "--rules", "rules_file", metavar="FILE", help="The rules, if not /etc/hotplug/devices.yaml."
+)
+
+
+@click.group()
+def command() -> None:
+    """Offer hot-plugged devices and startup slots to pods, as a kubelet device plugin."""
+
+
+@command.command("list")
+@_rules
+@common
+def list_(call: Invocation, *, rules_file: str | None) -> None:
+    """Check the rules, and show what each matches. Needs no kubelet."""
+    from hotplug.devices.inventory import scan
+    from hotplug.devices.rules import load_rules
+
+    sysroot = call.edges.sysroot
+    rules = load_rules(sysroot, rules_file)
+    inventory = scan(sysroot, rules)
+    cpus = len(read_ids(sysroot, f"{CPUS}/online")) if any(rule.per_cpu for rule in rules.slots) else 0
+    for warning in inventory.warnings:
+        say(f"warning: {warning}", fg="yellow", err=True)
+    if call.json:
+        devices = [{"resource": rule.resource, "matches": found} for rule, found in inventory.matches]
+        slots = [
+            {"resource": rule.resource, "slots": rule.limit(cpus), "deadline_seconds": float(rule.deadline)}
+            for rule in rules.slots
+        ]
+        dump({"devices": devices, "slots": slots, "warnings": inventory.warnings})
+        return
+    rows: list[tuple[object, ...]] = []
+    for rule, found in inventory.matches:
+        rows += [
+            (rule.resource, each.id, each.file, "-" if each.numa_node is None else each.numa_node, each.count)
+            for each in found
+        ] or [(rule.resource, "-", "-", "-", 0)]
+    if rows:
+        table(rows, header=("RESOURCE", "ID", "FILE", "NUMA", "COUNT"), right=(3, 4))
+    if rows and rules.slots:
+        say()
+    for each in rules.slots:
+        basis = f" ({each.per_cpu:g} per CPU, {counted(cpus, 'CPU')})" if each.per_cpu else ""
+        limit = counted(each.limit(cpus), "startup slot")
+        say(f"{each.resource}: {limit}{basis}, deadline {each.deadline:g} s")
+
+
+@command.command()
+@_rules
+@common
+def run(call: Invocation, *, rules_file: str | None) -> None:
+    """Serve the rules to the kubelet until stopped."""
+    from hotplug.devices.rules import load_rules
+
+    edges = call.edges
+    rules = load_rules(edges.sysroot, rules_file)  # fail before the slow imports
+    # structlog imports rich wherever it is installed, for tracebacks that we do not use: 13 MiB.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    from hotplug.cli.logs import configure_logging
+    from hotplug.devices.plugin import serve
+    from hotplug.host.notify import notify
+    from hotplug.host.store import BusyError
+
+    configure_logging(edges.settings, json=call.json)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    try:
+        serve(edges, rules, stop=stop, ready=lambda: notify("READY=1"))
+    except BusyError:
+        raise HotplugError(
+            "`hotplug devices run` is running already. Stop it first: systemctl stop hotplug-devices."
+        ) from None

@@ -1,0 +1,1 @@
+"""The optional kubelet device plugin. It is a process of its own: the resize daemon never imports it."""
