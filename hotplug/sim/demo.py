@@ -1,0 +1,170 @@
+"""The story that `hotplug demo` tells. Every figure in it is read back from the simulated node."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from hotplug.model.errors import HotplugError
+from hotplug.model.quantity import parse_whole
+from hotplug.model.text import counted, human_bytes, some
+from hotplug.sim import commands
+from hotplug.sim.description import Description, KubeletSettings, Pod
+from hotplug.sim.node import SimNode
+
+NODE = Description(
+    name="demo",
+    kubelet=KubeletSettings(status_period=1),
+    pods=(
+        Pod("web", {"cpu": "500m", "memory": "512Mi"}, {"memory": "1Gi"}),
+        Pod("big", {"cpu": "2200m", "memory": "2Gi"}),
+    ),
+)
+_UNPLUG = "HotUnplugDetected"
+_KUBELET_TRIES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    kind: Literal["step", "fact", "good", "bad", "quote", "verdict"]
+    text: str
+    label: str = ""
+
+
+class Demo:
+    """Raises HotplugError if a step does not end as it should within `patience` seconds."""
+
+    def __init__(self, node: SimNode, *, patience: float = 60) -> None:
+        self._node, self._patience = node, patience
+        self._child: commands.Command | None = None
+        node.tree.write("etc/hotplug/config.yaml", 'metrics_address: ""')  # The port may be a real daemon's.
+
+    def play(self) -> Generator[Line, None, None]:
+        yield from self._pending()
+        yield from self._hot_add()
+        yield from self._plan()
+        self._node.runtime.fail(container="default/web/main")
+        with self._running("run"):
+            yield from self._resize()
+            yield from self._retry()
+            yield from self._unplug()
+            yield from self._recover()
+            yield from self._verdict()
+
+    def _pending(self) -> Iterator[Line]:
+        yield Line("step", "A pod is too big for the node")
+        yield from self._sizes()
+        yield Line("bad", f"{self._node.pods.get('big').phase}: it requests cpu 2200m, memory 2Gi", "pod big")
+
+    def _hot_add(self) -> Iterator[Line]:
+        yield Line("step", "The hypervisor adds a CPU and 2 GiB, which the kubelet does not notice")
+        self._node.machine.plug_cpus(1)
+        self._node.machine.plug_memory("2Gi")
+        self._node.kubelet.step()
+        yield from self._sizes()
+
+    def _plan(self) -> Iterator[Line]:
+        yield Line("step", "hotplug plan")
+        with self._running("plan") as plan:
+            self._wait("the plan", lambda: plan.process.poll() == 0)
+            yield from (Line("quote", line) for line in plan.output.splitlines())
+
+    def _resize(self) -> Iterator[Line]:
+        yield Line("step", "hotplug run")
+        big = self._node.pods.get("big")
+        self._wait("the pending pod to run", lambda: big.phase == "Running")
+        # Not a count of one: on a busy machine the retry could succeed before the failure is reported.
+        self._wait("the failure's event", lambda: self._event("FailedNodeResize"))
+        self._node.runtime.heal()
+        yield self._allocatable()
+        yield Line("good", big.phase, "pod big")
+        held = self._node.observed().node
+        for _ in range(_KUBELET_TRIES):
+            self._node.kubelet.step()
+            if self._node.observed().node != held:
+                raise HotplugError("the demo failed: the kubelet put its old figures back on the Node.")
+        yield Line(
+            "good", f"sent its old size {_KUBELET_TRIES} more times; the Node kept the new one", "kubelet"
+        )
+
+    def _retry(self) -> Iterator[Line]:
+        yield Line("step", "The runtime fails one container's update, and hotplug tries again")
+        yield Line("bad", f"FailedNodeResize: {self._event('FailedNodeResize')}", "event")
+        self._converge()
+        for name in ("web", "big"):
+            container = self._node.pods.container(name)
+            before, swap = container.created, container.read("memory.swap.max") or 0
+            yield Line(
+                "good",
+                f"OOM score {before.oom_score_adj} → {container.score()}, "
+                f"swap limit {human_bytes(before.swap_max)} → {human_bytes(swap)}",
+                f"pod {name}",
+            )
+
+    def _unplug(self) -> Iterator[Line]:
+        yield Line("step", "A CPU is taken away with no warning")
+        yield from self._change(self._node.machine.unplug_cpus, "True")
+
+    def _recover(self) -> Iterator[Line]:
+        yield Line("step", "The CPU comes back")
+        yield from self._change(self._node.machine.plug_cpus, "False")
+
+    def _change(self, change: Callable[[int], object], status: str) -> Iterator[Line]:
+        change(1)
+        self._wait(f"{_UNPLUG}={status}", lambda: self._condition().get("status") == status)
+        self._converge()
+        yield self._allocatable()
+        if status == "True":
+            yield Line("bad", f"{_UNPLUG}=True: {self._condition().get('message')}", "condition")
+        else:
+            yield Line("good", f"{_UNPLUG}=False", "condition")
+
+    def _verdict(self) -> Iterator[Line]:
+        node = self._node
+        self._wait("HotPlugPending=False", lambda: self._condition("HotPlugPending").get("status") == "False")
+        wrong = node.differences()
+        wrong += [f"pod {pod.key} is {pod.phase}" for pod in node.pods if pod.phase != "Running"]
+        wrong += [f"pod {pod.key} restarted" for pod in node.pods if pod.restarts.total()]
+        wrong += ["the kubelet restarted"] * (node.kubelet.starts > 1)
+        if wrong:
+            raise HotplugError(f"the demo failed: {some(wrong)}.")
+        yield Line(
+            "verdict", "Every figure is what a freshly started kubelet would give, and nothing restarted."
+        )
+
+    def _sizes(self) -> Iterator[Line]:
+        machine = self._node.machine
+        size = f"{counted(len(machine.cpus.online), 'CPU')}, {human_bytes(machine.memory.total)}"
+        yield Line("fact", size, "machine")
+        yield self._allocatable()
+
+    def _allocatable(self) -> Line:
+        sizes = self._node.observed().node.allocatable
+        return Line(
+            "fact", f"cpu {sizes['cpu']}, memory {human_bytes(parse_whole(sizes['memory']))}", "allocatable"
+        )
+
+    def _condition(self, kind: str = _UNPLUG) -> dict[str, str]:
+        return self._node.api.condition(kind) or {}
+
+    def _event(self, reason: str) -> str:
+        return next((event["message"] for event in self._node.api.events if event["reason"] == reason), "")
+
+    @contextlib.contextmanager
+    def _running(self, name: str) -> Iterator[commands.Command]:
+        with commands.running(self._node, name) as self._child:
+            yield self._child
+
+    def _converge(self) -> None:
+        self._wait("the figures of a fresh kubelet", lambda: not self._node.differences())
+
+    def _wait(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + self._patience
+        while not condition():
+            if self._child:
+                self._child.check()
+            if time.monotonic() > deadline:
+                wrong = some(self._node.differences(), 3) or "no figure is wrong"
+                raise HotplugError(f"the demo failed: it waited {self._patience:g} s for {what} ({wrong}).")
+            time.sleep(0.01)
