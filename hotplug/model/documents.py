@@ -51,8 +51,7 @@ def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str
         value = _load(text, source, strict)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        line = text.splitlines()[mark.line : mark.line + 1] if mark else []
-        cure = "Indent with spaces, not tabs." if "\t" in "".join(line) else "Check indentation and quotes."
+        cure = _syntax_cure(text.splitlines(), mark.line if mark else 0)
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise InputError(f"{source}: {place}not valid YAML or JSON. {cure}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
@@ -78,6 +77,16 @@ def nearest(name: str, names: Iterable[str]) -> str:
     known = {_plain(each): each for each in names}
     close = difflib.get_close_matches(_plain(name), known, n=1)
     return f"Did you mean {known[close[0]]}?" if close else f"Choose from {', '.join(known.values())}."
+
+
+def _syntax_cure(lines: list[str], at: int) -> str:
+    line = "".join(lines[at : at + 1])
+    if line.startswith("```"):
+        return "Remove the ``` lines."
+    # The parser may stumble only on the line after one of these.
+    if any("\xa0" in each for each in lines[max(at - 1, 0) : at + 1]):
+        return "Replace the no-break space on this line, or the one before, with a plain space."
+    return "Indent with spaces, not tabs." if "\t" in line else "Check indentation and quotes."
 
 
 def _plain(name: str) -> str:

@@ -37,6 +37,8 @@ def test_what_is_left_out_or_empty_has_its_default(text):
     ("text", "message"),
     [
         ("numa_nodes: 2", "numa_nodes: no such field. Did you mean numaNodes?"),
+        (f"```yaml\n{CLEAN}```", "Remove the ``` lines."),
+        (CLEAN.replace(": ", ":\xa0", 1), "no-break space"),
         ("cpus: 0", "cpus: 0 is out of range. Give 1 to 1024."),
         ("memory: 8GB", "Write 8G or 8Gi."),
         ("memory: 8G", "not a whole number of 128Mi blocks. Try 8Gi."),
