@@ -54,9 +54,9 @@ spec:
               timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime) < duration('5m')))
             .map(old, JSONPatch{op: 'add', value: old.lastHeartbeatTime, path: '/status/conditions/' +
               string(object.status.conditions.map(new, string(new.type)).indexOf(string(old.type))) + '/lastHeartbeatTime'})
-    # Swap. A bad annotation gives an empty patch and leaves the rest of the hold in force. Each filter keeps
-    # out a write that would be refused: more than 15 digits would reach the Node as a string; an API server
-    # before 1.33 has no such field (and no newer kubelet); a capacity of 0 is invalid, so it is removed.
+    # Swap. A bad annotation gives an empty patch and leaves the rest of the hold in force. The first two
+    # filters keep out writes that would be refused: a number of over 15 digits can reach the Node as a string,
+    # and an API server before 1.33, which never has a newer kubelet, does not know the field.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-

@@ -157,6 +157,11 @@ class Machine:
         self.qmp("balloon", value=left)
         self.wait_equal("the balloon", lambda: self.qmp("query-balloon")["actual"], left, timeout)
 
+    def add_swap(self):
+        """Switches on a 512 MiB swap file, /swap, and gives the new SwapTotal."""
+        self.sh("fallocate -l 512M /swap && chmod 600 /swap && mkswap -q /swap && swapon /swap")
+        return self.show()["swap"]
+
     def unplug_all(self):
         self.balloon(0, timeout=40)
         for dimm in self.dimms():

@@ -10,6 +10,7 @@ from tests.e2e.machine import GIB, MIB
 WRITE_HUGE_PAGES = """
 import mmap, os, time
 file = os.open("/mnt/pages", os.O_CREAT | os.O_RDWR)
+os.ftruncate(file, 8 << 20)
 pages = mmap.mmap(file, 8 << 20)
 pages.write(b"x" * (8 << 20))
 time.sleep(1e6)
@@ -43,11 +44,6 @@ def node_swap(node):
     return node["status"]["nodeInfo"].get("swap", {}).get("capacity", 0)
 
 
-def add_swap(lab):
-    lab.sh("fallocate -l 512M /swap && chmod 600 /swap && mkswap -q /swap && swapon /swap")
-    return lab.show()["swap"]
-
-
 def grow_disk(lab):
     size = int(lab.sh("cat /sys/block/vda/size")) * 512 + GIB
     lab.qmp("block_resize", device="virtio0", size=size)
@@ -72,7 +68,7 @@ def test_huge_pages_swap_and_disk_follow_with_no_kubelet_restart(lab):
         assert to_bytes(lab.allocatable("memory")) == memory - 32 * MIB
 
         before = node_swap(lab.node())
-        swap = add_swap(lab)
+        swap = lab.add_swap()
         lab.wait_equal("the Node's swap", lambda: node_swap(lab.node()), swap)
         expected.wait_container(lab)
         extra = swap - before
@@ -122,7 +118,7 @@ def test_older_policy_holds_all_but_swap(lab):
     lab.start_daemon()
     with lab.record_node() as node:
         before = node_swap(lab.node())
-        swap = add_swap(lab)
+        swap = lab.add_swap()
         lab.add_cpu()
         lab.wait_size(3)
         expected.wait_container(lab)

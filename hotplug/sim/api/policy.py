@@ -88,7 +88,7 @@ class HoldPolicy:
             section, _, rest = entry.partition("/")
             resource, _, quantity = rest.partition("=")
             status.setdefault(section, {})[resource] = quantity
-        swap = re.fullmatch(r"([0-9]{1,18}),([0-9]{1,18})", annotations.get(f"{_PREFIX}swap", ""))
+        swap = re.fullmatch(r"([0-9]{1,15}),([0-9]{1,15})", annotations.get(f"{_PREFIX}swap", ""))
         info = status["nodeInfo"]
         if state == "current" and swap and info.get("swap", {}).get("capacity", 0) == int(swap[1]):
             info.pop("swap", None)
