@@ -51,12 +51,15 @@ def start(file: str | None, dry_run: bool) -> None:
     import msgspec
     import yaml
 
+    from hotplug.model.quantity import parse_whole
     from hotplug.sim import SimNode, control, summary
 
     description = _describe(file)
     if dry_run:
         click.echo(yaml.safe_dump(msgspec.to_builtins(description), sort_keys=False), nl=False)
         return
+    if description.container_count > 1000 or parse_whole(description.memory) > 1 << 40:
+        click.echo("Building a large node, which takes some seconds...", err=True)
     # Blocked before any thread starts, so that none can interrupt the clean-up.
     endings = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     signal.pthread_sigmask(signal.SIG_BLOCK, endings)

@@ -56,7 +56,7 @@ class SimContainer:
     @property
     def sandboxed(self) -> bool:
         """Whether its PID is a virtual machine's or a sandbox's, not the workload's."""
-        return self.handler not in ("", "runc", "crun")
+        return self.handler not in ("", "runc", "crun", "nvidia")
 
     def read(self, file: str) -> int | None:
         """A limit from its cgroup. None is no limit."""
