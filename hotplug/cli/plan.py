@@ -17,12 +17,14 @@ def command(call: Invocation, *, exit_code: bool, cpus: int | None, memory: int 
         sys.exit(CHANGES_PENDING)
 
 
-def show_plan(call: Invocation, *, cpus: int | None = None, memory: int | None = None) -> bool:
+def show_plan(
+    call: Invocation, *, cpus: int | None = None, memory: int | None = None, restart: bool = False
+) -> bool:
     """Whether any change is pending."""
     call.edges.kubelet()  # fail before the slow imports
     from hotplug.reconcile.preview import preview
 
-    report = preview(call.edges, cpus=cpus, memory=memory)
+    report = preview(call.edges, cpus=cpus, memory=memory, wish="asked" if restart else "now")
     if report.errors:  # half a plan would read as a whole one
         raise report.errors[0]
     print_report(report, json=call.json, applied=False, what_if=bool(cpus or memory))

@@ -12,18 +12,23 @@ from hotplug.cli.report import print_report
 @click.command()
 @click.option("--once", is_flag=True, help="Make one pass and exit.")
 @click.option("--dry-run", is_flag=True, help="Only say what would change.")
+@click.option(
+    "--restart-kubelet", is_flag=True, help="With --once: restart it at the new size, if that is safe."
+)
 @common
-def command(call: Invocation, *, once: bool, dry_run: bool) -> None:
+def command(call: Invocation, *, once: bool, dry_run: bool, restart_kubelet: bool) -> None:
     """Keep the Node, kubepods and the containers in step with the machine's size."""
+    if restart_kubelet and not once:
+        raise click.UsageError("--restart-kubelet goes with --once. For the daemon, set restart_kubelet.")
     if not once:
         _serve(call, dry_run=dry_run)
     elif dry_run:
-        show_plan(call)
+        show_plan(call, restart=restart_kubelet)
     else:
         call.edges.kubelet()  # fail before the slow imports
-        from hotplug.reconcile.once import run_once
+        from hotplug.ops.restart import run_once_restarting
 
-        report = run_once(call.edges)
+        report = run_once_restarting(call.edges, asked=restart_kubelet)
         if report.changes or not report.errors:
             print_report(report, json=call.json, applied=True)
         report.raise_failure()

@@ -16,6 +16,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     resource_version: str = ""
     annotations: dict[str, str] | None = None
+    labels: dict[str, str] | None = None
 
 
 class _Spec(msgspec.Struct):
@@ -85,6 +86,7 @@ def read_node(raw: bytes) -> Node:
             if each.type in ("Ready", PENDING, UNPLUGGED)
         },
         unschedulable=wire.spec.unschedulable,
+        labels=wire.metadata.labels or {},
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 from hotplug.cluster.api import decode
 from hotplug.model.hold import PREFIX
 from hotplug.model.machine import MEMORY
+from hotplug.model.placement import Placement, Requirement
 from hotplug.model.pod import ContainerSpec, Pod
 from hotplug.model.resources import amount, is_sized
 
@@ -48,6 +49,22 @@ class _Metadata(msgspec.Struct, rename="camel"):
     deletion_timestamp: str | None = None
 
 
+class _Term(msgspec.Struct, rename="camel"):
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class _Terms(msgspec.Struct, rename="camel"):
+    node_selector_terms: list[_Term] = []
+
+
+class _NodeAffinity(msgspec.Struct, rename="camel"):
+    required_during_scheduling_ignored_during_execution: _Terms | None = None
+
+
+class _Affinity(msgspec.Struct, rename="camel"):
+    node_affinity: _NodeAffinity | None = None
+
+
 class _Spec(msgspec.Struct, rename="camel"):
     containers: list[_Container] = []
     init_containers: list[_Container] = []
@@ -56,6 +73,8 @@ class _Spec(msgspec.Struct, rename="camel"):
     overhead: _Table | None = None
     priority: int = 0
     priority_class_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: _Affinity | None = None
 
 
 class _Status(msgspec.Struct, rename="camel"):
@@ -97,6 +116,19 @@ def _container(
     )
 
 
+def _placement(spec: _Spec) -> Placement:
+    selector = tuple(Requirement(key, "In", (value,)) for key, value in (spec.node_selector or {}).items())
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    if affinity and (required := affinity.required_during_scheduling_ignored_during_execution):
+        return tuple(selector + term.match_expressions for term in required.node_selector_terms)
+    return (selector,) if selector else ()
+
+
+def _asks_for_a_device(wire: _Container) -> bool:
+    limits = (wire.resources.limits or {}).items()
+    return any("/" in name and "kubernetes.io/" not in name and str(count) != "0" for name, count in limits)
+
+
 def read_pod(raw: bytes) -> Pod:
     wire = decode(raw, _Pod)
     meta, spec, status = wire.metadata, wire.spec, wire.status
@@ -135,4 +167,9 @@ def read_pod(raw: bytes) -> Pod:
         update_oom_scores=wanted("update-oom-scores"),
         update_swap_limits=wanted("update-swap-limits"),
         running=frozenset(each.id for each in reported if "running" in each.state),
+        placement=_placement(spec),
+        idle_devices=any(
+            each.name not in statuses or "running" not in statuses[each.name].state
+            for each in filter(_asks_for_a_device, spec.init_containers + spec.containers)
+        ),
     )

@@ -79,6 +79,7 @@ class Node:
     """Only hotplug's own."""
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     unschedulable: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def version(self) -> Version:

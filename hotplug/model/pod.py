@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hotplug.model.machine import Size
+from hotplug.model.placement import Placement
 
 CRITICAL_PRIORITY = 2_000_000_000
 OOM_SCORE, SWAP_MAX, MEMORY_HIGH = "oom_score_adj", "memory.swap.max", "memory.high"
@@ -42,6 +43,9 @@ class Pod:
     update_swap_limits: bool = True
     running: frozenset[str] = frozenset()
     """Container IDs, so that a restart shows as a changed pod."""
+    placement: Placement = ()
+    idle_devices: bool = False
+    """Whether a container that asks for a device is not running."""
 
     @property
     def label(self) -> str:

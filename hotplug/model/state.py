@@ -6,7 +6,7 @@ import msgspec
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.hold import PREFIX, Hold
-from hotplug.model.idset import IdSet
+from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
 
@@ -41,8 +41,18 @@ class Ceiling(Stored, frozen=True, kw_only=True):
 class Shrink(Stored, frozen=True, kw_only=True):
     to: Ceiling
     deadline: float
+    ready: bool = False
+    """The pods fit. Until then only the Node is lowered."""
+    slack: Count = 0
+    """How far above `to.memory` MemTotal may end: a block that holds its own page map gives back less."""
     offlined: Parts = Parts()
-    """Recorded before each goes offline, so that whatever happens they can be put back."""
+    """Recorded before any goes offline, so that whatever happens they can be put back."""
+    movable: IdSet = NONE
+    """The offlined blocks to put back in the movable zone, or they could never leave again."""
+
+    @property
+    def granted(self) -> Ceiling | None:
+        return self.to if self.ready else None
 
 
 class Restart(Stored, frozen=True, kw_only=True):
@@ -59,8 +69,12 @@ class State(Stored, frozen=True, kw_only=True):
     accepted: Extent
     seen: Parts
     """Present at the first look, or online at some time since. Any other offline part has just arrived."""
+    arrived: Parts = Parts()
+    """Parts that have arrived and stayed offline."""
     balloon: Count = 0
     """The balloon's share that is being followed."""
+    balloon_at_start: Count = 0
+    """The share that it had when the kubelet measured the machine."""
     overhead: Count | None = None
     """How far MemTotal falls short of the nominal size."""
     daemon: str = ""

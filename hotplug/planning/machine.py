@@ -18,6 +18,7 @@ from hotplug.planning.conditions import conditions_to_write, pending_condition, 
 from hotplug.planning.kubepods import plan_kubepods
 from hotplug.planning.observation import Observation, is_paused
 from hotplug.planning.publish import Publication, plan_publication
+from hotplug.planning.restart import RestartPlan, plan_restart
 from hotplug.planning.state import to_restore
 from hotplug.planning.target import Assessment, assess
 from hotplug.planning.unplug import respond
@@ -41,6 +42,7 @@ class MachinePlan:
     lowers: bool = False
     cordon: NodePatch = field(default_factory=NodePatch)
     evict: tuple[Pod, ...] = ()
+    restart: RestartPlan = field(default_factory=RestartPlan)
     due: float | None = None
     """When the clock alone will change this plan."""
 
@@ -106,6 +108,9 @@ def _plan_paused(plan: MachinePlan, seen: Observation, node: Node, settings: Set
 def _plan_node(
     plan: MachinePlan, seen: Observation, node: Node, publication: Publication, settings: Settings
 ) -> MachinePlan:
+    restart = plan_restart(seen, node, plan.sizes, publication.problems, settings)
+    recorded = structs.replace(plan.sizes.state, restart=restart.last)
+    plan = replace(plan, restart=restart, sizes=replace(plan.sizes, state=recorded))
     figures = publication.figures
     moved = differing(node.figures, figures)
     response = respond(seen, node, plan.sizes, figures, settings)
@@ -124,8 +129,8 @@ def _plan_node(
     changes += [Change("pod", pod.label, "phase", "running", "evicted") for pod in response.evict]
     plan = replace(
         plan,
-        changes=(*plan.changes, *changes),
-        problems=plan.problems + publication.problems,
+        changes=(*plan.changes, *changes, *restart.changes),
+        problems=plan.problems + restart.problems,
         probe=publication.probe,
         lowers=any(difference(key, node.figures, figures) < 0 for key in moved),
         cordon=cordon,
@@ -150,7 +155,7 @@ def _with_report(
         plan,
         conditions=wanted,
         patch=replace(patch, annotations=annotations, conditions=conditions),
-        due=min(beat + HEARTBEAT, _deadline(plan.sizes.state, seen.now)),
+        due=min(beat + HEARTBEAT, _deadline(plan.sizes.state, seen.now), plan.restart.due),
     )
 
 

@@ -7,6 +7,7 @@ from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import Kubepods, Machine, Parts
 from hotplug.model.node import Node, Problem
 from hotplug.model.pod import Pod
+from hotplug.model.restart import Prospect
 from hotplug.model.state import Ceiling, Memo, State
 
 
@@ -44,6 +45,7 @@ class Observation:
     blocked: frozenset[str] = frozenset()
     """Resources whose kubepods limits are not in place, and so may not be raised."""
     problems: tuple[Problem, ...] = ()
+    prospect: Prospect | None = None
 
 
 def recall(node: Node | None, memo: Memo, boot: str) -> State | None:

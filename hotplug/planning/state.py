@@ -17,21 +17,30 @@ def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> Stat
         failed = any(problem.reason is Reason.ONLINE_FAILED for problem in seen.problems)
         if failed or not to_restore(seen, shrink):
             shrink = None
-    accepted = next_accepted(state.accepted, actual, state.shrink.to if state.shrink else None)
+    accepted = next_accepted(state.accepted, actual, state.shrink.granted if state.shrink else None)
     cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in seen.problems)
     measured = seen.nominal_memory
     return replace(
         state,
         actual=actual.extent,
         balloon=actual.balloon,
+        balloon_at_start=_balloon_at_start(seen, state, actual, stale),
         accepted=accepted if shrink else next_accepted(accepted, actual, None),
         seen=(state.seen & seen.present) | (seen.present - seen.offline),
+        arrived=seen.offline - state.seen if seen.steady.arrivals else state.arrived & seen.offline,
         overhead=state.overhead if measured is None else max(0, measured - actual.extent.memory),
         daemon=seen.daemon or state.daemon,
         kubelet=seen.kubelet.process if stale else state.kubelet,
         cap=state.cap if cap_is_bad else seen.cap,
         shrink=shrink,
     )
+
+
+def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: Figures | None) -> int:
+    if not stale or state.kubelet == seen.kubelet.process:
+        return state.balloon_at_start
+    plugged = actual.extent.memory
+    return max(0, plugged - max(size_of(stale)[MEMORY], seen.machine.size[MEMORY]))
 
 
 def to_restore(seen: Observation, shrink: Shrink | None) -> Parts:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import CONFLICT_TRIES
 from hotplug.host.cgroups import KubepodsGroup
@@ -10,14 +12,16 @@ from hotplug.host.parts import bring_online
 from hotplug.host.store import pass_lock
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError
+from hotplug.model.idset import NONE
 from hotplug.model.node import Event, Node, NodePatch, Problem, Reason
-from hotplug.model.state import Memo
+from hotplug.model.state import STATE, Memo, encode
 from hotplug.planning.changes import Change
 from hotplug.planning.conditions import events_between
 from hotplug.planning.kubepods import RESOURCE_OF_FILE
 from hotplug.planning.machine import MachinePlan, plan_machine
 from hotplug.planning.observation import Observation
 from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.restart import launch
 
 LOCK = "machine"
 
@@ -71,7 +75,9 @@ class MachinePass:
         seen = self._observer.observe(errors, fresh=fresh)
         if not seen.offline or not (plan := self._plan(seen)).online:
             return seen
-        failures = bring_online(self._edges.sysroot, plan.online, zone=self._edges.settings.memory_zone)
+        shrink, zone = plan.sizes.state.shrink, self._edges.settings.memory_zone
+        movable = shrink.movable if shrink else NONE
+        failures = bring_online(self._edges.sysroot, plan.online, zone=zone, movable=movable)
         errors.clear()
         seen = self._observer.observe(errors)
         if failures:
@@ -105,6 +111,7 @@ class MachinePass:
         if self._publish(outcome, plan) and self._send(outcome, plan.cordon):
             outcome.applied += [change for change in plan.changes if change.field == "unschedulable"]
             self._evict(outcome)
+            self._restart(outcome)
 
     def _replan(self, outcome: MachineOutcome, seen: Observation, *, force: bool = False) -> None:
         if force or seen is not outcome.seen:
@@ -157,6 +164,20 @@ class MachinePass:
             except HotplugError as error:
                 outcome.errors.append(error)
                 return
+
+    def _restart(self, outcome: MachineOutcome) -> None:
+        plan, node, unit = outcome.plan.restart, outcome.seen.node, outcome.seen.kubelet.unit
+        if not (plan.start and unit and node and node.state):
+            return
+        record = plan.start
+        try:
+            launch(self._edges, unit, record)
+            outcome.applied += plan.changes
+        except HostError as error:
+            record = structs.replace(record, outcome="failed", message=str(error))
+        # Should this write be lost, the unit makes it before it stops anything.
+        state = structs.replace(node.state, restart=record)
+        self._send(outcome, NodePatch(annotations={STATE: encode(state)}))
 
     def _remember(self, seen: Observation) -> None:
         node = seen.node

@@ -12,10 +12,12 @@ from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Node, Problem, Reason
+from hotplug.model.restart import Wish
 from hotplug.planning.observation import Observation, Steady, parts_to_watch, recall
 from hotplug.planning.sizes import actual_size, loss
 from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.records import Records
+from hotplug.reconcile.restart import look_ahead
 from hotplug.reconcile.steady import Stopwatches
 
 
@@ -23,13 +25,19 @@ class Observer:
     """Given `stopwatches`, as in the daemon, it relies on the watches; without, it asks the API server."""
 
     def __init__(
-        self, edges: Edges, *, stopwatches: Stopwatches | None = None, clock: Callable[[], float] = time.time
+        self,
+        edges: Edges,
+        *,
+        stopwatches: Stopwatches | None = None,
+        clock: Callable[[], float] = time.time,
+        wish: Wish = "later",
     ) -> None:
         self.edges = edges
         self.records = Records(edges.sysroot)
         self.inventory = Inventory(edges.sysroot)
         self._stopwatches = stopwatches
         self._clock = clock
+        self._wish = wish
 
     def observe(self, errors: list[HotplugError], *, fresh: bool = False) -> Observation:
         """An API server that is away is added to `errors`, and the rest is read all the same."""
@@ -64,7 +72,10 @@ class Observer:
             problems=self.records.trouble.load(machine.boot).problems,
         )
         seen = self._with_cap(self._with_kubepods(seen))
-        return self._with_pods(seen, errors) if node and (not state or loss(state.accepted, actual)) else seen
+        if node and (prospect := look_ahead(edges, seen, actual, wish=self._wish, watches=watches)):
+            seen = replace(seen, prospect=prospect)
+        needs_pods = not state or loss(state.accepted, actual) or seen.prospect
+        return self._with_pods(seen, errors) if node and needs_pods else seen
 
     def _node(self, errors: list[HotplugError], *, fresh: bool) -> Node | None:
         try:
@@ -99,7 +110,7 @@ class Observer:
             return replace(seen, problems=(*seen.problems, problem))
 
     def _with_pods(self, seen: Observation, errors: list[HotplugError]) -> Observation:
-        """Only an unplug needs them, and the Node must be lowered with or without them."""
+        """Only an unplug or a restart needs them, and the Node must be lowered with or without them."""
         try:
             mirror = self.edges.cluster().pods
             pods = mirror.items() if self._stopwatches else mirror.refresh()

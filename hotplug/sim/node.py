@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Self, TypeVar
 
 from hotplug.model.documents import nearest
-from hotplug.model.errors import InputError
+from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.quantity import parse_whole
 from hotplug.model.text import some
 from hotplug.sim import oracle
@@ -27,6 +27,7 @@ from hotplug.sim.pods import Pods
 from hotplug.sim.runtime import Runtime
 from hotplug.sim.systemd import Systemd
 from hotplug.sim.tree import Tree
+from hotplug.sim.units import Units
 from hotplug.sim.world import Clock, World, Write
 
 T = TypeVar("T")
@@ -51,7 +52,11 @@ class SimNode:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self._build(stack)
+            try:
+                self._build(stack)
+            except OSError as error:
+                cure = "Describe a smaller node, or set TMPDIR to a folder with room."
+                raise HotplugError(f"cannot build the simulated node: {error.strerror}. {cure}") from error
             self._stack = stack.pop_all()
         return self
 
@@ -172,6 +177,7 @@ class SimNode:
             api=self.api,
         )
         self.pods = Pods(self.api, self.kubelet)
+        self.units = stack.enter_context(contextlib.closing(Units(world, self.systemd, self.kubelet)))
         self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)
         stack.callback(self.plugins.stop)
         self.kubelet.on_running = self.plugins.follow_kubelet
