@@ -27,12 +27,12 @@ class Clock:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._offset = 0.0
+        self.offset = 0.0
         self._boot = int(time.time()) - _UPTIME_AT_START
         self._publish()
 
     def now(self) -> float:
-        return time.time() + self._offset
+        return time.time() + self.offset
 
     def stamp(self) -> str:
         return datetime.fromtimestamp(self.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -43,11 +43,11 @@ class Clock:
 
     def advance(self, seconds: float) -> None:
         """Let time pass without waiting for it."""
-        self._offset += seconds
+        self.offset += seconds
 
     def jump(self, seconds: int) -> None:
         """Set the clock. Uptime stays, so the boot time moves, and every process's start with it."""
-        self._offset += seconds
+        self.offset += seconds
         self._boot += seconds
         self._publish()
 

@@ -8,7 +8,7 @@ from hotplug.sim.description import Description
 from hotplug.sim.kubelet.rules import Rules, spell
 from hotplug.sim.kubelet.workload import amounts
 
-_REPORT_SECONDS = 300
+_REPORT_TICKS = 300 * 100  # by the monotonic clock, so a jump of the other changes nothing
 _CONDITIONS = {
     "MemoryPressure": ("False", "KubeletHasSufficientMemory"),
     "DiskPressure": ("False", "KubeletHasNoDiskPressure"),
@@ -46,15 +46,15 @@ class Reporter:
             "status": self._status({}, runtime_up=True),
         }
         self._api.create_node(node, agent=self._agent)
-        self._reported = self._clock.now()
+        self._reported = self._clock.ticks()
 
     def report(self, *, runtime_up: bool) -> None:
         found = self._api.node["status"]
         wanted = self._status(found, runtime_up=runtime_up)
-        due = self._reported is None or self._clock.now() - self._reported >= _REPORT_SECONDS
+        due = self._reported is None or self._clock.ticks() - self._reported >= _REPORT_TICKS
         if due or _differs(found, wanted):
             self._api.patch_node(self._api.node_name, {"status": wanted}, agent=self._agent, status=True)
-            self._reported = self._clock.now()
+            self._reported = self._clock.ticks()
 
     def _status(self, found: Json, *, runtime_up: bool) -> Json:
         now = self._clock.stamp()
