@@ -53,7 +53,8 @@ def next_kubelet(sysroot: Sysroot, *, main_file: str | None = None, unit: str | 
     running = find_running(sysroot)
     name = unit or (running and running.unit) or None
     found = find_unit(sysroot, name)
-    if not found and running and not unit:  # started by a script that we cannot see through
+    # Where a supervisor or a script makes up the arguments, the running process knows better than the unit.
+    if running and not unit and (not found or running.launch.distribution in ("rke2", "k0s")):
         found = KubeletUnit(running.unit or "", running.launch, running.cwd)
     if not found:
         if not main_file:
@@ -116,7 +117,7 @@ def _launch(sysroot: Sysroot, unit: str, service: Service) -> Launch | None:
             if program == "kubelet":
                 return identify(sysroot, name=program, command=command, unit=unit)
             if program in ("k3s", "rke2") and command[1:2] in (("server",), ("agent",)):
-                return rancher(sysroot, command, program)
+                return rancher(sysroot, command, program, environment=service.environment)
             if program == "k0s":
                 return _k0s(sysroot, command)
     except ValueError:
