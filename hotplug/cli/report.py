@@ -1,5 +1,6 @@
 """Print the changes of `plan` and `run --once`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hotplug.cli.render import dump, say, table
@@ -40,6 +41,16 @@ def _headline(report: "Report") -> str:
     return f"Node {node.name} is the size that its kubelet measured."
 
 
+def print_changes(changes: Sequence[Change]) -> None:
+    rows, width = [], max((len(_values(change)[0]) for change in changes), default=0)
+    for change in changes:
+        on_node = change.kind == "node"
+        current, desired = _values(change)
+        field = change.field.replace(".", " ", 1) if on_node else change.field
+        rows.append(("node" if on_node else change.name, field, f"{current:>{width}} → {desired}"))
+    table(rows, indent=2)
+
+
 def print_report(report: "Report", *, json: bool, applied: bool, what_if: bool = False) -> None:
     lost = [
         each for each in report.machine.plan.conditions if each.active and each.type == "HotUnplugDetected"
@@ -50,13 +61,7 @@ def print_report(report: "Report", *, json: bool, applied: bool, what_if: bool =
     say(f"What if: {_headline(report)}" if what_if else _headline(report), bold=True)
     if report.changes:
         say()
-        rows, width = [], max(len(_values(change)[0]) for change in report.changes)
-        for change in report.changes:
-            on_node = change.kind == "node"
-            current, desired = _values(change)
-            field = change.field.replace(".", " ", 1) if on_node else change.field
-            rows.append(("node" if on_node else change.name, field, f"{current:>{width}} → {desired}"))
-        table(rows, indent=2)
+        print_changes(report.changes)
     if report.skipped:
         say()
         say("Skipped:")

@@ -64,10 +64,13 @@ def offline_among(sysroot: Sysroot, parts: Parts, *, online_cpus: IdSet) -> Part
     return Parts(parts.cpus - online_cpus, blocks)
 
 
-def bring_online(sysroot: Sysroot, parts: Parts, *, zone: str = "online") -> list[str]:
+def bring_online(sysroot: Sysroot, parts: Parts, *, zone: str, movable: IdSet) -> list[str]:
     """Try every part, and return the errors."""
     writes = [(f"{CPUS}/cpu{cpu}/online", "1", "1") for cpu in parts.cpus]
-    writes += [(f"{BLOCKS}/memory{block}/state", zone, "online") for block in parts.blocks]
+    for block in parts.blocks:
+        writes.append(
+            (f"{BLOCKS}/memory{block}/state", "online_movable" if block in movable else zone, "online")
+        )
     errors = []
     for name, order, result in writes:
         try:

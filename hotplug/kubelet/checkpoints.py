@@ -33,10 +33,14 @@ def assess(sysroot: Sysroot, config: KubeletConfig) -> Repair:
         path = checkpoint_path(sysroot, config, file)
         try:
             if os.path.lexists(path):
-                found[file] = decode_checkpoint(_read(path), file)
+                found[file] = read_checkpoint(path, file)
         except CheckpointError as error:
             found[file] = f"{path}: {error}"
     return plan_repair(found, read_topology(sysroot), config)
+
+
+def read_checkpoint(path: str, file: str) -> Checkpoint:
+    return decode_checkpoint(_read(path), file)
 
 
 def rewrite(path: str, checkpoint: Checkpoint) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from hotplug.model.machine import Parts
 from hotplug.model.node import (
     FAILURES,
     HEARTBEAT,
@@ -16,7 +15,7 @@ from hotplug.model.node import (
     Reason,
 )
 from hotplug.model.resources import describe_move, size_of
-from hotplug.model.text import human_bytes, printable
+from hotplug.model.text import printable
 from hotplug.planning.sizes import Loss
 
 _LONGEST_MESSAGE = 1000
@@ -33,16 +32,12 @@ def pending_condition(problems: Iterable[Problem]) -> Condition:
 def unplug_condition(lost: Loss, *, pods_fit: bool | None) -> Condition:
     if not lost:
         return Condition(type=UNPLUGGED, active=False, reason="NothingLost", message="Nothing has been lost.")
-    parts = [str(Parts(cpus=lost.cpus)), lost.memory and f"{human_bytes(lost.memory)} of memory"]
     fit = {
         True: " The running pods still fit.",
         False: " The running pods no longer fit; `hotplug status` names them.",
         None: "",
     }[pods_fit]
-    message = (
-        f"Lost {' and '.join(part for part in parts if part)}.{fit} "
-        "Restore what was lost, or run `hotplug accept` to keep the smaller size."
-    )
+    message = f"Lost {lost}.{fit} Restore what was lost, or run `hotplug accept` to keep the smaller size."
     return Condition(
         type=UNPLUGGED, active=True, reason="ResourcesLost", message=printable(message, _LONGEST_MESSAGE)
     )

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Size
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Parts, Size
 from hotplug.model.quantity import MIB
 from hotplug.model.resources import Figures, difference, figures_for, resource_of, size_of
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, Extent, State
+from hotplug.model.text import human_bytes
 
 UNPLUG_TOLERANCE = 100 * MIB
 _BALLOON_SKEW = 4 * MIB  # a moving balloon's counter runs a batch of pages ahead of MemTotal
@@ -30,6 +31,10 @@ class Loss:
 
     def __bool__(self) -> bool:
         return bool(self.cpus or self.memory)
+
+    def __str__(self) -> str:
+        parts = (str(Parts(cpus=self.cpus)), self.memory and f"{human_bytes(self.memory)} of memory")
+        return " and ".join(part for part in parts if part)
 
 
 def actual_size(machine: Machine, state: State | None, settings: Settings, *, settled: bool) -> Actual:

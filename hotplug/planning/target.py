@@ -19,7 +19,7 @@ class Assessment:
     usable: Size
     """Actual, less withheld growth and a prepared shrink: what kubepods follows."""
     target: Size
-    """Usable, less the outside cap: what the Node should say."""
+    """Usable, less the outside cap and a shrink still being prepared: what the Node should say."""
     stale: Figures | None
     static: frozenset[str]
     misread: frozenset[str]
@@ -38,12 +38,13 @@ def assess(seen: Observation, settings: Settings) -> Assessment:
     static = sizes.managed_statically(actual.size, config)
     misread = sizes.misread(stale, config) if stale else frozenset()
     usable = sizes.without_growth(actual.size, size_of(stale or {}), static | misread)
-    usable = sizes.under(usable, state.shrink.to if state.shrink else None)
+    shrink = state.shrink
+    usable = sizes.under(usable, shrink.granted if shrink else None)
     return Assessment(
         state=state,
         actual=actual.size,
         usable=usable,
-        target=sizes.under(usable, state.cap),
+        target=sizes.under(sizes.under(usable, shrink.to if shrink else None), state.cap),
         stale=stale,
         static=static,
         misread=misread,

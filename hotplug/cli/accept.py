@@ -1,0 +1,17 @@
+import click
+
+from hotplug.cli.options import Invocation, common
+from hotplug.cli.render import dump, say
+
+
+@click.command()
+@common
+def command(call: Invocation) -> None:
+    """Take the machine's present size as normal, which clears HotUnplugDetected."""
+    from hotplug.ops.accept import accept_size
+
+    name, lost = accept_size(call.edges)
+    if call.json:
+        dump({"node": name, "lost_cpus": lost.cpus, "lost_memory_bytes": lost.memory})
+    else:
+        say(f"Accepted the loss of {lost} on {name}." if lost else f"{name} has lost nothing.")

@@ -1,0 +1,55 @@
+import itertools
+import shutil
+import sys
+
+import click
+
+from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocation, common
+from hotplug.cli.render import dump, say
+from hotplug.model import machine
+from hotplug.model.node import Node
+from hotplug.model.resources import describe, size_of
+from hotplug.model.text import printable
+from hotplug.planning.waiting import Progress
+
+_CLEAR = "\r\x1b[K"
+
+
+def _shown(node: Node) -> str:
+    size = size_of(node.figures)
+    return " and ".join(describe(name, size.get(name, 0)) for name in (machine.CPU, machine.MEMORY))
+
+
+@click.command()
+@click.option("--cpus", type=CPUS, metavar="N", help="At least this many CPUs.")
+@click.option("--memory", type=MEMORY, help="At least this nominal memory, such as 32Gi.")
+@click.option("--timeout", type=DURATION, default="60s", show_default=True, help="Then exit 3.")
+@common
+def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: float) -> None:
+    """Return once pods can use a size. Fail at once, with the cause, if the resize is blocked."""
+    if cpus is None and memory is None:
+        raise click.UsageError("Give --cpus, --memory or both.")
+    from hotplug.ops.wait import wait_for_size
+
+    terminal, spinner = sys.stderr.isatty(), itertools.cycle("|/-\\")
+
+    def show(node: Node, progress: Progress) -> None:
+        if terminal:
+            line = f"{next(spinner)} {node.name} has {_shown(node)}. {progress.waiting_for}"
+            width = max(shutil.get_terminal_size().columns - 1, 20)
+            click.echo(_CLEAR + printable(line, width), err=True, nl=False)
+
+    cluster = call.edges.cluster_from_anywhere()
+    try:
+        node, progress = wait_for_size(cluster, cpus=cpus, memory=memory, timeout=timeout, show=show)
+    finally:
+        click.echo(_CLEAR * terminal, err=True, nl=False)
+    if call.json:
+        size = size_of(node.figures)
+        amounts = {"cpus": size.get(machine.CPU, 0) // 1000, "memory_bytes": size.get(machine.MEMORY, 0)}
+        dump({"node": node.name, "reached": progress.reached, **amounts})
+    elif progress.reached:
+        say(f"Pods can use {_shown(node)} on {node.name}.")
+    if not progress.reached:
+        say(f"error: timed out: {node.name} has {_shown(node)}. {progress.waiting_for}", err=True)
+        sys.exit(CHANGES_PENDING)

@@ -1,0 +1,53 @@
+"""Take CPUs and memory blocks offline. Only `shrink prepare --offline` does."""
+
+import subprocess
+import time
+
+from hotplug.host.parts import BLOCKS, block_state
+from hotplug.host.probes import CPUS, read_size
+from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.model.idset import IdSet
+
+_SETTLE = 2
+
+
+def removable_cpus(sysroot: Sysroot, online: IdSet) -> IdSet:
+    """Not the first, on which some machines' firmware depends."""
+    return IdSet.of(cpu for cpu in list(online)[1:] if sysroot.exists(f"{CPUS}/cpu{cpu}/online"))
+
+
+def online_zones(sysroot: Sysroot, blocks: IdSet) -> dict[int, str]:
+    return {
+        block: sysroot.read_optional(f"{BLOCKS}/memory{block}/valid_zones") or "none"
+        for block in blocks
+        if block_state(sysroot, block) == "online"
+    }
+
+
+def offline_cpu(sysroot: Sysroot, cpu: int, *, timeout: float) -> None:
+    _switch_off(sysroot, f"{CPUS}/cpu{cpu}/online", "0", what=f"CPU {cpu}", timeout=timeout)
+
+
+def offline_block(sysroot: Sysroot, block: int, *, timeout: float) -> None:
+    _switch_off(
+        sysroot, f"{BLOCKS}/memory{block}/state", "offline", what=f"memory block {block}", timeout=timeout
+    )
+
+
+def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, timeout: float) -> None:
+    before = read_size(sysroot)
+    # The kernel tries to empty a block for ever, and only a signal stops it: so a child makes the write.
+    command = ["/bin/sh", "-c", 'echo "$1" >"$2"', "sh", value, sysroot.path(name)]
+    try:
+        refused = subprocess.run(
+            command, capture_output=True, timeout=max(timeout, 0.1), check=False
+        ).returncode
+    except subprocess.TimeoutExpired:
+        raise HostError(f"{what} did not go offline in time") from None
+    deadline = time.monotonic() + _SETTLE
+    while not refused and sysroot.read_optional(name) in (value, None):
+        # A block that a balloon had emptied leaves MemTotal as it was.
+        if read_size(sysroot) != before or time.monotonic() > deadline:
+            return
+        time.sleep(0.005)
+    raise HostError(f"the kernel refused to take {what} offline")

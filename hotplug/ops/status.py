@@ -1,0 +1,174 @@
+"""What `hotplug status` shows. These field names are its JSON keys."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from hotplug.cluster.client import Cluster
+from hotplug.cluster.nodes import timestamp
+from hotplug.host.probes import CPUS, boot_id, read_ids
+from hotplug.kubelet.pinned import pinned_cpus
+from hotplug.model.errors import HotplugError
+from hotplug.model.machine import CPU, MEMORY, Parts, Size
+from hotplug.model.node import PENDING, UNPLUGGED, Node
+from hotplug.model.resources import section, size_of
+from hotplug.model.state import Ceiling, Extent, Restart, Shrink
+from hotplug.planning.admission import refused
+from hotplug.planning.changes import Change, Skipped
+from hotplug.planning.unplug import room_for_pods
+from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.records import Records
+
+
+@dataclass(frozen=True, slots=True)
+class Amounts:
+    cpus: int | None
+    memory_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ConditionStatus:
+    type: str
+    status: bool
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class ShrinkStatus:
+    to: Amounts
+    ready: bool
+    deadline: str
+    offline: Parts
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    time: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Status:
+    node: str
+    kubelet_version: str
+    daemon_version: str | None
+    heartbeat_age_seconds: int | None
+    paused: bool
+    held: bool
+    actual: Amounts | None
+    stale: Amounts | None
+    advertised: Amounts | None
+    accepted: Amounts | None
+    balloon_bytes: int
+    cap: Amounts | None
+    shrink: ShrinkStatus | None
+    last_restart: Noted | None
+    offline_arrivals: Parts
+    conditions: list[ConditionStatus]
+    refused_pods: list[str] | None = None
+    # Only the machine itself knows the rest.
+    room_to_grow: Amounts | None = None
+    changes: tuple[Change, ...] | None = None
+    skipped: tuple[Skipped, ...] | None = None
+    pinned_containers_that_lost_cpus: dict[str, str] = field(default_factory=dict)
+    reserved_cpus_gone: str = ""
+    errors: list[Noted] = field(default_factory=list)
+
+
+def _of_size(size: Size) -> Amounts | None:
+    return Amounts(size[CPU] // 1000, size.get(MEMORY)) if CPU in size else None
+
+
+def _of_extent(extent: Extent, balloon: int = 0) -> Amounts:
+    return Amounts(len(extent.cpus), extent.memory - balloon)
+
+
+def _of_ceiling(ceiling: Ceiling) -> Amounts:
+    return Amounts(ceiling.cpus, ceiling.memory)
+
+
+def _of_shrink(shrink: Shrink) -> ShrinkStatus:
+    return ShrinkStatus(_of_ceiling(shrink.to), shrink.ready, timestamp(shrink.deadline), shrink.offlined)
+
+
+def _of_restart(restart: Restart) -> Noted:
+    return Noted(timestamp(restart.at), f"{restart.outcome} {restart.message}".strip())
+
+
+def from_node(node: Node) -> Status:
+    try:
+        state = node.state
+    except HotplugError:  # a newer daemon's, which must not hide the rest of a fleet
+        state = None
+    state = state if state and state.boot == node.boot else None
+    pending, hold = node.conditions.get(PENDING), node.hold
+    return Status(
+        node=node.name,
+        kubelet_version=node.kubelet_version,
+        daemon_version=(state and state.daemon) or None,
+        heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
+        paused=node.paused,
+        held=bool(hold and hold.boot == node.boot and hold.shows_in(node.figures)),
+        actual=_of_extent(state.actual, state.balloon) if state else None,
+        stale=_of_size(size_of(node.kubelet_figures)),
+        advertised=_of_size(size_of(node.figures)),
+        accepted=_of_extent(state.accepted) if state else None,
+        balloon_bytes=state.balloon if state else 0,
+        cap=_of_ceiling(state.cap) if state and state.cap else None,
+        shrink=_of_shrink(state.shrink) if state and state.shrink else None,
+        last_restart=_of_restart(state.restart) if state and state.restart else None,
+        offline_arrivals=state.arrived if state else Parts(),
+        conditions=[
+            ConditionStatus(each.type, each.active, each.reason, each.message)
+            for name in (PENDING, UNPLUGGED)
+            if (each := node.conditions.get(name))
+        ],
+    )
+
+
+def is_this_machine(edges: Edges, node: Node) -> bool:
+    try:
+        return node.boot == boot_id(edges.sysroot) and edges.kubelet() is not None
+    except HotplugError:
+        return False
+
+
+def node_status(edges: Edges, cluster: Cluster) -> Status:
+    node = cluster.fetch_node()
+    status, pods = from_node(node), cluster.pods.refresh()
+    if not is_this_machine(edges, node):
+        names = [pod.label for pod in refused(pods, section(node.figures, "allocatable"))]
+        return replace(status, refused_pods=names)
+
+    from hotplug.reconcile.preview import preview  # gRPC is slow to load, and no use on a laptop
+
+    sysroot, report = edges.sysroot, preview(edges)
+    seen, sizes = report.machine.seen, report.machine.plan.sizes
+    online, config = seen.machine.online, seen.kubelet.config
+    errors = [Noted(timestamp(at), text) for at, text in Records(sysroot).errors.load(node.boot).recent]
+    errors += [Noted(timestamp(seen.now), str(error)) for error in report.errors]
+    try:
+        pinned = pinned_cpus(sysroot, config)
+    except HotplugError as error:
+        pinned = {}
+        errors.append(Noted(timestamp(seen.now), str(error)))
+    labels = {pod.uid: pod.label for pod in pods}
+    possible = read_ids(sysroot, f"{CPUS}/possible") if sysroot.exists(f"{CPUS}/possible") else online
+    return replace(
+        status,
+        actual=_of_size(seen.machine.size),
+        accepted=_of_extent(sizes.state.accepted),
+        offline_arrivals=report.machine.plan.arrivals,
+        refused_pods=[pod.label for pod in refused(pods, room_for_pods(seen, sizes))],
+        # A guest cannot see how much memory its hypervisor would allow.
+        room_to_grow=Amounts(len(possible - online), None),
+        changes=report.changes,
+        skipped=report.skipped,
+        pinned_containers_that_lost_cpus={
+            f"{labels.get(uid, uid)}/{name}".rstrip("/"): str(cpus - online)
+            for (uid, name), cpus in pinned.items()
+            if cpus - online
+        },
+        reserved_cpus_gone=str(config.reserved_cpus - online),
+        errors=errors,
+    )

@@ -1,0 +1,62 @@
+"""From the Node alone: whether pods can use a given size, will be able to, or are blocked."""
+
+from dataclasses import dataclass
+
+from hotplug.model.machine import CPU, MEMORY, Size
+from hotplug.model.node import HEARTBEAT, PAUSED, PENDING, Node, Reason
+from hotplug.model.resources import size_of
+from hotplug.model.state import State
+from hotplug.planning.nominal import reaches
+
+SILENT_AFTER = 2 * HEARTBEAT + 60
+_PASSING = (Reason.WAITING_FOR_KUBELET, Reason.RESTART_SCHEDULED)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Progress:
+    reached: bool = False
+    blocked: str | None = None
+    silent: bool = False
+    """Blocked only because no daemon has reported, which a starting one soon mends."""
+    waiting_for: str = ""
+
+
+def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Progress:
+    state = node.state if node.state and node.state.boot == node.boot else None
+
+    overhead = state.overhead if state else None
+
+    def lacking(size: Size) -> set[str]:
+        enough = {
+            CPU: cpus is None or size.get(CPU, cpus * 1000) >= cpus * 1000,
+            MEMORY: memory is None or reaches(size.get(MEMORY, memory), overhead, memory),
+        }
+        return {name for name in enough if not enough[name]}
+
+    missing = lacking({CPU: 0, MEMORY: 0, **size_of(node.figures)})
+    pending, ready = node.conditions.get(PENDING), node.conditions.get("Ready")
+    if pending and pending.reason in _PASSING and (missing or pending.reason == Reason.WAITING_FOR_KUBELET):
+        return Progress(waiting_for=pending.message)
+    if not missing:
+        return Progress(reached=bool(ready and ready.active), waiting_for="The Node is not Ready.")
+    if node.paused:
+        return Progress(blocked=f"{node.name} is paused. Remove its {PAUSED} annotation.")
+    if not state or not pending or now - pending.heartbeat > SILENT_AFTER:
+        cause = f"hotplug is not reporting on {node.name}. Run `hotplug doctor` there."
+        return Progress(blocked=cause, silent=True, waiting_for=cause)
+    if state.cap and missing & lacking(state.cap.amounts()):
+        return Progress(blocked="the cap file allows less. Raise the cap, or remove the file.")
+    if state.shrink and missing & lacking(state.shrink.to.amounts()):
+        return Progress(
+            blocked="a shrink is prepared. Run `hotplug shrink finish` or `hotplug shrink abort`."
+        )
+    absent = lacking({CPU: len(state.actual.cpus) * 1000, MEMORY: state.actual.memory - state.balloon})
+    if pending.active and (
+        missing - absent or missing & _arrived(state) or pending.reason == Reason.NO_POLICY
+    ):
+        return Progress(blocked=f"{pending.reason}: {pending.message}")
+    return Progress(waiting_for="The machine does not have that size yet.")
+
+
+def _arrived(state: State) -> set[str]:
+    return {name for name, ids in ((CPU, state.arrived.cpus), (MEMORY, state.arrived.blocks)) if ids}
