@@ -70,6 +70,7 @@ class Loops:
         return again
 
     def _machine_pass(self) -> float | None:
+        began = time.monotonic()
         if self._dry_run:
             outcome = self._machine.preview()
         else:
@@ -95,7 +96,7 @@ class Loops:
         return min(
             HEARTBEAT if plan.due is None else max(plan.due - time.time(), 0) + self._settings.debounce,
             backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
-            self._stopwatches.next_due() or HEARTBEAT,
+            self._stopwatches.next_due(since=began),
         )
 
     def _report_machine(self, outcome: MachineOutcome) -> None:

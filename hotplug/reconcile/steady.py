@@ -38,8 +38,8 @@ class Stopwatches:
         period = _ARRIVAL_GRACE_IN_CHECKS * self._settings.check_interval
         return self.steady("arrivals", bool(parts), period if parts else 0)
 
-    def next_due(self) -> float | None:
-        """Seconds until the next thing has stood still for long enough."""
+    def next_due(self, *, since: float) -> float:
+        """Seconds until something has stood still long enough that had not when a pass began at `since`."""
         with self._lock:
-            now = self._clock()
-            return min((due - now for _, due in self._marks.values() if due > now), default=None)
+            soonest = min((due for _, due in self._marks.values() if due > since), default=float("inf"))
+            return max(0, soonest - self._clock())
