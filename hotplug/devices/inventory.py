@@ -139,7 +139,11 @@ class _Machine:
 def _fits(rule: DeviceRule, description: Description) -> bool:
     # Before udev has made its links the device would go out under one ID, and then again under another.
     return description.settled and all(
-        any(fnmatchcase(value, pattern) for value in _values(description, name))
+        any(
+            fnmatchcase(value, choice)
+            for value in _values(description, name)
+            for choice in pattern.split("|")
+        )
         for name, pattern in rule.udev.items()
     )
 

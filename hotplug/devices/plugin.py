@@ -10,7 +10,6 @@ import structlog
 
 from hotplug.devices.gate import Gate
 from hotplug.devices.inotify import FolderEvents
-from hotplug.devices.lookout import Lookout
 from hotplug.devices.offer import Offer, TicketOffer
 from hotplug.devices.registration import Registration
 from hotplug.devices.rules import Rules
@@ -59,8 +58,12 @@ def serve(edges: Edges, rules: Rules, *, stop: threading.Event, ready: Callable[
             spawn(stock.run, stock.wake)
 
         offers: list[Offer] = list(stock.offers)
-        lookout = stack.enter_context(closing(Lookout(edges)))
-        gates = []
+        gates: list[Gate] = []
+        if rules.slots:
+            # The API client is most of the start-up time and memory, and only slots need it.
+            from hotplug.devices.lookout import Lookout
+
+            lookout = stack.enter_context(closing(Lookout(edges)))
         for rule in rules.slots:
             record = Record(sysroot, f"slots/{rule.resource}", empty=Notes())
             gates.append(Gate(rule, look=lookout.look, record=record, boot=boot_id(sysroot)))

@@ -21,6 +21,7 @@ WORLD_WRITABLE = ("shm", "mqueue", "hugepages")
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _RESOURCE = re.compile(rf"({_LABEL}(?:\.{_LABEL})*)/[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?")
+_SUBSYSTEM = re.compile(r"(?![A-Z]+$|[A-Z][a-z]+$)[-\w*?\[\]!|]+", re.ASCII)
 _LONGEST_DOMAIN = 253 - len("requests.")  # a quota on the resource must be a valid name too
 _Count = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
@@ -81,7 +82,7 @@ def parse_rules(data: bytes, *, source: str) -> Rules:
 def _tidy(document: dict[str, Any], places: Places, source: str) -> dict[str, Any]:
     """An empty section is none, and a udev value is the text that was typed."""
     tidied = {name: value for name, value in document.items() if value is not None}
-    if tidied.get("version") == "1":
+    if tidied.get("version") in ("1", 1.0):
         tidied["version"] = 1
     for section in ("devices", "slots"):
         if not isinstance(tidied.get(section, []), list):
@@ -114,9 +115,13 @@ def _problems(file: _File) -> Iterator[str]:
                 yield from _path_problems(path, f"{place}.{field}")
         if re.search(r"[*?\[]", rule.container_path or ""):
             yield f"{place}.container_path: a pattern cannot stand here. Name one file, like /dev/modem."
-        for name in rule.udev:
+        for name, value in rule.udev.items():
             if not re.fullmatch(r"[A-Za-z0-9_.]+", name) or name.islower():
                 yield f"{place}.udev.{name}: not a udev property. Write it as `udevadm info` does: ID_MODEL."
+            elif any(not choice or choice != choice.strip() for choice in value.split("|")):
+                yield f'{place}.udev.{name}: "{value}" is empty or has stray spaces. Write it like a* or a|b.'
+            elif name == "SUBSYSTEM" and not _SUBSYSTEM.fullmatch(value):
+                yield f'{place}.udev.{name}: "{value}" is not a subsystem. Write it like tty or block.'
     taken = {rule.resource for rule in file.devices}
     for index, slots in enumerate(file.slots):
         place = f"slots[{index}]"

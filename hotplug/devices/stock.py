@@ -11,7 +11,7 @@ from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.text import some
 
 _SETTLE = 0.05
-_UNPROMPTED = 5.0  # mknod and ln send no event
+_UNPROMPTED = 10.0  # mknod and ln send no event
 log = structlog.get_logger()
 
 

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.lab(policy=False, kubelet={"nodeStatusUpdateFrequency":
 def lab(lab):
     lab.write(LOG, "")
     yield lab
-    print(lab.sh(f"journalctl -b -u {UNIT} -n 60 -o short-precise --no-hostname", check=False))
+    print(lab.journal(UNIT))
 
 
 def start_plugin(lab, **rules):
@@ -50,8 +50,8 @@ def reader(name):
     return logging_pod(name, DISK, f"trap exit TERM; {report}; sleep 999999 & wait")
 
 
-def slow_starter(name, port, seconds=6):
-    script = f"echo + {name} >>/log; sleep {seconds}; echo - {name} >>/log; exec busybox httpd -f -p {port}"
+def slow_starter(name, port, work="sleep 5"):
+    script = f"echo + {name} >>/log; {work}; echo - {name} >>/log; exec busybox httpd -f -p {port}"
     return logging_pod(
         name, STARTUP, script, readinessProbe={"tcpSocket": {"port": port}, "periodSeconds": 1}
     )
@@ -133,40 +133,53 @@ def test_a_plugged_disk_reaches_pods_through_replacement_and_a_kubelet_restart(l
     lab.wait_equal("the disk to leave the Node", lambda: lab.allocatable(DISK), "0")
 
 
-def test_two_slots_start_six_pods_two_at_a_time_even_if_the_plugin_is_killed(lab):
+def test_a_killed_plugin_counts_the_starting_pods_again(lab):
     start_plugin(lab, slots=[{"resource": STARTUP, "per_cpu": 1}])
-    lab.wait_equal("the tickets", lambda: lab.allocatable(STARTUP), "1k")
+    first = crowd("first", 8200, 2, work="until grep -q go /log; do sleep 3; done")
+    rest = crowd("rest", 8300, 4)
     with lab.record_pods() as record:
-        calm = crowd("calm", 8100)
-        lab.create(*calm.values())
-        assert (most_at_once(log(lab)), len(log(lab))) == (2, 12)
-
-        # Slow enough to be still starting when the next plugin has to count them.
-        slowest, rest = crowd("slowest", 8200, 2, seconds=35), crowd("rest", 8300, 4)
-        lab.create(*slowest.values(), wait=False)
-        lab.wait_for("two to be starting", lambda: len(log(lab)) == 14)
+        lab.create(*first.values(), wait=False)
+        lab.wait_for("two to be starting", lambda: len(log(lab)) == 2, timeout=240)
         lab.create(*rest.values(), wait=False)
         lab.wait_for("four to be admitted", lambda: all("startTime" in lab.pod(n)["status"] for n in rest))
-        lab.sh(f"rm -r /run/hotplug/slots && systemctl kill -s KILL {UNIT}")
-        lab.wait_ready(*calm, *slowest, *rest)
+
+        killed = lab.sh(f"systemctl kill -s KILL {UNIT} && rm -r /run/hotplug/slots && date +%s")
+        lab.wait_for(
+            "the next plugin to turn a pod away",
+            lambda: lab.sh(
+                f"journalctl -u kubelet --since @{int(killed) + 5} -g '2 pods starting, 2 allowed'"
+            ),
+            timeout=240,
+            interval=3,
+        )
+        assert len(log(lab)) == 2
+        lab.sh(f"echo go >>{LOG}")
+        lab.wait_ready(*first, *rest)
 
         assert lab.sh(f"systemctl show -P NRestarts {UNIT}") == "1"
-        assert (most_at_once(log(lab)), len(log(lab))) == (2, 24)
+        assert (most_at_once(log(lab)), len(log(lab))) == (2, 13)
         assert most_unready_at_once(record.versions) == 2
         assert rejections(record.versions) == {}
 
 
-def test_across_a_reboot_pods_queue_again_or_are_rejected_but_never_crowd(lab):
+def test_six_pods_start_two_at_a_time_and_after_a_reboot_queue_again_or_are_rejected(lab):
     """The plugin's list races the kubelet's admission of the pods. `pytest -s` shows who won."""
-    start_plugin(lab, devices=[DISK_RULE], slots=[{"resource": STARTUP, "count": 2}])
     plug_disk(lab)
-    starters = crowd("slow", 8100, seconds=3)
-    lab.create(reader("user"), *starters.values())
-    before = lab.container_ids()
+    start_plugin(lab, devices=[DISK_RULE], slots=[{"resource": STARTUP, "count": 2}])
     # The lab starts its kubelet by hand. Here it must start with the boot, as on any other node.
-    lab.sh(f"systemctl enable {UNIT} && systemctl add-wants {UNIT} kubelet containerd && : >{LOG}")
+    lab.sh(
+        f"systemctl enable {UNIT} && systemctl add-wants {UNIT}.service kubelet.service containerd.service"
+    )
+    starters = crowd("slow", 8100)
+    with lab.record_pods() as record:
+        lab.create(reader("user"), *starters.values())
+        assert (most_at_once(log(lab)), len(log(lab))) == (2, 13)
+        assert most_unready_at_once(pod for pod in record.versions if pod["metadata"]["name"] != "user") == 2
+    before = lab.container_ids()
+    lab.sh(f": >{LOG}")
 
     lab.nodelab("reboot")
+    lab.write("/run/lab-reset", "0")
 
     def outcomes():
         ids, found = lab.container_ids(), {}
@@ -179,7 +192,7 @@ def test_across_a_reboot_pods_queue_again_or_are_rejected_but_never_crowd(lab):
 
     found = lab.wait_for("every pod to be back or rejected", outcomes, timeout=240)
     print("after the reboot:", found, log(lab))
-    print(lab.sh("journalctl -b -u kubelet -o short-precise | grep -iE 'device|admi|apiserver' | cut -c-260"))
+    print(lab.sh("journalctl -b -u kubelet -o short-precise | grep -iE 'regist|admi' | cut -c-260"))
     assert set(found.values()) <= {"Ready", "UnexpectedAdmissionError"}
 
     # A controller would replace the rejected ones.

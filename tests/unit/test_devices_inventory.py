@@ -40,6 +40,7 @@ def test_every_property_and_the_path_must_match(node):
     assert ids(node, udev=TTY | {"ID_MODEL": "M[12]"}) == ["ttyUSB1", "ttyUSB2"]
     assert ids(node, path="/dev/*", udev={"DEVNAME": "/dev/vid*"}) == ["video0"]
     assert ids(node, udev={"DEVLINKS": "/dev/modem2"}) == ["ttyUSB2"]
+    assert ids(node, udev=TTY | {"ID_MODEL": "M0|M2"}) == ["ttyUSB0", "ttyUSB2"]
     assert ids(node, udev={"ABSENT": "*"}) == []
 
 

@@ -107,6 +107,16 @@ def test_a_bad_rule_is_refused(text, expected):
     assert expected in refusal(text)
 
 
+@pytest.mark.parametrize("typed", ["TTY", "Tty", "tty.", "\uff54ty", " tty ", "", "tty|", "tty | usb"])
+def test_a_subsystem_that_could_never_match_is_refused(typed):
+    text = f'devices:\n- resource: a.io/b\n  udev:\n    SUBSYSTEM: "{typed}"\n'
+    assert refusal(text).startswith("rules.yaml: line 4: devices[0].udev.SUBSYSTEM: ")
+
+
+def test_a_version_may_be_written_as_a_spreadsheet_would():
+    assert parse('{"version": 1.0, "slots": [{"resource": "a.io/b", "count": 2.0}]}').slots[0].count == 2
+
+
 @pytest.mark.parametrize(("per_cpu", "cpus", "slots"), [(0.5, 1, 1), (0.5, 5, 2), (2, 3, 6), (0.58, 50, 29)])
 def test_slots_per_cpu_round_down_but_never_to_none(per_cpu, cpus, slots):
     assert SlotRule(resource="a.io/b", per_cpu=per_cpu).limit(cpus) == slots
