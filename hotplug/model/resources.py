@@ -1,5 +1,6 @@
 """One rule for each kind of resource: what a kubelet puts on its Node for a machine of a given size."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 
 from hotplug.model.arithmetic import allocatable
@@ -48,14 +49,18 @@ def is_sized(resource: str) -> bool:
     return _kind(resource) in _RULES or resource == PODS
 
 
+@functools.lru_cache(maxsize=256)
 def resource_of(key: str) -> str:
     return key.partition("/")[2]
 
 
+# One plan reads and spells the same few figures a hundred times, while the Node waits.
+@functools.lru_cache(maxsize=256)
 def amount(resource: str, text: str) -> int:
     return parse_milli(text) if resource == CPU else parse_whole(text)
 
 
+@functools.lru_cache(maxsize=256)
 def spell(resource: str, count: int) -> str:
     if resource == CPU:
         return spell_milli(count)
