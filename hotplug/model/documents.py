@@ -16,6 +16,14 @@ T = TypeVar("T")
 MAX_BYTES = 1 << 20
 _MAX_VALUES = 200_000
 _MAX_DEPTH = 50
+_KINDS = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "array": "a list",
+    "object": "`name: value` lines",
+}
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -69,6 +77,8 @@ def convert(value: object, model: type[T], *, source: str, hook: Callable[..., A
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         field = path.strip(".`")
+        if expected := re.match(r"Expected `(bool|int|float|str|array|object)(?: \| null)?`, got", problem):
+            problem = f"expected {_KINDS[expected[1]]}"
         raise InputError(f"{source}: {field + ': ' if field else ''}{problem.rstrip('.')}.") from None
 
 

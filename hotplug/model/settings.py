@@ -84,14 +84,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if self.metrics_address:
             split_address(self.metrics_address)
+        if not self.cap_file.startswith("/"):
+            raise ValueError("cap_file: give an absolute path")
 
 
 def split_address(address: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", address)
     if not match or int(match[3]) > 65535:
-        raise ValueError(
-            f'metrics_address: "{address}" is not HOST:PORT. Write 127.0.0.1:9953, or "" for none'
-        )
+        raise ValueError(f'metrics_address: "{address}" is not HOST:PORT. Write 127.0.0.1:9953, or off')
     return match[1] or match[2], int(match[3])
 
 
@@ -122,8 +122,10 @@ def merge_settings(
 def _tidy(name: str, value: object) -> object:
     """Take the spellings that a shell variable or a quoted YAML value forces on people."""
     default = getattr(Settings(), name, None) if name in Settings.__struct_fields__ else None
-    if name == "metrics_address" and value is False:
+    if name == "metrics_address" and (value is False or _SWITCH.get(str(value).lower()) is False):
         return ""
+    if name == "node_name" and type(value) is int:
+        return str(value)
     if not isinstance(value, str):
         return value
     text = value.strip()

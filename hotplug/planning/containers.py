@@ -1,7 +1,7 @@
 """The plan for the containers: the values that a kubelet started on the actual machine would give them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hotplug.model import arithmetic
 from hotplug.model.kubelet import KubeletConfig, Version, parse_version
@@ -79,6 +79,8 @@ def plan_containers(seen: ContainerObservation, settings: Settings) -> Container
             written[container.id] = tuple(earlier)
             continue
 
+        if pod.requests and not seen.config.gates.get("PodLevelResources", seen.version >= (1, 34)):
+            pod = replace(pod, requests={})
         limits = _limits(seen, pod, spec, container, settings)
         hazard = "CRI-O would reset its CPU set on an update" if container.shares_cpus else runtime_hazard
         if hazard and limits:

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from hotplug.cluster.mirror import is_older
 from hotplug.host.cgroups import KubepodsGroup, require_v2
 from hotplug.host.files import read_cap
 from hotplug.host.parts import Inventory, offline_among
-from hotplug.host.probes import nominal_memory
+from hotplug.host.probes import boot_id, nominal_memory
+from hotplug.host.store import is_locked
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.machine import CPU, MEMORY
@@ -19,6 +21,9 @@ from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import look_ahead
 from hotplug.reconcile.steady import Stopwatches
+
+OFFLINING = "offlining"
+"""The lock that `shrink prepare` holds while it takes parts offline."""
 
 
 class Observer:
@@ -44,11 +49,12 @@ class Observer:
         edges, sysroot, watches = self.edges, self.edges.sysroot, self._stopwatches
         kubelet = edges.kubelet()
         require_v2(sysroot)
-        node = self._node(errors, fresh=fresh)
+        memo = self.records.memo.load(boot_id(sysroot))
+        node = self._node(errors, fresh=fresh, not_before=memo.resource_version)
+        offlining = is_locked(sysroot, OFFLINING)  # before the parts, so that a no means they are all seen
         # Parts before sizes: one that comes online between the two is then counted, not waited for.
         present = self.inventory.present()
         machine = edges.machine(kubelet)
-        memo = self.records.memo.load(machine.boot)
         state = recall(node, memo, machine.boot)
         offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
         steady = Steady()
@@ -67,6 +73,7 @@ class Observer:
             state=state,
             present=present,
             offline=offline,
+            offlining=offlining,
             nominal_memory=None if measured else nominal_memory(sysroot),
             steady=steady,
             problems=self.records.trouble.load(machine.boot).problems,
@@ -77,12 +84,16 @@ class Observer:
         needs_pods = not state or loss(state.accepted, actual) or seen.prospect
         return self._with_pods(seen, errors) if node and needs_pods else seen
 
-    def _node(self, errors: list[HotplugError], *, fresh: bool) -> Node | None:
+    def _node(self, errors: list[HotplugError], *, fresh: bool, not_before: str) -> Node | None:
+        """`not_before` is the version that the last pass saw: a command's, it can be ahead of the watch."""
         try:
             cluster = self.edges.cluster()
             cached = cluster.cached_node() if self._stopwatches and not fresh else None
-            return cached or cluster.fetch_node()
+            behind = cached is None or is_older(cached.resource_version, not_before)
+            return cached if cached and not behind else cluster.fetch_node()
         except HotplugError as error:
+            if isinstance(error, InputError) and not self._stopwatches:
+                raise  # a command given a bad kubeconfig changes nothing
             errors.append(error)
             return None
 

@@ -1,0 +1,25 @@
+from contextlib import ExitStack
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.integration.rig import Rig
+
+
+@pytest.fixture
+def logged():
+    """The log lines of an in-process daemon, which would otherwise land in a command's output."""
+    with capture_logs() as lines:
+        yield lines
+
+
+@pytest.fixture
+def build(logged):
+    """Makes a Rig from the fields of a simulated node's description, and `settings`."""
+    with ExitStack() as stack:
+        yield lambda **description: Rig(stack, **description)
+
+
+@pytest.fixture
+def rig(build):
+    return build()
