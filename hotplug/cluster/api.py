@@ -139,14 +139,19 @@ class Api:
                         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
                 pool = urllib3.ProxyManager(found.proxy) if found.proxy else urllib3.PoolManager()
                 pool.connection_pool_kw.update(options)
+                if self._session:
+                    self._session[1].clear()
                 self._session = found, pool
             return self._session
 
     def _refusal(self, method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
         try:
-            detail = printable(decode(response.read(), _Status).message, 300)
+            detail = decode(response.read(), _Status).message
         except ApiError:
             detail = response.reason or ""
+        if (session := self._session) and session[0].authorization:  # a proxy may quote what it refused
+            detail = detail.replace(session[0].authorization.rpartition(" ")[2], "***")
+        detail = printable(detail, 300)
         header = response.headers.get("Retry-After", "")
         retry_after = min(int(header), _LONGEST_RETRY_AFTER) if header.isdecimal() else 0
         # An eviction's 429 is a disruption budget speaking, not an overloaded server.

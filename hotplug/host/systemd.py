@@ -25,11 +25,17 @@ def set_properties(sysroot: Sysroot, unit: str, properties: Sequence[Property]) 
 
 
 def call(
-    sysroot: Sysroot, method: str, signature: str, body: tuple[object, ...], *, timeout: float = 10
+    sysroot: Sysroot,
+    method: str,
+    signature: str,
+    body: tuple[object, ...],
+    *,
+    timeout: float = 10,
+    address: DBusAddress = _MANAGER,
 ) -> Any:
     """One call to the manager, on a connection of its own: systemd floods an open one with signals."""
     name = _PRIVATE if sysroot.exists(_PRIVATE) or not sysroot.exists(_BUS) else _BUS
-    request = new_method_call(_MANAGER, method, signature, body).serialise(serial=_SERIAL)
+    request = new_method_call(address, method, signature, body).serialise(serial=_SERIAL)
     if name == _BUS:
         request = message_bus.Hello().serialise(serial=1) + request
     try:

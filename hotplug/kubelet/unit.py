@@ -71,14 +71,14 @@ def next_kubelet(sysroot: Sysroot, *, main_file: str | None = None, unit: str | 
     )
 
 
-def repair_drop_in(unit: str, command: Sequence[str]) -> DropIn:
+def repair_drop_in(unit: str, command: Sequence[str], flags: Sequence[str] = ()) -> DropIn:
     """`command` is how to run hotplug, such as ["/usr/local/bin/hotplug"]."""
-    words = (*command, "repair-state", f"--unit={unit}", f"--timeout={_REPAIR_SECONDS}s")
+    words = (*command, "repair-state", f"--unit={unit}", f"--timeout={_REPAIR_SECONDS}s", *flags)
     return DropIn(
         repair_drop_in_path(unit),
         "# Written by `hotplug install`. Fits the CPU and memory managers' checkpoints to the machine.\n"
         '# With the leading "-" the kubelet starts whatever becomes of it.\n'
-        f"[Service]\nExecStartPre=-{' '.join(map(_quote, words))}\n",
+        f"[Service]\nExecStartPre=-{' '.join(map(quote, words))}\n",
     )
 
 
@@ -96,7 +96,8 @@ def repairs_at_start(sysroot: Sysroot, unit: str | None) -> bool:
     return any("repair-state" in line and "--dry-run" not in line for line in service.before)
 
 
-def _quote(word: str) -> str:
+def quote(word: str) -> str:
+    """As one word of a command in a unit file."""
     word = word.replace("%", "%%").replace("$", "$$")
     if re.fullmatch(r"[\w/.=:@+%$-]+", word):
         return word

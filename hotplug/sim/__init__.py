@@ -17,6 +17,7 @@ node.api      node, history, events, stored_writes, requests, condition, annotat
 node.runtime  calls, updates, fail, hang, ignore_updates, stop, start
 node.systemd  calls, fail, hang, stop, start, daemon_reload
 node.units    journal, process (of a transient unit)
+node.services pid (of a unit that `hotplug install` has started)
 node.uevents  send, lose, disconnect, clients
 node.devices  plug, unplug
 node.plugins  start, stop, healthy, admit, pre_start, release

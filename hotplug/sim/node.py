@@ -25,6 +25,7 @@ from hotplug.sim.kubelet.kubelet import Kubelet
 from hotplug.sim.plugins import Plugins
 from hotplug.sim.pods import Pods
 from hotplug.sim.runtime import Runtime
+from hotplug.sim.services import Services
 from hotplug.sim.systemd import Systemd
 from hotplug.sim.tree import Tree
 from hotplug.sim.units import Units
@@ -178,6 +179,7 @@ class SimNode:
         )
         self.pods = Pods(self.api, self.kubelet)
         self.units = stack.enter_context(contextlib.closing(Units(world, self.systemd, self.kubelet)))
+        self.services = stack.enter_context(contextlib.closing(Services(world, self.systemd)))
         self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)
         stack.callback(self.plugins.stop)
         self.kubelet.on_running = self.plugins.follow_kubelet

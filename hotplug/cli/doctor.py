@@ -1,0 +1,64 @@
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
+import click
+
+from hotplug.cli.installed import as_installed
+from hotplug.cli.options import Invocation, common
+from hotplug.cli.render import dump, say
+from hotplug.model.text import printable
+
+if TYPE_CHECKING:
+    from hotplug.ops.doctor import Check, Verdict
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
+_WIDTH = 110
+
+
+@click.command()
+@common
+def command(call: Invocation) -> None:
+    """Check that a hot-add would reach the scheduler, and give the cure for whatever is in the way.
+
+    Changes nothing. Exits 1 if a check fails; a warning is no failure.
+    """
+    from hotplug.ops.doctor import examine, verdict_of
+
+    with as_installed(call) as edges:
+        checks = examine(edges)
+    verdict = verdict_of(checks)
+    if call.json:
+        rows = [
+            {"name": c.name, "status": c.finding.status, "detail": c.finding.detail, "cure": c.finding.cure}
+            for c in checks
+        ]
+        dump({"checks": rows, "verdict": verdict})
+    else:
+        _print_checks(checks)
+        say()
+        print_verdict(verdict)
+    sys.exit(0 if verdict.reaches_scheduler else 1)
+
+
+def print_verdict(verdict: "Verdict") -> None:
+    say(
+        f"{verdict.message} {verdict.cure}".strip(),
+        fg="green" if verdict.reaches_scheduler else "red",
+        bold=True,
+    )
+
+
+def _print_checks(checks: "list[Check]") -> None:
+    width = max(len(check.name) for check in checks)
+    for check in checks:
+        found = check.finding
+        lines = [
+            line
+            for text in (found.detail, found.cure and f"→ {found.cure}")
+            for line in textwrap.wrap(
+                printable(text), _WIDTH - width - 8, break_long_words=False, break_on_hyphens=False
+            )
+        ]
+        status = click.style(f"{found.status:4}", fg=_COLOURS[found.status])
+        click.echo(f"{status}  {check.name:{width}}  " + f"\n{'':{width + 8}}".join(lines))

@@ -1,0 +1,54 @@
+"""What install, uninstall and doctor share: the daemon's own settings, and an account of what was done."""
+
+import os
+from contextlib import closing
+
+import click
+
+from hotplug.cli.options import Invocation
+from hotplug.cli.render import say
+from hotplug.ops.install.units import Choices, given_choices, overlaid, running_choices, settings_for
+from hotplug.reconcile.edges import Edges
+
+
+def given(call: Invocation) -> Choices:
+    return given_choices(call.edges.sysroot, click.get_current_context().params, os.environ)
+
+
+def as_installed(call: Invocation, top: Choices | None = None) -> closing[Edges]:
+    """With the flags that the daemon runs with, under any given to this command."""
+    sysroot = call.edges.sysroot
+    choices = overlaid(running_choices(sysroot), top or given(call))
+    return closing(Edges(sysroot, settings_for(sysroot, choices)))
+
+
+def refuse_with_cluster(**flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise click.UsageError(f"--{name.replace('_', '-')} is for a node, so not with --cluster.")
+
+
+class Account:
+    """A table shows each step as it is made, so that a failure leaves no doubt about what was done."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        self._quiet = quiet
+        self.actions: list[str] = []
+        self.notes: list[str] = []
+
+    def did(self, action: str) -> None:
+        self.actions.append(action)
+        if not self._quiet:
+            say(action)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    def as_json(self) -> dict[str, object]:
+        return {"changed": bool(self.actions), "actions": self.actions, "notes": self.notes}
+
+    def finish(self) -> None:
+        if not self.actions:
+            say("Nothing was changed.")
+        for text in self.notes:
+            say(f"note: {text}", fg="yellow")

@@ -1,0 +1,119 @@
+"""The hold policy's two objects on the API server, and whether they are in force."""
+
+from typing import Any, Literal
+
+import msgspec
+import yaml
+
+from hotplug.cluster.api import Api, ApiError, decode
+from hotplug.cluster.client import Cluster
+from hotplug.host.manifests import manifest
+from hotplug.model.hold import POLICY_NAME, Hold
+from hotplug.model.kubelet import Version, parse_version
+from hotplug.model.node import Node
+from hotplug.model.resources import SWAP_FIGURE, amount, resource_of, spell
+
+GROUP = "admissionregistration.k8s.io"
+VERSIONS = ("v1", "v1beta1", "v1alpha1")
+_PLURALS = {
+    "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
+    "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
+}
+_PROBED = "capacity/cpu"
+Force = Literal["current", "older", "none"]
+
+
+class _Resource(msgspec.Struct):
+    name: str
+
+
+class _Resources(msgspec.Struct):
+    resources: list[_Resource] | None = None
+
+
+class _Server(msgspec.Struct, rename="camel"):
+    git_version: str = ""
+
+
+class _Object(msgspec.Struct):
+    spec: dict[str, Any] = {}
+
+
+def policy_text(version: str) -> str:
+    return manifest(f"policy-{version}.yaml")
+
+
+def served_version(api: Api) -> str | None:
+    """The newest version in which the API server has the policy's kinds. Any user may ask."""
+    for version in VERSIONS:
+        found = _unless_missing(api, "GET", f"/apis/{GROUP}/{version}")
+        if found and {each.name for each in decode(found, _Resources).resources or []} >= {
+            *_PLURALS.values()
+        }:
+            return version
+    return None
+
+
+def server_version(api: Api) -> Version:
+    return parse_version(decode(api.request("GET", "/version"), _Server).git_version)
+
+
+def gate_cure(server: Version) -> str:
+    """What makes an API server of this version run the policy."""
+    if server < (1, 32):
+        return "The policy needs Kubernetes 1.32 or later: upgrade, or set restart_kubelet on the nodes."
+    if server >= (1, 36):
+        return "Check that no kube-apiserver switches MutatingAdmissionPolicy off, as a gate or as a plugin."
+    version = "v1alpha1" if server < (1, 34) else "v1beta1"
+    return (
+        "Start every kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true "
+        f"--runtime-config={GROUP}/{version}=true, then run `hotplug install --cluster`. "
+        "Where those flags are out of reach, set restart_kubelet on the nodes."
+    )
+
+
+def apply_policy(api: Api, version: str, *, dry_run: bool = False) -> list[tuple[str, str]]:
+    """`created` or `updated`, and the kind, for each object that this changes."""
+    changes = []
+    query = {"fieldManager": "hotplug", "force": "true"} | ({"dryRun": "All"} if dry_run else {})
+    for item in yaml.safe_load_all(policy_text(version)):
+        path = _path(version, item["kind"])
+        before = _unless_missing(api, "GET", path)
+        after = api.request(
+            "PATCH", path, query=query, body=item, content_type="application/apply-patch+yaml"
+        )
+        if before is None or decode(before, _Object) != decode(after, _Object):
+            changes.append(("updated" if before else "created", item["kind"]))
+    return changes
+
+
+def delete_policy(api: Api, version: str) -> list[str]:
+    """The kinds that were there."""
+    return [kind for kind in reversed(_PLURALS) if _unless_missing(api, "DELETE", _path(version, kind))]
+
+
+def can_probe(node: Node) -> bool:
+    needed = {_PROBED, "allocatable/cpu", "capacity/memory", "allocatable/memory"}
+    return bool(node.boot) and needed <= node.figures.keys()
+
+
+def in_force(api: Api, node: Node) -> Force:
+    """By a dry run of a made-up hold, which a kubelet's rights allow. `older` cannot hold swap."""
+    keys = {_PROBED, SWAP_FIGURE} & node.figures.keys()
+    grown = {key: spell(resource_of(key), amount(resource_of(key), node.figures[key]) + 1000) for key in keys}
+    hold = Hold.between(boot=node.boot, stale=node.figures, target={**node.figures, **grown})
+    held = Cluster(api, node.name).holdable(hold) if hold else frozenset()
+    return "current" if held == keys else "older" if held else "none"
+
+
+def _path(version: str, kind: str) -> str:
+    return f"/apis/{GROUP}/{version}/{_PLURALS[kind]}/{POLICY_NAME}"
+
+
+def _unless_missing(api: Api, method: str, path: str) -> bytes | None:
+    try:
+        return api.request(method, path)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None

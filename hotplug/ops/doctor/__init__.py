@@ -1,0 +1,52 @@
+"""Would a hot-add work here? Each check only reads, and one that cannot be made is a finding too."""
+
+from collections.abc import Callable, Iterable
+
+from hotplug.model.errors import HotplugError
+from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service
+from hotplug.ops.doctor.findings import Check, Finding, Verdict, fail, skip, verdict_of
+from hotplug.ops.doctor.patient import Patient, UnknownError
+from hotplug.reconcile.edges import Edges
+
+__all__ = ["Check", "Verdict", "examine", "verdict_of"]
+
+# In the order in which to mend them: the verdict names the first that fails.
+_CHECKS: dict[str, Callable[[Patient], Finding]] = {
+    "cgroup-version": machine.cgroup_version,
+    "kubelet": kubelet.found,
+    "credentials": cluster.credentials,
+    "kubelet-version": kubelet.version,
+    "kubelet-config": kubelet.configuration,
+    "cgroup-driver": kubelet.cgroup_driver,
+    "policy": cluster.policy,
+    "static-managers": kubelet.static_managers,
+    "next-kubelet-start": kubelet.next_start,
+    "runtime": runtime.reachable,
+    "swap-updates": runtime.swap_updates,
+    "pods": cluster.pods_fit,
+    "room-to-grow": machine.room_to_grow,
+    "cpu-onlining": machine.cpu_onlining,
+    "memory-onlining": machine.memory_onlining,
+    "udev": machine.udev,
+    "limits": cluster.limits,
+    "daemon": service.daemon,
+}
+
+
+def examine(edges: Edges) -> list[Check]:
+    patient = Patient(edges)
+    # Before gRPC is there: looking for libudev may fork.
+    order: Iterable[str] = sorted(_CHECKS, key=lambda name: name != "udev")
+    found = {name: _make(_CHECKS[name], patient) for name in order}
+    return [Check(name, found[name]) for name in _CHECKS]
+
+
+def _make(check: Callable[[Patient], Finding], patient: Patient) -> Finding:
+    try:
+        return check(patient)
+    except UnknownError as error:
+        return skip(str(error))
+    except (HotplugError, OSError) as error:
+        # An error says what happened, and then what to do.
+        detail, _, cure = str(error).partition(". ")
+        return fail(f"{detail.rstrip('.')}.", cure or "Mend that, and run `hotplug doctor` again.")

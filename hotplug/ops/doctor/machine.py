@@ -1,0 +1,78 @@
+"""The kernel's side: cgroups, events, empty slots, and who brings new parts online."""
+
+import re
+
+from hotplug.host.cgroups import require_v2
+from hotplug.host.onlining import onlining_rule
+from hotplug.host.parts import BLOCKS, block_size
+from hotplug.host.probes import CPUS, read_ids
+from hotplug.host.sysroot import HostError
+from hotplug.host.uevents import Uevents
+from hotplug.model.text import counted, human_bytes
+from hotplug.ops.doctor.findings import Finding, fail, ok, skip, warn
+from hotplug.ops.doctor.patient import Patient
+
+_ONCE_ONLINE = "once it has been brought online"
+
+
+def cgroup_version(patient: Patient) -> Finding:
+    require_v2(patient.sysroot)
+    return ok("cgroup v2.")
+
+
+def udev(patient: Patient) -> Finding:
+    if patient.sysroot.root and not patient.sysroot.generated:
+        return skip("a copy of a machine sends no events.")
+    try:
+        Uevents(patient.sysroot).close()
+    except HostError:
+        return warn(
+            f"no kernel events, so a change takes up to {patient.settings.check_interval:g} s to notice.",
+            "Install libudev (libudev1 or systemd-libs).",
+        )
+    return ok("kernel events can be received.")
+
+
+def room_to_grow(patient: Patient) -> Finding:
+    sysroot = patient.sysroot
+    online = len(read_ids(sysroot, f"{CPUS}/online"))
+    possible = len(read_ids(sysroot, f"{CPUS}/possible")) if sysroot.exists(f"{CPUS}/possible") else online
+    block = block_size(sysroot)
+    memory = (
+        f"memory comes in blocks of {human_bytes(block)}, up to the hypervisor's limit"
+        if block
+        else "this kernel has no memory hot-plug"
+    )
+    detail = f"{counted(online, 'CPU')} online of {possible} possible; {memory}."
+    cures = ["Raise the machine's maximum of CPUs in the hypervisor, and boot it again."] * (
+        possible <= online
+    )
+    cures += ["Boot a kernel built with CONFIG_MEMORY_HOTPLUG."] * (not block)
+    if len(cures) == 2:
+        return fail(detail, " ".join(cures))
+    return warn(detail, cures[0]) if cures else ok(detail)
+
+
+def cpu_onlining(patient: Patient) -> Finding:
+    if patient.settings.online_cpus:
+        return ok("hotplug brings new CPUs online.")
+    if rule := onlining_rule(patient.sysroot, "cpu"):
+        return ok(f"{rule} brings new CPUs online.")
+    if re.search(r"^platform\s*: pSeries", patient.sysroot.read_optional("/proc/cpuinfo") or "", re.M):
+        return ok("the kernel brings new CPUs online.")
+    cure = "Set online_cpus, or run `hotplug online` after adding CPUs."
+    return warn("new CPUs stay offline.", cure, proviso=_ONCE_ONLINE)
+
+
+def memory_onlining(patient: Patient) -> Finding:
+    if block_size(patient.sysroot) is None:
+        return skip("needs memory hot-plug.")
+    default = patient.sysroot.read_optional(f"{BLOCKS}/auto_online_blocks") or "offline"
+    if default != "offline":
+        return ok(f"the kernel brings new memory online (auto_online_blocks is {default}).")
+    if patient.settings.online_memory:
+        return ok("hotplug brings new memory online.")
+    if rule := onlining_rule(patient.sysroot, "memory"):
+        return ok(f"{rule} brings new memory online.")
+    cure = "Set online_memory, or run `hotplug online` after adding memory."
+    return warn("new memory stays offline.", cure, proviso=_ONCE_ONLINE)

@@ -1,0 +1,1 @@
+"""Putting hotplug on a node and in a cluster, and taking it off again."""

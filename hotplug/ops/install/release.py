@@ -1,0 +1,120 @@
+"""Take everything of hotplug's off the Node, and leave it saying what its kubelet says."""
+
+from collections.abc import Iterable
+
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import Cluster
+from hotplug.kubelet.unit import next_kubelet
+from hotplug.model.errors import HotplugError, NoKubeletError
+from hotplug.model.hold import HOLD_ANNOTATIONS
+from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.node import PENDING, UNPLUGGED, Node, NodePatch
+from hotplug.model.pod import Pod
+from hotplug.model.resources import Figures, describe_move, differing, section, size_of
+from hotplug.model.state import State
+from hotplug.model.text import some
+from hotplug.ops.install.node import Tell
+from hotplug.planning.admission import refused
+from hotplug.planning.sizes import UNPLUG_TOLERANCE
+from hotplug.planning.stale import learn_stale
+from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.observe import Observer
+
+
+class UnsafeError(HotplugError):
+    """A reason to refuse, which --force overrules."""
+
+
+def release_line(node_name: str) -> str:
+    return f"kubectl annotate node {node_name} {' '.join(f'{name}-' for name in HOLD_ANNOTATIONS)}"
+
+
+def joined_cluster(edges: Edges) -> Cluster | None:
+    """None on a machine that has no Node: one that has not joined, or has left."""
+    try:
+        kubelet = edges.kubelet()
+    except NoKubeletError:
+        try:
+            kubelet = next_kubelet(edges.sysroot)
+        except HotplugError:
+            return None
+    own = kubelet.config.kubeconfig
+    if not (edges.settings.kubeconfig or (own and edges.sysroot.exists(own))):
+        return None
+    cluster = edges.cluster(kubelet)
+    try:
+        cluster.fetch_node()
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+    return cluster
+
+
+def stored_state(node: Node) -> State | None:
+    try:
+        return node.state
+    except HotplugError:  # a newer hotplug's, which must be removable all the same
+        return None
+
+
+def figures_without_hold(edges: Edges, node: Node) -> Figures:
+    """With no kubelet to go by, the Node as it is: the next one admits its pods again by those figures."""
+    if not node.has_hold_annotations:
+        return node.figures
+    try:
+        return learn_stale(Observer(edges).observe([])) or node.figures
+    except NoKubeletError:
+        return node.figures
+    except HotplugError:
+        return node.kubelet_figures
+
+
+def require_fit(pods: Iterable[Pod], node: Node, figures: Figures) -> None:
+    if not differing(node.figures, figures):
+        return
+    if excess := refused(pods, section(figures, "allocatable")):
+        move = describe_move(size_of(node.figures), size_of(figures))
+        raise UnsafeError(
+            f"without its hold this node falls back to the kubelet's size ({move}), where "
+            f"{some([pod.label for pod in excess])} would no longer fit. Give --restart-kubelet, so that the "
+            "kubelet measures the machine again; or move pods away; or give --force."
+        )
+
+
+def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
+    def uncordon(node: Node) -> NodePatch:
+        state = stored_state(node)
+        return NodePatch(
+            unschedulable=False if state and state.cordon == "ours" and node.unschedulable else None
+        )
+
+    def clear(node: Node) -> NodePatch:
+        figures = figures_without_hold(edges, node)
+        if not force:  # pods may have come since the first look
+            require_fit(cluster.pods.refresh(), node, figures)
+        return NodePatch(
+            figures={key: figures[key] for key in differing(node.figures, figures)},
+            annotations=dict.fromkeys(node.annotations),
+            drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
+        )
+
+    before = cluster.fetch_node()
+    # First, as the annotation that says whose cordon it is goes with the rest.
+    if uncordon(before) and not cluster.update(uncordon).unschedulable:
+        did(f"lifted hotplug's cordon from Node {before.name}")
+    after = cluster.update(clear)
+    if before.has_hold_annotations:
+        move = describe_move(size_of(before.figures), size_of(after.figures))
+        did(f"released the hold on Node {after.name}" + (f": {move}" if move else ""))
+    if before.annotations or before.conditions.keys() & {PENDING, UNPLUGGED}:
+        did(f"removed hotplug's conditions and annotations from Node {after.name}")
+    if (state := stored_state(before)) and state.boot == after.boot:
+        shown = size_of(after.figures)
+        if (
+            shown[CPU] > len(state.actual.cpus) * 1000
+            or shown[MEMORY] > state.actual.memory + UNPLUG_TOLERANCE
+        ):
+            note(
+                "The kubelet advertises more than this machine has. Drain the node, and restart the kubelet."
+            )

@@ -1,0 +1,140 @@
+"""`hotplug uninstall`: refuse what would hurt, stop the daemon, release the Node, remove the files."""
+
+import shutil
+from contextlib import suppress
+
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import Cluster
+from hotplug.host import daemons
+from hotplug.host.store import RUN_DIR, pass_lock
+from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.kubelet.checkpoints import assess
+from hotplug.kubelet.unit import next_kubelet
+from hotplug.model.errors import HotplugError
+from hotplug.model.node import Node
+from hotplug.ops import shrink
+from hotplug.ops.install import files
+from hotplug.ops.install.node import Tell
+from hotplug.ops.install.release import (
+    UnsafeError,
+    figures_without_hold,
+    joined_cluster,
+    release,
+    release_line,
+    require_fit,
+    stored_state,
+)
+from hotplug.ops.install.units import DAEMON, DEVICES
+from hotplug.ops.restart import restart_now
+from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.machine import LOCK
+from hotplug.reconcile.restart import under_way
+
+
+def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, note: Tell) -> None:
+    sysroot = edges.sysroot
+    cluster = _reach(edges, force=force, note=note)
+    if not force:
+        _require_safe(edges, cluster, restarting=restart_kubelet)
+    was_running = _stop(sysroot, DAEMON, did)
+    try:
+        if cluster and _shrinking(cluster.fetch_node()):
+            try:
+                shrink.abort(edges)
+                did("aborted the prepared shrink")
+            except HotplugError as error:
+                note(f"The prepared shrink was not undone: {error}")
+        if restart_kubelet and restart_now(edges):
+            did("restarted the kubelet at the machine's size")
+        if cluster:
+            with pass_lock(sysroot, LOCK, wait=30):
+                release(edges, cluster, force=force, did=did, note=note)
+    except HotplugError as error:
+        if force and isinstance(error, ApiError) and cluster:
+            note(_orphan_advice(error, cluster.node_name))
+        else:
+            if was_running:  # a hold must not be left unattended
+                daemons.restart(sysroot, DAEMON)
+                did(f"started {DAEMON} again")
+            raise
+    _stop(sysroot, DEVICES, did)
+    _remove_files(sysroot, did, note)
+
+
+def _reach(edges: Edges, *, force: bool, note: Tell) -> Cluster | None:
+    try:
+        return joined_cluster(edges)
+    except HotplugError as error:
+        if not force:
+            raise UnsafeError(
+                f"{error} A hold would be left behind, so nothing was changed. Try again, or give --force."
+            ) from None
+        name = "NAME"
+        with suppress(HotplugError):
+            name = edges.node_name(edges.kubelet())
+        note(_orphan_advice(error, name))
+        return None
+
+
+def _orphan_advice(error: HotplugError, node_name: str) -> str:
+    return f"The Node is as it was: {error} To release a hold that it may have: {release_line(node_name)}"
+
+
+def _require_safe(edges: Edges, cluster: Cluster | None, *, restarting: bool) -> None:
+    if under_way(edges.sysroot):
+        raise UnsafeError("hotplug is restarting the kubelet. Try again when that has ended.")
+    node = cluster.fetch_node() if cluster else None
+    if node and _shrinking(node):
+        raise UnsafeError("a shrink is prepared. Finish it, run `hotplug shrink abort`, or give --force.")
+    if restarting:  # which has guards of its own
+        return
+    if cluster and node:
+        require_fit(cluster.pods.refresh(), node, figures_without_hold(edges, node))
+    if files.repair_hooks(edges.sysroot) and (outdated := _outdated_checkpoints(edges)):
+        raise UnsafeError(
+            f"without repair-state the kubelet's next start would fail, over {' and '.join(outdated)}. "
+            "Give --restart-kubelet, or --force."
+        )
+
+
+def _outdated_checkpoints(edges: Edges) -> tuple[str, ...]:
+    try:
+        config = next_kubelet(edges.sysroot, main_file=edges.settings.kubelet_config).config
+    except HotplugError:
+        return ()
+    return assess(edges.sysroot, config).rewrites
+
+
+def _shrinking(node: Node) -> bool:
+    state = stored_state(node)
+    return bool(state and state.shrink and state.boot == node.boot)
+
+
+def _stop(sysroot: Sysroot, unit: str, did: Tell) -> bool:
+    if not daemons.systemd_runs(sysroot) or (state := daemons.unit_state(sysroot, unit)).active == "inactive":
+        return False
+    daemons.stop(sysroot, unit)
+    did(f"stopped {unit}")
+    return state.active != "failed"
+
+
+def _remove_files(sysroot: Sysroot, did: Tell, note: Tell) -> None:
+    paths = files.installed(sysroot)
+    for path in paths:
+        files.remove(sysroot, path)
+        did(f"removed {path}")
+    if paths and daemons.systemd_runs(sysroot):
+        daemons.reload(sysroot)
+    if sysroot.exists(RUN_DIR):
+        # Our own lock of a moment ago is no news.
+        used = set(sysroot.names(RUN_DIR)) - {f"{LOCK}.lock"}
+        try:
+            shutil.rmtree(sysroot.path(RUN_DIR))
+        except OSError as error:
+            raise HostError(
+                f"{sysroot.path(RUN_DIR)}: cannot remove: {error.strerror}. Run as root."
+            ) from None
+        if used:
+            did(f"removed {RUN_DIR}")
+    if paths and sysroot.names("/etc/hotplug"):
+        note("Your own files in /etc/hotplug were kept.")

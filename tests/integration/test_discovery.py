@@ -1,0 +1,246 @@
+"""Each distribution's processes, units and files, laid out as its source code lays them out."""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.process import KubeletFinder, find_running
+from hotplug.kubelet.unit import next_kubelet
+from hotplug.model.kubelet import Threshold
+from tests.integration.operating import put
+
+MIB = 1 << 20
+HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+UNITS = "etc/systemd/system"
+K3S_SOCKET = "/run/k3s/containerd/containerd.sock"
+RANCHER_DEFAULTS = f"""{HEAD}containerRuntimeEndpoint: unix://{K3S_SOCKET}
+evictionHard: {{imagefs.available: 5%, nodefs.available: 5%}}
+"""
+RKE2 = "/var/lib/rancher/rke2/agent"
+SNAP = "/var/snap/microk8s"
+
+
+@dataclass(kw_only=True)
+class Fixture:
+    unit: str
+    name: str
+    cmdline: str
+    files: dict
+    distribution: str
+    kubeconfig: str
+    socket: str
+    root_dir: str = "/var/lib/kubelet"
+    node_name: str | None = None
+    reserved: dict = field(default_factory=lambda: {"memory": 300 * MIB})
+    memory_eviction: Threshold | None = None
+    control_plane: bool = False
+
+
+def argv(*words):
+    return "".join(f"{word}\0" for word in words)
+
+
+def k3s_unit(*words):
+    """As k3s' install script writes it."""
+    lines = "".join(f"\t'{word}' \\\n" for word in words[1:])
+    return (
+        "[Service]\nType=notify\nEnvironmentFile=-/etc/default/%N\n"
+        f"EnvironmentFile=-/etc/systemd/system/k3s{'-agent' * (words[0] == 'agent')}.service.env\n"
+        f"ExecStart=/usr/local/bin/k3s \\\n    {words[0]} \\\n{lines}\n"
+    )
+
+
+FIXTURES = {
+    "kubeadm": Fixture(
+        unit="kubelet",
+        name="kubelet",
+        cmdline=argv(
+            "/usr/bin/kubelet",
+            "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf",
+            "--kubeconfig=/etc/kubernetes/kubelet.conf",
+            "--config=/var/lib/kubelet/config.yaml",
+            "--container-runtime-endpoint=unix:///var/run/crio/crio.sock",
+        ),
+        files={
+            "usr/lib/systemd/system/kubelet.service": "[Service]\nExecStart=/usr/bin/kubelet\n",
+            "usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf": "[Service]\n"
+            'Environment="KUBELET_KUBECONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf"\n'
+            'Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"\n'
+            "EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\nExecStart=\n"
+            "ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS\n",
+            "var/lib/kubelet/kubeadm-flags.env": "KUBELET_KUBEADM_ARGS="
+            '"--container-runtime-endpoint=unix:///var/run/crio/crio.sock"\n',
+            "var/lib/kubelet/config.yaml": f"{HEAD}kubeReserved: {{memory: 300Mi}}\n",
+        },
+        distribution="kubeadm",
+        kubeconfig="/etc/kubernetes/kubelet.conf",
+        socket="/var/run/crio/crio.sock",
+        memory_eviction=Threshold(quantity=100 * MIB),
+    ),
+    # k3s overwrites its arguments with a short title, so these come from the unit alone.
+    "k3s server": Fixture(
+        unit="k3s",
+        name="k3s-server",
+        cmdline="/usr/local/bin/k3s server" + "\0" * 90,
+        files={
+            f"{UNITS}/k3s.service": k3s_unit(
+                "server",
+                "-d",
+                "/data/k3s",
+                "--node-name",
+                "edge-1",
+                "--kubelet-arg=kube-reserved=memory=300Mi",
+            ),
+            "data/k3s/agent/etc/kubelet.conf.d/00-k3s-defaults.conf": RANCHER_DEFAULTS,
+        },
+        distribution="k3s",
+        kubeconfig="/data/k3s/agent/kubelet.kubeconfig",
+        socket=K3S_SOCKET,
+        node_name="edge-1",
+        control_plane=True,
+    ),
+    "k3s agent with flags only": Fixture(
+        unit="k3s-agent",
+        name="k3s-agent",
+        cmdline="/usr/local/bin/k3s agent\0",
+        files={
+            f"{UNITS}/k3s-agent.service": k3s_unit("agent", "--docker", "--with-node-id"),
+            f"{UNITS}/k3s-agent.service.env": "K3S_NODE_NAME='edge-2'\nK3S_TOKEN='secret'\n",
+            "etc/rancher/node/id": "5f3a9c1e\n",
+            "etc/rancher/k3s/config.yaml": "kubelet-arg:\n  - kube-reserved=memory=100Mi\n",
+            "etc/rancher/k3s/config.yaml.d/10.yaml": "kubelet-arg+: system-reserved=memory=200Mi\n",
+        },
+        distribution="k3s",
+        kubeconfig="/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+        socket="/run/k3s/cri-dockerd/cri-dockerd.sock",
+        node_name="edge-2-5f3a9c1e",
+    ),
+    "rke2": Fixture(
+        unit="rke2-server",
+        name="kubelet",
+        cmdline=argv(
+            "kubelet",
+            "--volume-plugin-dir=/var/lib/kubelet/volumeplugins",
+            f"--config-dir={RKE2}/etc/kubelet.conf.d",
+            "--hostname-override=cp-1",
+            f"--kubeconfig={RKE2}/kubelet.kubeconfig",
+            "--kube-reserved=memory=300Mi",
+        ),
+        files={
+            "usr/local/lib/systemd/system/rke2-server.service": "[Service]\nExecStart=/usr/local/bin/rke2 server\n",
+            "etc/rancher/rke2/config.yaml": "node-name: cp-1\nkubelet-arg: [kube-reserved=memory=300Mi]\n",
+            f"{RKE2[1:]}/etc/kubelet.conf.d/00-rke2-defaults.conf": RANCHER_DEFAULTS,
+        },
+        distribution="rke2",
+        kubeconfig=f"{RKE2}/kubelet.kubeconfig",
+        socket=K3S_SOCKET,
+        node_name="cp-1",
+        control_plane=True,
+    ),
+    "k0s": Fixture(
+        unit="k0sworker",
+        name="kubelet",
+        cmdline=argv(
+            "/var/lib/k0s/bin/kubelet",
+            "--root-dir=/var/lib/k0s/kubelet",
+            "--config=/run/k0s/kubelet/config.yaml",
+            "--kubeconfig=/var/lib/k0s/kubelet.conf",
+            "--containerd=/run/k0s/containerd.sock",
+            "--kube-reserved=memory=300Mi",
+        ),
+        files={
+            f"{UNITS}/k0sworker.service": "[Service]\nExecStart=/usr/local/bin/k0s worker "
+            "--kubelet-extra-args=--kube-reserved=memory=300Mi --token-file=/etc/k0s/token\n",
+            "run/k0s/kubelet/config.yaml": f"{HEAD}containerRuntimeEndpoint: unix:///run/k0s/containerd.sock\n",
+        },
+        distribution="k0s",
+        kubeconfig="/var/lib/k0s/kubelet.conf",
+        socket="/run/k0s/containerd.sock",
+        root_dir="/var/lib/k0s/kubelet",
+        memory_eviction=Threshold(quantity=100 * MIB),
+    ),
+    "microk8s": Fixture(
+        unit="snap.microk8s.daemon-kubelite",
+        name="kubelite",
+        cmdline=argv(
+            "/snap/microk8s/8148/kubelite",
+            f"--kubelet-args-file={SNAP}/current/args/kubelet",
+            "--start-control-plane=true",
+        ),
+        files={
+            f"{UNITS}/snap.microk8s.daemon-kubelite.service": "[Service]\n"
+            "ExecStart=/usr/bin/snap run microk8s.daemon-kubelite\n",
+            f"{SNAP[1:]}/current/args/kubelet": "--kubeconfig=${SNAP_DATA}/credentials/kubelet.config\n"
+            "--root-dir=${SNAP_COMMON}/var/lib/kubelet\n"
+            '--eviction-hard="memory.available<100Mi,nodefs.available<1Gi,imagefs.available<1Gi"\n'
+            "--container-runtime-endpoint=${SNAP_COMMON}/run/containerd.sock\n"
+            "# --kube-reserved=memory=1Gi\n--system-reserved memory=300Mi\n",
+        },
+        distribution="microk8s",
+        kubeconfig=f"{SNAP}/current/credentials/kubelet.config",
+        socket=f"{SNAP}/common/run/containerd.sock",
+        root_dir=f"{SNAP}/common/var/lib/kubelet",
+        memory_eviction=Threshold(quantity=100 * MIB),
+        control_plane=True,
+    ),
+}
+
+
+def process(root, name, cmdline, cgroup, *, pid=900, uid=0, nested=""):
+    files = {
+        "stat": f"{pid} ({name}) S 1 {'0 ' * 17}4200{' 0' * 30}",
+        "status": f"Name:\t{name}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\nNSpid:\t{pid}{nested}\n",
+        "comm": f"{name}\n",
+        "cmdline": cmdline,
+        "cgroup": f"0::{cgroup}\n",
+    }
+    put(root, {f"proc/{pid}/{file}": text for file, text in files.items()})
+    put(root, {"proc/stat": "cpu 0 0 0 0 0 0 0 0 0 0\nbtime 1700000000\n"})
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+@pytest.mark.parametrize("fixture", FIXTURES.values(), ids=FIXTURES)
+def test_the_kubelet_is_found_with_its_files_and_reservations(tmp_path, fixture, running):
+    put(tmp_path, fixture.files)
+    if running:
+        process(tmp_path, fixture.name, fixture.cmdline, f"/system.slice/{fixture.unit}.service")
+    kubelet = KubeletFinder(Sysroot(tmp_path)).current() if running else next_kubelet(Sysroot(tmp_path))
+    config = kubelet.config
+    assert (kubelet.distribution, kubelet.unit) == (fixture.distribution, f"{fixture.unit}.service")
+    assert kubelet.hosts_control_plane == fixture.control_plane
+    assert (config.kubeconfig, config.root_dir) == (fixture.kubeconfig, fixture.root_dir)
+    assert config.cri_endpoint.removeprefix("unix://") == fixture.socket
+    assert config.hostname_override == fixture.node_name
+    assert {name: count for name, count in config.reserved.items() if count} == fixture.reserved
+    assert config.eviction.get("memory") == fixture.memory_eviction
+
+
+def test_a_k3s_that_has_moved_to_a_cgroup_of_its_own_still_has_its_units_arguments(tmp_path):
+    fixture = FIXTURES["k3s server"]
+    put(tmp_path, fixture.files | {f"{UNITS}/multi-user.target.wants/k3s.service": ""})
+    process(tmp_path, fixture.name, fixture.cmdline, "/k3s")
+    assert KubeletFinder(Sysroot(tmp_path)).current().config.kubeconfig == fixture.kubeconfig
+
+
+@pytest.mark.parametrize(
+    ("name", "cmdline", "cgroup", "more"),
+    [
+        ("k3s", argv("k3s", "kubectl", "get", "nodes"), "/user.slice", {}),
+        ("kubelet", argv("kubelet", "--version"), "/user.slice", {}),
+        ("kubelet", argv("kubelet"), "/user.slice", {"uid": 1000}),
+        ("kubelet", argv("kubelet"), "/kubepods.slice/pod1/cri-containerd-1.scope", {}),
+        ("kubelet", argv("kubelet"), "/system.slice/docker-1.scope/kubelet.service", {"nested": "\t212"}),
+    ],
+)
+def test_a_namesake_is_not_taken_for_the_kubelet(tmp_path, name, cmdline, cgroup, more):
+    process(tmp_path, name, cmdline, cgroup, **more)
+    assert find_running(Sysroot(tmp_path)) is None
+    process(tmp_path, "kubelet", argv("kubelet"), "/system.slice/kubelet.service", pid=901)
+    assert find_running(Sysroot(tmp_path)).process.pid == 901
+
+
+def test_a_k3s_server_without_an_agent_has_no_kubelet(tmp_path):
+    put(tmp_path, {f"{UNITS}/k3s.service": k3s_unit("server", "--disable-agent")})
+    process(tmp_path, "k3s-server", "/usr/local/bin/k3s server\0", "/system.slice/k3s.service")
+    assert find_running(Sysroot(tmp_path)) is None
