@@ -74,7 +74,7 @@ class Mirror(Generic[T]):
             if self._items is None:
                 self._items = {}
             version, old = self._items.get(key, ("", None))
-            if _is_older(meta.resource_version, version):
+            if is_older(meta.resource_version, version):
                 return False
             if item is None:
                 self._items.pop(key, None)
@@ -127,7 +127,7 @@ class Mirror(Generic[T]):
                 stream.shutdown()
 
 
-def _is_older(version: str, other: str) -> bool:
+def is_older(version: str, other: str) -> bool:
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 

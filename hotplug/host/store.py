@@ -46,6 +46,15 @@ def pass_lock(sysroot: Sysroot, name: str, *, wait: float) -> Iterator[None]:
         os.close(descriptor)
 
 
+def is_locked(sysroot: Sysroot, name: str) -> bool:
+    try:
+        with open(sysroot.path(f"{RUN_DIR}/{name}.lock"), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 class _Envelope(msgspec.Struct):
     version: int
     boot: str

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -78,6 +79,7 @@ class KubeletFinder:
         self._sysroot = sysroot
         self._main_file = main_file
         self._known: Kubelet | None = None
+        self._epoch = 0.0
         self._lock = threading.Lock()
 
     def current(self) -> Kubelet:
@@ -85,7 +87,8 @@ class KubeletFinder:
         with self._lock:
             known = self._known
             if known and known.process and process_id(self._sysroot, known.process.pid) == known.process:
-                return known
+                self._known = self._after_any_jump(known, known.process)
+                return self._known
             if running := find_running(self._sysroot):
                 self._known = self._describe(running)
             elif known:
@@ -97,15 +100,26 @@ class KubeletFinder:
                 raise NoKubeletError(f"no kubelet is running {where}. Start it, or try `hotplug demo`.")
             return self._known
 
-    def _describe(self, running: Running) -> Kubelet:
+    def _after_any_jump(self, known: Kubelet, process: ProcessId) -> Kubelet:
+        """A clock that is set back takes the start with it, or no heartbeat would seem to follow it."""
+        if abs(time.time() - time.monotonic() - self._epoch) < 1:  # /proc/stat is long on a large machine
+            return known
+        return replace(known, started_at=min(known.started_at, self._started_at(process)))
+
+    def _started_at(self, process: ProcessId) -> float:
+        epoch = time.time() - time.monotonic()
         booted = re.search(r"^btime ([0-9]+)$", self._sysroot.read("/proc/stat"), re.M)
         if not booted:
             raise HostError(f"{self._sysroot.path('/proc/stat')}: btime is missing.")
+        self._epoch = epoch
+        return int(booted[1]) + process.start / _TICKS
+
+    def _describe(self, running: Running) -> Kubelet:
         launch = running.launch
         return Kubelet(
             config=load_config(self._sysroot, launch.arguments, main_file=self._main_file, cwd=running.cwd),
             process=running.process,
-            started_at=int(booted[1]) + running.process.start / _TICKS,
+            started_at=self._started_at(running.process),
             distribution=launch.distribution,
             unit=running.unit,
             hosts_control_plane=launch.hosts_control_plane,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from hotplug.model.errors import HotplugError
-from hotplug.model.hold import PREFIX, Hold
+from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
@@ -86,12 +86,21 @@ class State(Stored, frozen=True, kw_only=True):
     restart: Restart | None = None
 
 
+class Known(Stored, frozen=True, kw_only=True):
+    """A kubelet's own figures, and those that hotplug has put over them or is about to."""
+
+    kubelet: ProcessId
+    stale: dict[str, str]
+    shown: tuple[dict[str, str], ...]
+
+
 class Memo(Stored, frozen=True, kw_only=True):
     """The Node as last seen, for when the API server is away or an annotation has been lost."""
 
     state: State | None = None
-    hold: Hold | None = None
     paused: bool = False
+    resource_version: str = ""
+    known: Known | None = None
 
 
 class _Versioned(msgspec.Struct):

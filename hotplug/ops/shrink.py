@@ -23,7 +23,7 @@ from hotplug.planning.observation import Observation
 from hotplug.planning.shrink import shrink_to, slack_for, still_plugged
 from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
-from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.observe import OFFLINING, Observer
 from hotplug.reconcile.once import run_machine
 
 _GRACE = 60  # past the timeout, after which the daemon undoes the work of a command that was killed
@@ -112,9 +112,10 @@ def _prepare(
 
     choice = choose_parts(edges, outcome, ceiling, offline=request.offline)
     if choice.parts:
-        _amend(edges, offlined=choice.parts, movable=choice.movable)
-        _applied(edges, ceiling)  # so that the machine's own copy of the state has them too
-        take_offline(edges, choice.parts, deadline=deadline, say=say)
+        with pass_lock(edges.sysroot, OFFLINING, wait=_GRACE):
+            _amend(edges, offlined=choice.parts, movable=choice.movable)
+            _applied(edges, ceiling)  # so that the machine's own copy of the state has them too
+            take_offline(edges, choice.parts, deadline=deadline, say=say)
     until = time.time() + request.lasts
     _amend(edges, deadline=until)
     _applied(edges, ceiling)
@@ -147,6 +148,8 @@ def abort(edges: Edges) -> bool:
 
     if edges.cluster().update_state(expire).paused:
         raise HotplugError(f"the node is paused. The shrink ends when its {PAUSED} annotation is removed.")
+    with pass_lock(edges.sysroot, OFFLINING, wait=_GRACE):
+        pass  # a `prepare` that is taking parts offline finishes that first
     for _ in range(_RESTORE_TRIES):
         plan = _checked(run_machine(edges)).plan
         for problem in plan.problems:

@@ -15,14 +15,17 @@ from hotplug.model.state import STATE, State, encode
 from hotplug.planning import problems
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import conditions_to_write, pending_condition, unplug_condition
+from hotplug.planning.kubepods import NAME as KUBEPODS
 from hotplug.planning.kubepods import plan_kubepods
 from hotplug.planning.observation import Observation, is_paused
 from hotplug.planning.publish import Publication, plan_publication
 from hotplug.planning.restart import RestartPlan, plan_restart
+from hotplug.planning.stale import hold_may_outlive_its_kubelet
 from hotplug.planning.state import to_restore
 from hotplug.planning.target import Assessment, assess
 from hotplug.planning.unplug import respond
 
+_LOOK_AGAIN = 1
 SELF_RESIZING = "this kubelet resizes the node itself"
 
 
@@ -82,6 +85,11 @@ def _plan_host(seen: Observation, sizes: Assessment, settings: Settings) -> Mach
     online = allowed | to_restore(seen, sizes.state.shrink)
     leave = sizes.misread | (sizes.static if sizes.stale is None else frozenset())
     changes, skipped = plan_kubepods(seen, sizes.usable, leave=leave)
+    if changes and sizes.stale is None and hold_may_outlive_its_kubelet(seen):
+        changes, skipped = (
+            [],
+            [Skipped(KUBEPODS, "left as the new kubelet set it, until the hold is released")],
+        )
     if online:
         changes.insert(0, Change("machine", str(online), "state", "offline", "online"))
     waiting = arrivals - allowed
@@ -155,12 +163,17 @@ def _with_report(
         plan,
         conditions=wanted,
         patch=replace(patch, annotations=annotations, conditions=conditions),
-        due=min(beat + HEARTBEAT, _deadline(plan.sizes.state, seen.now), plan.restart.due),
+        due=min(beat + HEARTBEAT, _deadline(plan.sizes.state, seen), plan.restart.due),
     )
 
 
-def _deadline(state: State, now: float) -> float:
-    return state.shrink.deadline if state.shrink and state.shrink.deadline > now else float("inf")
+def _deadline(state: State, seen: Observation) -> float:
+    if state.shrink is None:
+        return float("inf")
+    if state.shrink.deadline > seen.now:
+        return state.shrink.deadline
+    # A command that dies while it takes parts offline sends no signal.
+    return seen.now + _LOOK_AGAIN if seen.offlining else float("inf")
 
 
 def _field(key: str) -> str:

@@ -33,6 +33,8 @@ class Observation:
     present: Parts = field(default_factory=Parts)
     offline: Parts = field(default_factory=Parts)
     """Of the parts that `parts_to_watch` names."""
+    offlining: bool = False
+    """A `shrink prepare` is taking parts offline right now."""
     nominal_memory: int | None = None
     cap: Ceiling | None = None
     pods: tuple[Pod, ...] | None = None

@@ -60,7 +60,8 @@ def next_accepted(accepted: Extent, actual: Actual, shrink: Ceiling | None) -> E
     if shrink and shrink.cpus and len(actual.extent.cpus) >= shrink.cpus:
         cpus = actual.extent.cpus  # the hypervisor chooses which ones go
     if shrink and shrink.memory:
-        memory = min(memory, shrink.memory + actual.balloon)
+        # Never upwards: a balloon that inflates now would have the memory that is to go accepted again.
+        memory = min(accepted.memory, shrink.memory + actual.balloon)
     return Extent(cpus=cpus, memory=memory)
 
 

@@ -1,11 +1,12 @@
 """Learn what the running kubelet reports, from a Node that may be showing our figures instead."""
 
-from hotplug.model.hold import Hold
-from hotplug.model.resources import Figures, size_of
+from hotplug.model.node import Node
+from hotplug.model.resources import Figures, differing, size_of
 from hotplug.planning.kubepods import was_set_for
 from hotplug.planning.observation import Observation
 
 _ESSENTIAL = frozenset({"capacity/cpu", "allocatable/cpu", "capacity/memory", "allocatable/memory"})
+_CLOCK_SKEW = 60
 
 
 def learn_stale(seen: Observation) -> Figures | None:
@@ -13,21 +14,37 @@ def learn_stale(seen: Observation) -> Figures | None:
     node, process = seen.node, seen.kubelet.process
     if not node or not process or node.boot != seen.machine.boot or not node.figures.keys() >= _ESSENTIAL:
         return None
+    known = seen.memo.known
+    if known and known.kubelet == process and any(_same(node.figures, each) for each in known.shown):
+        return known.stale
     owner = seen.state.kubelet if seen.state else None
-    ready = node.conditions.get("Ready")
-    # Heartbeats are in whole seconds. Once a kubelet is known, a jump of the clock no longer matters.
-    written = owner == process or (ready is not None and ready.heartbeat >= int(seen.kubelet.started_at))
-
-    remembered = seen.memo.hold if seen.memo.state and seen.memo.state.kubelet == process else None
-    for hold in (remembered, node.hold):
-        if not hold or hold.boot != node.boot or not hold.shows_in(node.figures):
-            continue
-        if owner in (process, None) or (written and _outlived_its_kubelet(seen, hold)):
-            return {**node.figures, **hold.stale}
+    # Once a kubelet is known, a jump of the clock no longer matters.
+    written = owner == process or _has_reported(seen, node)
+    hold = node.hold
+    held = hold and hold.boot == node.boot and hold.shows_in(node.figures)
+    if hold and held and (owner in (process, None) or (written and hold_may_outlive_its_kubelet(seen))):
+        return {**node.figures, **hold.stale}
     return node.figures if written else None
 
 
-def _outlived_its_kubelet(seen: Observation, hold: Hold) -> bool:
+def hold_may_outlive_its_kubelet(seen: Observation) -> bool:
     """A new kubelet of the old one's size is held too, and the Node cannot show it. Its kubepods can."""
-    stale, target = size_of(hold.stale), size_of(hold.stale | hold.target)
-    return was_set_for(seen, stale) and not was_set_for(seen, target)
+    if seen.kubelet.process in (None, seen.state.kubelet if seen.state else None):
+        return False
+    if seen.node and (hold := seen.node.hold):
+        stale, target = hold.stale, hold.stale | hold.target
+    elif not seen.node and (known := seen.memo.known) and known.shown:
+        stale, target = known.stale, known.shown[-1]
+    else:
+        return False
+    return was_set_for(seen, size_of(stale)) and not was_set_for(seen, size_of(target))
+
+
+def _has_reported(seen: Observation, node: Node) -> bool:
+    """Heartbeats are in whole seconds. One from the future was written before the clock was set back."""
+    ready, started = node.conditions.get("Ready"), seen.kubelet.started_at
+    return ready is not None and int(started) <= ready.heartbeat <= max(seen.now, started) + _CLOCK_SKEW
+
+
+def _same(one: Figures, other: Figures) -> bool:
+    return one.keys() == other.keys() and not differing(one, other)

@@ -13,7 +13,7 @@ from hotplug.planning.sizes import Actual, next_accepted
 def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
     state = seen.state or _first_state(seen, actual, stale)
     shrink = state.shrink
-    if shrink and seen.now >= shrink.deadline:
+    if shrink and _is_over(seen, shrink):
         failed = any(problem.reason is Reason.ONLINE_FAILED for problem in seen.problems)
         if failed or not to_restore(seen, shrink):
             shrink = None
@@ -45,7 +45,12 @@ def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: Fi
 
 def to_restore(seen: Observation, shrink: Shrink | None) -> Parts:
     """What an abandoned shrink has left offline."""
-    return shrink.offlined & seen.offline if shrink and seen.now >= shrink.deadline else Parts()
+    return shrink.offlined & seen.offline if shrink and _is_over(seen, shrink) else Parts()
+
+
+def _is_over(seen: Observation, shrink: Shrink) -> bool:
+    """Not while parts are still going offline, or the last of them would never be put back."""
+    return seen.now >= shrink.deadline and not seen.offlining
 
 
 def _first_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:

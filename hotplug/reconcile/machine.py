@@ -1,6 +1,7 @@
 """One pass over the machine. For each resource: lower the Node, write kubepods, raise the Node."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -14,7 +15,7 @@ from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE
 from hotplug.model.node import Event, Node, NodePatch, Problem, Reason
-from hotplug.model.state import STATE, Memo, encode
+from hotplug.model.state import STATE, Known, encode
 from hotplug.planning.changes import Change
 from hotplug.planning.conditions import events_between
 from hotplug.planning.kubepods import RESOURCE_OF_FILE
@@ -34,6 +35,8 @@ class MachineOutcome:
     applied: list[Change] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     errors: list[HotplugError] = field(default_factory=list)
+    coming: dict[str, str] | None = None
+    """The Node's figures if a patch that has had no answer lands."""
 
 
 class MachinePass:
@@ -64,7 +67,7 @@ class MachinePass:
                 except ApiError as error:  # a conflict: the plan was made from an outdated Node
                     if attempt == CONFLICT_TRIES:
                         errors.append(error)
-            self._remember(outcome.seen)
+            self._remember(outcome)
         return outcome
 
     def _plan(self, seen: Observation) -> MachinePlan:
@@ -143,6 +146,10 @@ class MachinePass:
             return before is not None
         if any(isinstance(error, ApiError) and not error.status for error in outcome.errors):
             return False  # one timeout in a pass is enough
+        if patch.figures:  # first, so that a SIGKILL and a lost annotation together lose nothing
+            outcome.coming = {**before.figures, **patch.figures}
+            with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
+                self._remember(outcome)
         try:
             after = self._edges.cluster().patch(before, patch)
         except HotplugError as error:
@@ -150,6 +157,7 @@ class MachinePass:
                 raise
             outcome.errors.append(error)
             return False
+        outcome.coming = None
         outcome.events += events_between(before, after)
         outcome.seen = _with_node(outcome.seen, after)
         return True
@@ -179,11 +187,21 @@ class MachinePass:
         state = structs.replace(node.state, restart=record)
         self._send(outcome, NodePatch(annotations={STATE: encode(state)}))
 
-    def _remember(self, seen: Observation) -> None:
-        node = seen.node
-        if node and node.state and node.state.boot == seen.machine.boot:
-            memo = Memo(state=node.state, hold=node.hold, paused=node.paused)
-            self._observer.records.memo.save(seen.machine.boot, memo)
+    def _remember(self, outcome: MachineOutcome) -> None:
+        seen, stale = outcome.seen, outcome.plan.sizes.stale
+        node, memo = seen.node, seen.memo
+        if node is None:
+            return
+        if node.state and node.state.boot == seen.machine.boot:
+            memo = structs.replace(
+                memo, state=node.state, paused=node.paused, resource_version=node.resource_version
+            )
+        if stale and seen.kubelet.process:
+            shown = (dict(node.figures), *filter(None, [outcome.coming]))
+            known = Known(kubelet=seen.kubelet.process, stale=dict(stale), shown=shown)
+            memo = structs.replace(memo, known=known)
+        outcome.seen = replace(seen, memo=memo)
+        self._observer.records.memo.save(seen.machine.boot, memo)
 
 
 def _with_problem(seen: Observation, problem: Problem) -> Observation:
@@ -191,5 +209,4 @@ def _with_problem(seen: Observation, problem: Problem) -> Observation:
 
 
 def _with_node(seen: Observation, node: Node) -> Observation:
-    """After a write of our own, which also outdates the remembered hold."""
-    return replace(seen, node=node, state=node.state or seen.state, memo=Memo(state=seen.memo.state))
+    return replace(seen, node=node, state=node.state or seen.state)
