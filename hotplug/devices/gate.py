@@ -14,6 +14,7 @@ from hotplug.model.text import counted
 
 PATIENCE = 25.0
 """The kubelet gives up on a call after 30 s. An error before that says why the pod waits."""
+_STOPPING = "the plugin is stopping"
 _BUSY_INTERVAL = 1.0
 _REST = 0.1  # the kubelet's limit on pod resources calls is shared with every other client
 log = structlog.get_logger()
@@ -46,6 +47,7 @@ class Gate:
         self._notes = record.load(boot)
         self._lock = threading.Lock()
         self._calls: list[_Call] = []
+        self._stopped = False
         self._line: dict[str, None] = {}
         """Pods in the order that they first asked. A pod keeps its place between the kubelet's tries."""
         self._holders: frozenset[str] | None = None
@@ -60,6 +62,8 @@ class Gate:
         """Returns once the ticket's pod has a slot."""
         call = _Call(ticket, active)
         with self._lock:
+            if self._stopped:  # a waiting thread would hold up the process's exit
+                raise HotplugError(_STOPPING)
             self._calls.append(call)
         self.wake.set()
         call.answered.wait(self._patience)
@@ -83,8 +87,9 @@ class Gate:
             if not stop.is_set():
                 self.wake.wait(_BUSY_INTERVAL if self._calls or self._holders != frozenset() else None)
         with self._lock:
+            self._stopped = True
             for call in list(self._calls):
-                self._answer(call, "the plugin is stopping")
+                self._answer(call, _STOPPING)
 
     def step(self) -> None:
         with self._lock:

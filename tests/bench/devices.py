@@ -11,7 +11,10 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import psutil
 
 from hotplug.sim import Description, Device, KubeletSettings, SimNode
 
@@ -25,8 +28,9 @@ NOISE = 1.25
 @dataclass(frozen=True)
 class Result:
     devices: int
-    seconds: list[float]
-    baseline: list[float]
+    seconds: list[float] = field(default_factory=list)
+    cpu: list[float] = field(default_factory=list)
+    baseline: list[float] = field(default_factory=list)
 
 
 def adapters(name, count):
@@ -43,39 +47,48 @@ def bare_read(node):
     return time.perf_counter() - began
 
 
-def measure(count, rounds=10):
+def until_listed(node, expected):
+    deadline = time.monotonic() + 60
+    while len(node.plugins.healthy(RESOURCE)) != expected:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the kubelet never had {expected} devices")
+        time.sleep(0.001)
+
+
+@contextmanager
+def serving(count):
     description = Description(kubelet=KubeletSettings(status_period=0), devices=(adapters("tty", count),))
     with SimNode(description) as node:
-
-        def until_listed(expected, began):
-            while len(node.plugins.healthy(RESOURCE)) != expected:
-                if time.perf_counter() - began > 60:
-                    raise TimeoutError(f"the kubelet never had {expected} devices")
-                time.sleep(0.001)
-            return time.perf_counter() - began
-
         node.tree.write("etc/hotplug/devices.yaml", RULES)
-        command = [sys.executable, "-m", "hotplug", "devices", "run"]
-        environment = os.environ | {"HOTPLUG_LOG_LEVEL": "error"}
-        with subprocess.Popen([*command, "--sysroot", node.sysroot], env=environment) as plugin:
+        command = [sys.executable, "-m", "hotplug", "devices", "run", "--sysroot", node.sysroot]
+        with subprocess.Popen(command, env=os.environ | {"HOTPLUG_LOG_LEVEL": "error"}) as plugin:
             try:
-                until_listed(count, time.perf_counter())
-                seconds, baseline = [], []
-                for _ in range(rounds):
-                    baseline.append(bare_read(node))
-                    began = time.perf_counter()
-                    names = node.devices.plug(adapters("extra", 1))
-                    seconds.append(until_listed(count + 1, began))
-                    began = time.perf_counter()
-                    node.devices.unplug(*names)
-                    seconds.append(until_listed(count, began))
+                until_listed(node, count)
+                yield node, psutil.Process(plugin.pid)
             finally:
                 plugin.terminate()
-    return Result(count, seconds, baseline)
 
 
-def benchmark(counts=COUNTS):
-    return [measure(count) for count in counts]
+def one_round(node, plugin, result):
+    result.baseline.append(bare_read(node))
+    plug, unplug = (lambda: node.devices.plug(adapters("extra", 1))), (lambda: node.devices.unplug("extra0"))
+    for change, expected in ((plug, result.devices + 1), (unplug, result.devices)):
+        used, began = sum(plugin.cpu_times()[:2]), time.perf_counter()
+        change()
+        until_listed(node, expected)
+        result.seconds.append(time.perf_counter() - began)
+        result.cpu.append(sum(plugin.cpu_times()[:2]) - used)
+
+
+def benchmark(counts=COUNTS, rounds=10):
+    """The counts take turns, so that a busy spell on the machine does not pass for growth."""
+    results = [Result(count) for count in counts]
+    with ExitStack() as stack:
+        rigs = [stack.enter_context(serving(count)) for count in counts]
+        for _ in range(rounds):
+            for rig, result in zip(rigs, results, strict=True):
+                one_round(*rig, result)
+    return results
 
 
 def missed_targets(results):
@@ -100,9 +113,10 @@ def spread(seconds):
 
 def main():
     results = benchmark()
-    print(f"{'devices':>7}  {'to the kubelet, ms':28}  baseline: a bare read, ms")
+    print(f"{'devices':>7}  {'to the kubelet, ms':28}  {'plugin CPU, ms':24}  baseline: a bare read, ms")
     for result in results:
-        print(f"{result.devices:7}  {spread(result.seconds):28}  {spread(result.baseline)}")
+        seconds, cpu, baseline = map(spread, (result.seconds, result.cpu, result.baseline))
+        print(f"{result.devices:7}  {seconds:28}  {cpu:24}  {baseline}")
     missed = missed_targets(results)
     print("\n".join(f"missed: {line}" for line in missed) or "Both targets are met.")
     return bool(missed)

@@ -157,6 +157,16 @@ def test_an_init_containers_ticket_is_let_through_since_nothing_could_free_it(qu
     assert queue.ask("unlisted").exception(5) is None
 
 
+def test_a_stopping_gate_keeps_nobody_waiting(queue):
+    queue.ask("a").result()
+    waiting, stopped = queue.ask("b"), threading.Event()
+    stopped.set()
+    queue.gate.run(stopped)
+    assert "stopping" in str(waiting.exception(5))
+    with pytest.raises(HotplugError, match="stopping"):
+        queue.gate.admit("c", lambda: True)
+
+
 def test_a_long_wait_ends_in_an_error_that_says_why(queue, tmp_path):
     queue.ask("a").result()
     record = Record(Sysroot(tmp_path), "slots", empty=Notes())
