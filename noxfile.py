@@ -1,0 +1,88 @@
+"""`nox` runs lint, types and tests. CONTRIBUTING.md describes the other sessions."""
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "tests"]
+
+LOCK = "requirements-dev.txt"
+
+
+def run(session: nox.Session, *command: str) -> None:
+    session.install("-q", "-r", LOCK)
+    session.run(*command, *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and the layers."""
+    run(session, "ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy, strict, on the source."""
+    run(session, "mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Everything that needs neither root nor a network."""
+    run(session, "pytest")
+
+
+@nox.session
+def packaging(session: nox.Session) -> None:
+    """The demo from a wheel and from a git URL. Needs a package index."""
+    run(session, "pytest", "tests/packaging")
+
+
+@nox.session
+def e2e(session: nox.Session) -> None:
+    """A real kubelet in a virtual machine. Needs root. `-- -m smoke` runs one short test."""
+    run(session, "pytest", "tests/e2e")
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """A thousand random fault schedules."""
+    run(session, "python", "-m", "tests.faults", "--count=1000")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Each speed and size target beside its baseline. `-- --no-lab` needs no root."""
+    run(session, "python", "-m", "tests.bench")
+
+
+@nox.session
+def bundle(session: nox.Session) -> None:
+    """One checksummed archive, interpreter included, in dist/."""
+    run(session, "python", "scripts/bundle.py")
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Write the lock file again. `-- --upgrade` moves every pin."""
+    session.install("-q", "uv")
+    options = (
+        "--universal",
+        "--python-version=3.11",
+        "--no-annotate",
+        "--custom-compile-command=nox -s lock",
+    )
+    session.run(
+        "uv",
+        "pip",
+        "compile",
+        "-q",
+        "requirements-dev.in",
+        "--group=dev",
+        *options,
+        "-o",
+        LOCK,
+        *session.posargs,
+    )
