@@ -48,8 +48,9 @@ def e2e(session: nox.Session) -> None:
 
 @nox.session
 def soak(session: nox.Session) -> None:
-    """A thousand random fault schedules."""
+    """A thousand random fault schedules, and ten with real processes and real SIGKILL."""
     run(session, "python", "-m", "tests.faults", "--count=1000")
+    session.run("python", "-m", "tests.faults", "--real", "--count=10", "--jobs=1")
 
 
 @nox.session
