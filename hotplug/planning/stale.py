@@ -15,7 +15,7 @@ def learn_stale(seen: Observation) -> Figures | None:
     if not node or not process or node.boot != seen.machine.boot or not node.figures.keys() >= _ESSENTIAL:
         return None
     known = seen.memo.known
-    if known and known.kubelet == process and any(_same(node.figures, each) for each in known.shown):
+    if known and known.kubelet == process and _made_of(node.figures, (known.stale, *known.shown)):
         return known.stale
     owner = seen.state.kubelet if seen.state else None
     # Once a kubelet is known, a jump of the clock no longer matters.
@@ -46,5 +46,8 @@ def _has_reported(seen: Observation, node: Node) -> bool:
     return ready is not None and int(started) <= ready.heartbeat <= max(seen.now, started) + _CLOCK_SKEW
 
 
-def _same(one: Figures, other: Figures) -> bool:
-    return one.keys() == other.keys() and not differing(one, other)
+def _made_of(figures: Figures, sources: tuple[Figures, ...]) -> bool:
+    """Figure by figure: the kubelet patches only what differs in its copy of the Node, so a write of its
+    that crosses one of ours leaves some figures its own and some ours."""
+    unexplained = [set(differing(each, figures)) for each in sources if each.keys() == figures.keys()]
+    return bool(unexplained) and not set.intersection(*unexplained)
