@@ -1,11 +1,13 @@
 """The lab as a cluster: its Node, pods, kubelet and hold policy, and hotplug installed on it."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import yaml
 
@@ -48,6 +50,9 @@ class Lab(Machine):
 
     def _reset(self, kubelet):
         self.api, self.kubelet_api = Api(RUN), Api(RUN, "kubelet")
+        # QEMU has a session of its own, and against another session a plain `nice` counts for nothing.
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{int((RUN / 'qemu.pid').read_text())}/autogroup").write_text("-5")
         try:
             self.api.get("/version")
         except OSError:
