@@ -39,7 +39,11 @@ def read_cap(sysroot: Sysroot, name: str) -> Ceiling | None:
     # `cpus: 16` cut short is a valid `cpus: 1`; only the missing line end gives it away.
     if not data.rstrip(b" \t\0").endswith((b"\n", b"\r", b"}")):
         raise InputError(f"{path}: empty or cut short. End it with a newline, and write it by renaming.")
-    cap = convert(parse_document(data, source=path), _CapFile, source=path, hook=decode_unit)
+    document = parse_document(data, source=path)
+    cap = convert(document, _CapFile, source=path, hook=decode_unit)
+    for name, value in document.items():
+        if value is None:  # a script's variable was unset, which must not lift the cap
+            raise InputError(f"{path}: {name}: has no value. Give one, or remove the line.")
     if cap.cpus is None and cap.memory is None:
         raise InputError(f"{path}: caps nothing. Give cpus or memory, or remove the file.")
     return Ceiling(cpus=cap.cpus, memory=cap.memory and min(int(cap.memory), 1 << 61))

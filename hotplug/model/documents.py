@@ -96,6 +96,8 @@ def _syntax_cure(lines: list[str], at: int) -> str:
     # The parser may stumble only on the line after one of these.
     if any("\xa0" in each for each in lines[max(at - 1, 0) : at + 1]):
         return "Replace the no-break space on this line, or the one before, with a plain space."
+    if any(each.lstrip().startswith("//") for each in lines[max(at - 1, 0) : at + 1]):
+        return "Remove the // comment, or start it with # instead."
     return "Indent with spaces, not tabs." if "\t" in line else "Check indentation and quotes."
 
 

@@ -206,7 +206,7 @@ def test_cap_lowers_and_its_removal_restores(build):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "cpus: 1", "cpus: 0\n", "cpu: 2\n", "memory: 3\n", '{"cpus": ', "cpus:\n", "[\n"]
+    "text", ["", "cpus: 1", "cpus: 0\n", "cpu: 2\n", "memory: 3\n", '{"cpus": ', "cpus:\nmemory: 1Gi\n", "[\n"]
 )
 def test_bad_cap_keeps_the_last_good_one(build, text):
     rig = build(cpus=4)

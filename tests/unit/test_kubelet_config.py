@@ -118,6 +118,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         (HEAD + "reservedSystemCPUs: 3-1\n", "reservedSystemCPUs"),
         (HEAD + "systemReserved:\n\tcpu: 1\n", "not tabs"),
         ("kind: Config\n", "kind"),
+        ('{\n  // why\n  "maxPods": 1\n}', "// comment"),
         ("", "empty"),
         ("#" * (MI + 1), "over 1 MiB"),
         (BOMB, "without bound"),
