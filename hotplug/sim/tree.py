@@ -1,5 +1,6 @@
 """The generated sysroot. Files and directories come and go atomically, as the kernel's do."""
 
+import ctypes
 import fcntl
 import itertools
 import os
@@ -12,7 +13,8 @@ from hotplug.model.errors import HotplugError
 
 PREFIX = "hotplug-sim-"
 _LONGEST_PARENT = 50  # The sockets' paths must fit in 108 bytes.
-_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+# By number: a Python built against an old C library, as the bundle's is, has neither the names nor the call.
+_ADD_SEALS, _SEALS, _CLOEXEC_AND_SEALABLE = 1033, 2 | 4 | 8, 3  # the seals are shrink, grow and write
 
 
 class Tree:
@@ -47,9 +49,9 @@ class Tree:
     def write(self, path: str, text: object) -> None:
         staged = self._stage()
         if path in self._frozen:
-            descriptor = os.memfd_create("frozen", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+            descriptor = ctypes.CDLL(None).memfd_create(b"frozen", _CLOEXEC_AND_SEALABLE)
             os.write(descriptor, f"{text}\n".encode())
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, _SEALS)
+            fcntl.fcntl(descriptor, _ADD_SEALS, _SEALS)
             os.dup2(descriptor, self._frozen[path], inheritable=False)
             os.close(descriptor)
             os.symlink(f"/proc/{os.getpid()}/fd/{self._frozen[path]}", staged)

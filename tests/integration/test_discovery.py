@@ -68,7 +68,8 @@ FIXTURES = {
             'Environment="KUBELET_KUBECONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf"\n'
             'Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"\n'
             "EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\nExecStart=\n"
-            "ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS\n",
+            "ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS "
+            "$KUBELET_KUBEADM_ARGS\n",
             "var/lib/kubelet/kubeadm-flags.env": "KUBELET_KUBEADM_ARGS="
             '"--container-runtime-endpoint=unix:///var/run/crio/crio.sock"\n',
             "var/lib/kubelet/config.yaml": f"{HEAD}kubeReserved: {{memory: 300Mi}}\n",
@@ -128,7 +129,8 @@ FIXTURES = {
             "--kube-reserved=memory=300Mi",
         ),
         files={
-            "usr/local/lib/systemd/system/rke2-server.service": "[Service]\nExecStart=/usr/local/bin/rke2 server\n",
+            "usr/local/lib/systemd/system/rke2-server.service": "[Service]\n"
+            "ExecStart=/usr/local/bin/rke2 server\n",
             "etc/rancher/rke2/config.yaml": "node-name: cp-1\nkubelet-arg: [kube-reserved=memory=300Mi]\n",
             f"{RKE2[1:]}/etc/kubelet.conf.d/00-rke2-defaults.conf": RANCHER_DEFAULTS,
         },
