@@ -1,0 +1,271 @@
+"""What a schedule can do to a node. Each takes the trial and a number that chooses among its forms."""
+
+from functools import partial
+
+from hotplug.reconcile.once import run_once
+from hotplug.sim import FAULTS, Pod
+from hotplug.sim.kubelet.rules import spell
+from hotplug.sim.kubelet.workload import amounts
+from tests.faults.referee import PREFIX
+from tests.faults.shrinking import ENDINGS, accept, shrink_prepare
+from tests.faults.story import LEAST_MEMORY, MIB, UNBOUNDED, block_file, cpu_file, pick
+from tests.faults.trial import CAP
+
+_BLOCK = 128 * MIB
+_SPECIAL = ("orphan", "static", "agent")
+
+
+def plug_cpu(trial, n):
+    machine = trial.node.machine
+    if len(machine.cpus.numa) < machine.cpus.possible:
+        files = set(map(cpu_file, machine.plug_cpus(1, online=n % 4 > 0)))
+        trial.story.arrivals |= files
+        trial.story.offlined -= files
+
+
+def plug_memory(trial, n):
+    blocks = trial.node.machine.plug_memory(pick((1, 2, 4), n) * _BLOCK, online=n % 4 > 0)
+    trial.story.arrivals |= set(map(block_file, blocks))
+    trial.story.offlined -= set(map(block_file, blocks))
+
+
+def unplug_cpu(trial, n):
+    machine = trial.node.machine
+    if cpu := pick(sorted(machine.cpus.online - {0}), n):
+        trial.story.surprised = True
+        trial.story.stay_offline.add(cpu_file(cpu))
+        (machine.unplug_cpus if n % 5 > 1 else machine.offline_cpus)([cpu])
+
+
+def unplug_memory(trial, n):
+    size = pick((1, 2, 4), n) * _BLOCK
+    if trial.node.machine.memory.total - size >= LEAST_MEMORY:
+        trial.story.surprised = True
+        trial.node.machine.unplug_memory(size)
+
+
+def bring_online(trial, _n):
+    machine = trial.node.machine
+    machine.online_cpus(machine.cpus.numa.keys() - machine.cpus.online)
+    machine.online_memory(set(machine.memory.offline))
+
+
+def balloon(trial, n):
+    memory, size = trial.node.machine.memory, pick((0, 1, 3), n) * _BLOCK
+    if memory.total + memory.balloon - size >= LEAST_MEMORY:
+        trial.node.machine.set_balloon(size)
+
+
+def swap(trial, n):
+    trial.node.machine.set_swap(pick(("0", "1Gi", "3Gi"), n))
+
+
+def cap(trial, n):
+    bounds = ({}, {"cpu": 2000}, {"memory": 1280 * MIB}, {"cpu": 1000, "memory": 2304 * MIB})
+    trial.write_cap(UNBOUNDED | pick(bounds, n))
+
+
+def garble_cap(trial, n):
+    trial.story.cap_is_bad = True
+    trial.node.tree.write(CAP, pick((b"", b"cpus: 1", "cpus: 0", "memory: [", "memory: 12"), n))
+
+
+def add_pod(trial, n):
+    requests = pick(({"memory": "96Mi"}, {"memory": "700Mi", "cpu": "1500m"}, {}, {"memory": "33Mi"}), n)
+    if (name := f"job-{n % 7}") not in trial.node.pods:
+        trial.node.pods.add(Pod(name, requests=requests))
+
+
+def _ordinary_pods(trial):
+    return [pod for pod in trial.node.pods if pod.key.partition("/")[2] not in _SPECIAL]
+
+
+def _container(trial, n):
+    found = (each for pod in _ordinary_pods(trial) for each in pod.containers.values() if each.running)
+    return pick(found, n)
+
+
+def delete_pod(trial, n):
+    if pod := pick(_ordinary_pods(trial), n):
+        trial.node.pods.delete(pod.key)
+
+
+def use_memory(trial, n):
+    """Pods come to use most of what kubepods allows, short of an eviction."""
+    node = trial.node
+    if pod := pick((pod for pod in _ordinary_pods(trial) if pod.cgroup), n):
+        room = node.cgroups.read().memory_max * pick((50, 80, 88), n) // 100
+        node.pods.set_memory_use(pod.key, max(0, room - node.cgroups.used + pod.memory_use))
+
+
+def exit_container(trial, n):
+    if container := _container(trial, n):
+        container.exit(reuse_pid=n % 5 > 0)
+
+
+def start_process(trial, n):
+    if container := _container(trial, n):
+        child = container.exec() if n % 5 > 1 else container.fork()
+        trial.story.chosen_at[child.pid] = trial.story.now
+
+
+def choose_score(trial, n):
+    if container := _container(trial, n):
+        process = pick(container.processes, n // 7)
+        container.choose_score(pick((-500, 0, 2), n // 3), process)
+        trial.story.chosen_at[process.pid] = trial.story.now
+
+
+def kubelet_reports(trial, _n):
+    trial.node.kubelet.step()
+
+
+def kubelet_crosses(trial, _n):
+    """It patches only what differs in its copy of the Node, and that copy is one write old."""
+    api, kubelet = trial.node.api, trial.node.kubelet
+    if kubelet.process and api.up and api.registered and "kubelet" not in trial.story.happened:
+        copy, own = api.history[-2:][0].node["status"], kubelet.rules
+        status = {
+            section: spell(
+                {name: size for name, size in sizes.items() if amounts(copy[section])[name] != size}
+            )
+            for section, sizes in (("capacity", own.capacity), ("allocatable", own.allocatable))
+        }
+        trial.story.happened.add("crossed")
+        api.patch_node(api.node_name, {"status": status}, agent="kubelet", status=True)
+
+
+def kubelet_restart(trial, n):
+    kubelet_down(trial, n)
+    if trial.node.runtime.up:
+        trial.start_kubelet(report=n % 2 == 0)
+
+
+def kubelet_down(trial, _n):
+    trial.story.happened.add("kubelet")
+    if trial.node.api.registered and f"{PREFIX}swap" in trial.node.api.annotations:
+        # A hold on swap alone matches the next kubelet too, and hides its first heartbeat.
+        trial.story.happened.add("heartbeat")
+    trial.node.kubelet.stop()
+
+
+def reboot(trial, n):
+    daemons = len(trial.daemons)
+    for life in trial.stage.lives:
+        trial.kill(life)
+    kubelet_down(trial, n)
+    trial.doubt_shrink()
+    trial.forget_checkpoints()
+    trial.node.reboot(report=n % 2 == 0)
+    trial.hide_orphan()
+    trial.accepted, trial.wanted_daemons = None, daemons
+
+
+def register(trial, _n):
+    if trial.node.api.up:
+        trial.node.kubelet.register()
+
+
+def cordon(trial, _n):
+    api = trial.node.api
+    if api.registered and not api.node["spec"].get("unschedulable") and not trial.forgetful:
+        ours = '"cordon":"ours"' in api.annotations.get(f"{PREFIX}state", "")
+        if not ours:
+            trial.story.cordoned = True
+            api.patch_node(api.node_name, {"spec": {"unschedulable": True}}, agent="kubectl")
+
+
+def pause(trial, _n):
+    if trial.node.api.registered:
+        trial.story.happened.add("paused")
+        trial.node.api.annotate(f"{PREFIX}paused", "true")
+
+
+def _lose_copy(trial, which):
+    """The state is on the Node and in /run. Only the loss of both at once excuses forgetting."""
+    trial.story.happened.add(which)
+    if {"annotations", "memo"} <= trial.story.happened or trial.forgetful:
+        trial.forgetful, trial.accepted = True, None
+        trial.story.surprised |= bool(trial.story.ceilings[2:] or trial.story.shrinking)
+        trial.doubt_shrink()
+
+
+def spoil_hold(trial, n):
+    if trial.node.api.registered:
+        _lose_copy(trial, "annotations")
+        names = pick((["stale"], ["target"], ["boot-id"], ["swap"], ["stale", "target", "boot-id"]), n)
+        for name in names:
+            trial.node.api.annotate(PREFIX + name, pick((None, "", "capacity/cpu=x", None), n // 5))
+
+
+def spoil_record(trial, n):
+    name = pick(("node", "trouble", "errors"), n)
+    if name == "node":
+        _lose_copy(trial, "memo")
+    trial.node.tree.write(f"run/hotplug/{name}.json", pick((b"", '{"version":1,"bo', "[]"), n // 3))
+
+
+def hide_file(trial, n):
+    """Beside the simulator's own two: whatever else a pass reads."""
+    kubepods = trial.node.cgroups.kubepods
+    paths = ("sys/devices/system/cpu/present", "proc/vmstat", "proc/zoneinfo", f"{kubepods}/memory.current")
+    trial.story.happened.add("files")
+    trial.node.tree.hide(pick(paths, n))
+
+
+def reveal_files(trial, _n):
+    trial.node.tree.reveal()
+
+
+def inject(name, trial, n):
+    story = trial.story
+    if name.startswith(("api-", "watch-", "node-")):
+        story.happened.add("api")
+    trial.stage.hangs |= name.endswith(("-hangs", "-reply-lost"))
+    if name.startswith(("state-", "node-")):
+        _lose_copy(trial, "annotations")
+    if name == "node-deleted":
+        story.cordoned = False
+    if name.startswith("clock-"):
+        story.happened.add("heartbeat")
+    if name == "memory-pinned" and len(trial.node.machine.memory.numa) < 2:
+        return
+    trial.node.inject(name, pick((1, 2, 4, None), n) if FAULTS[name].counted else None)
+
+
+def heal(trial, _n):
+    trial.heal()
+
+
+def sigkill(trial, n):
+    """Whoever is held at a gate, or else a daemon. systemd starts it again, mostly at once."""
+    if life := trial.held or pick(trial.daemons, n):
+        was_daemon = life in trial.daemons
+        trial.kill(life)
+        trial.wanted_daemons += was_daemon and n % 4 > 0
+
+
+def second_daemon(trial, _n):
+    trial.wanted_daemons += len(trial.daemons) < 2
+
+
+def run_beside(trial, _n):
+    trial.command(run_once)
+
+
+CHANGES = (plug_cpu, plug_cpu, plug_memory, plug_memory, unplug_cpu, unplug_memory, balloon, swap, cap)
+LIFE = (
+    *(add_pod, delete_pod, use_memory, use_memory, exit_container, start_process, choose_score, bring_online),
+    *(kubelet_reports, kubelet_reports, kubelet_restart, kubelet_restart, cordon, heal, register, run_beside),
+    *(reveal_files, accept, reboot, kubelet_crosses),
+)
+TROUBLE = {
+    **{name: partial(inject, name) for name in FAULTS if not name.startswith("kubelet-")},
+    **{
+        action.__name__: action
+        for action in (kubelet_down, spoil_hold, spoil_record, hide_file, garble_cap, pause, second_daemon)
+    },
+}
+ACTIONS = TROUBLE | {
+    action.__name__: action for action in (*CHANGES, *LIFE, *ENDINGS, shrink_prepare, sigkill)
+}

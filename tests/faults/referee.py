@@ -1,0 +1,292 @@
+"""What may never happen, checked at every write from the simulator's side, with its arithmetic.
+
+No program can act on what it has not yet had the chance to read. So a write is judged by its window: the
+moments from the start of the pass that made it until it lands. It must be right for one of them.
+"""
+
+import copy
+import re
+from contextlib import contextmanager
+
+from hotplug.model.errors import HotplugError
+from hotplug.sim.api.patch import canonical
+from hotplug.sim.api.policy import HoldPolicy
+from hotplug.sim.kubelet.rules import spell
+from hotplug.sim.kubelet.workload import amounts
+
+OURS = ("HotPlugPending", "HotUnplugDetected")
+PREFIX = "hotplug.internal/"
+
+
+class Violation(AssertionError):  # noqa: N818
+    pass
+
+
+def figures(node):
+    status = node["status"]
+    found = {
+        (section, name): count
+        for section in ("capacity", "allocatable")
+        for name, count in amounts(status[section]).items()
+    }
+    return found | {("nodeInfo", "swap"): status["nodeInfo"].get("swap", {}).get("capacity", 0)}
+
+
+def condition(node, kind):
+    return next((each for each in node["status"]["conditions"] if each["type"] == kind), {})
+
+
+def after_report(node, kubelet, policy):
+    """The Node as that kubelet's next status write would leave it, under that policy."""
+    new = copy.deepcopy(node)
+    status = new["status"]
+    status["capacity"], status["allocatable"] = spell(kubelet.capacity), spell(kubelet.allocatable)
+    if kubelet.machine.swap and kubelet.settings.minor >= 33:
+        status["nodeInfo"]["swap"] = {"capacity": kubelet.machine.swap}
+    for section in ("capacity", "allocatable"):
+        status[section] = {name: canonical(text) for name, text in status[section].items()}
+    HoldPolicy(kubelet.settings.minor, policy).mutate(node, new)
+    return new
+
+
+class Referee:
+    def __init__(self, node, story, settings):
+        self._node, self._story, self._settings = node, story, settings
+        self._began, self._sent, self._updating = {}, {}, []
+        self.kubepods = node.cgroups.read()
+        self.checked = 0
+        self.trace = []
+        store = node.api.patch_node
+
+        def patch_node(name, patch, *, agent, **options):
+            with node.lock:
+                before = node.api.nodes.get(name).value
+                after = store(name, patch, agent=agent, **options)
+                if agent.startswith("hotplug") and not options.get("dry_run"):
+                    self._judge(self._node_written, patch, before, after)
+                return after
+
+        def set_properties(call, original=node.systemd.methods["SetUnitProperties"]):
+            with node.lock:  # so that its hook sees the node as the write left it
+                return original(call)
+
+        node.api.patch_node = patch_node
+        node.systemd.methods["SetUnitProperties"] = set_properties
+        node.on_write(lambda write: self._judge(self._written, write))
+
+    def pass_begins(self, name):
+        with self._node.lock:
+            self._began[name] = self._story.now
+
+    @contextmanager
+    def sending(self, key, life):
+        """A request that gets no answer may land during a later pass, and keeps its own window."""
+        update = key and key[0] == "containers"
+        with self._node.lock:
+            if key and key[0] in self._began:
+                self._sent.setdefault(key, self._began[key[0]])
+            if update:
+                self._judge(_require, not self._updating, "two containers were updated at once")
+                self._updating.append(life)
+        try:
+            yield
+            self._sent.pop(key, None)
+        except HotplugError as error:
+            if getattr(error, "status", 409) != 409:
+                self._story.happened.add("api")
+            raise
+        finally:
+            if update:
+                self._updating.remove(life)
+
+    def _start(self, name, detail=None):
+        return self._sent.get((name, detail), self._began.get(name, self._story.settled_at))
+
+    def _window(self, name, detail=None):
+        return self._story.moments[self._start(name, detail) :]
+
+    def _judge(self, check, *arguments):
+        with self._node.lock:
+            self.checked += 1
+            try:
+                check(*arguments)
+            except Exception as error:
+                self.trace.append(f"!!! {error}")
+                self._node.world.errors.append(error)
+
+    def _written(self, write):
+        if write.kind != "api" or "/nodes/" not in write.target:
+            value = write.value.get("reason", "") if write.kind == "api" else write.value
+            self.trace.append(f"      {write.kind} {'/'.join(write.target.split('/')[-3:])} {value}")
+        name = write.target.rpartition("/")[2]
+        if write.kind == "systemd" or write.target.startswith(self._node.cgroups.kubepods):
+            self._kubepods_written()
+        elif write.kind == "cri":
+            self._container_updated(write.value)
+        elif name == "oom_score_adj":
+            self._score_written(int(write.target.split("/")[1]), int(write.value))
+        elif write.kind == "file":
+            self._part_switched(write.target, online=write.value not in ("0", "offline"))
+        elif name == "eviction":
+            self._evicted(write.target.split("/")[-2])
+
+    def _node_written(self, patch, before, after):
+        self.trace.append(f"      node {_brief(patch)}")
+        story, window = self._story, self._window("machine", patch["metadata"].get("resourceVersion"))
+        old, new = figures(before), figures(after)
+        moved = {key for key in new if new[key] != old.get(key)}
+        _require(_others(before) == _others(after), "another writer's part of the Node was changed")
+        self._check_cordon(before, after)
+        if condition(after, OURS[1]).get("status") == "True" != condition(before, OURS[1]).get("status"):
+            _require(story.surprised, "HotUnplugDetected was raised, and nothing had gone without notice")
+
+        worlds = {(moment.kubelet, moment.policy) for moment in window if moment.kubelet}
+        if moved:
+            kept = any(figures(after_report(after, *world)) == new for world in worlds)
+            _require(kept, f"advertised what the kubelet would take back: {_show(new, moved)}")
+        elif worlds and "kubelet" not in story.happened:
+            was, stays = (
+                any(figures(after_report(each, *world)) == new for world in worlds)
+                for each in (before, after)
+            )
+            _require(stays or not was, "released a hold that its kubelet still needs")
+        for name in {name for _, name in moved} & {"cpu", "memory"}:
+            self._check_size(name, old, new, window)
+
+    def _check_size(self, name, old, new, window):
+        story, size = self._story, new["capacity", name]
+        rules = story.rules(window[-1].machine, **{name: size})
+        _require(
+            new["allocatable", name] == rules.allocatable[name], f"allocatable {name} is not a kubelet's"
+        )
+        # With no policy the kubelet's own figures come back whatever is written.
+        if any(m.kubelet and m.policy == "absent" and m.kubelet.capacity[name] == size for m in window):
+            return
+        kubelets = [moment.kubelet for moment in window if moment.kubelet]
+        actual = story.memories(window) if name == "memory" else {len(m.machine.cpus) * 1000 for m in window}
+        if size < old["capacity", name]:
+            bounds = [*story.ceilings, *map(story.withheld, kubelets)]
+            least = min(*actual, *(bound[name] for bound in bounds))
+            _require(size >= least, f"{name} was lowered to {size}; nothing asked for less than {least}")
+            return
+        limits = {
+            "the machine has": max(actual),
+            "the cap allows": max(moment.cap[name] for moment in window),
+            "a prepared shrink allows": max(moment.shrink[name] for moment in window),
+            "the kubelet would admit": max(story.withheld(kubelet)[name] for kubelet in kubelets),
+        }
+        for what, most in limits.items():
+            _require(size <= most, f"{name} was raised to {size}, and {what} {most}")
+        if len({moment.kubelet for moment in window}) == 1:  # a starting kubelet writes kubepods too
+            room, needed = _room(self._node.cgroups.read(), name), _room(rules.kubepods(), name)
+            _require(room >= needed, f"the Node's {name} was raised before kubepods' ({room} < {needed})")
+
+    def _check_cordon(self, before, after):
+        was, now = (bool(each["spec"].get("unschedulable")) for each in (before, after))
+        if now and not was:
+            _require(self._settings.on_unplug == "cordon" and self._story.surprised, "cordoned unasked")
+        _require(now or not was or not self._story.cordoned, "lifted an operator's cordon")
+
+    def _kubepods_written(self):
+        story, window = self._story, self._window("machine")
+        old, new = self.kubepods, self._node.cgroups.read()
+        self.kubepods = new
+        if story.node.description.kubelet.cpu_manager_policy == "static":
+            _require(new.cpus == old.cpus, "kubepods' CPU set was changed under the static CPU manager")
+        if len({moment.kubelet for moment in window}) > 1:
+            return
+        rules = self._node.kubelet.rules
+        if new.memory_max < old.memory_max:
+            use = min(moment.use for moment in window)
+            floor = (use + rules.threshold("memory.available", new.memory_max)) * 11 // 10
+            _require(new.memory_max + 4096 >= floor, f"memory.max fell to {new.memory_max} with {use} in use")
+        # With the API server away, or a Node that cannot be lowered, the rest is done all the same.
+        if story.happened or any(moment.policy == "absent" for moment in story.moments[story.settled_at :]):
+            return
+        shown = figures(self._node.api.node)
+        for name in ("cpu", "memory"):
+            needed = _room(story.rules(rules.machine, **{name: shown["capacity", name]}).kubepods(), name)
+            early = _room(new, name) < min(_room(old, name), needed)
+            _require(not early, f"kubepods' {name} was lowered before the Node's")
+
+    def _allowed(self, container, window):
+        """What kubelets started on the machines of the window would give it."""
+        pod = self._node.pods.get(container.name.rpartition("/")[0])
+        member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
+        _require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
+        _require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
+        machines = {moment.machine.swap: moment.machine for moment in window}.values()
+        return [
+            self._story.rules(machine, memory=memory).limits(pod.workload, member)
+            for memory in self._story.memories(window)
+            for machine in machines
+        ]
+
+    def _containers(self):
+        return [each for pod in self._node.pods for each in pod.containers.values() if each.running]
+
+    def _container_updated(self, update):
+        window = self._window("containers", update.oom_score_adj)
+        for container in (each for each in self._containers() if each.name == update.container):
+            allowed = self._allowed(container, window)
+            for file, text in update.unified.items():
+                field = {"memory.swap.max": "swap_max", "memory.high": "memory_high"}[file]
+                right = {getattr(limits, field) for limits in allowed}
+                _require((None if text == "max" else int(text)) in right, f"{update} is not one of {right}")
+
+    def _score_written(self, pid, score):
+        found = [(each, one) for each in self._containers() for one in each.processes if one.pid == pid]
+        _require(found, f"wrote a score to PID {pid}, which is in no container")
+        container, process = found[0]
+        if process.chosen is not None:
+            # The kernel has no compare-and-swap, so a choice made during the pass can be lost.
+            late = self._story.chosen_at.get(pid, -1) >= self._start("containers")
+            _require(late, f"overwrote the score that PID {pid} chose")
+            process.chosen = None
+        right = {limits.oom_score_adj for limits in self._allowed(container, self._window("containers"))}
+        _require(score in right, f"{container.name} was given the score {score}, not one of {right}")
+
+    def _part_switched(self, path, *, online):
+        story, settings = self._story, self._settings
+        if online:
+            asked = settings.online_cpus if "/cpu/" in path else settings.online_memory
+            _require(path in story.offlined or (asked and path in story.arrivals), f"onlined {path} unasked")
+        else:
+            _require(story.may_offline, f"took {path} offline unasked")
+            story.offlined.add(path)
+        story.note()
+
+    def _evicted(self, name):
+        asked = self._story.may_evict or (self._settings.on_unplug == "evict" and self._story.surprised)
+        _require(asked, f"evicted {name} unasked")
+        _require(name not in ("static", "agent"), f"evicted {name}, a static or DaemonSet pod")
+        self._story.note()
+
+
+def _require(holds, message):
+    if not holds:
+        raise Violation(message)
+
+
+def _room(kubepods, name):
+    return kubepods.cpu_weight if name == "cpu" else kubepods.memory_max // 4096
+
+
+def _others(node):
+    annotations = node["metadata"].get("annotations", {})
+    return (
+        [each for each in node["status"]["conditions"] if each["type"] not in OURS],
+        {k: v for k, v in annotations.items() if not k.startswith(PREFIX) or k.endswith("paused")},
+        node["status"]["nodeInfo"] | {"swap": None},
+    )
+
+
+def _show(found, keys):
+    return ", ".join(f"{'/'.join(key)}={found[key]}" for key in sorted(keys))
+
+
+def _brief(patch):
+    status = dict(patch.get("status", {}))
+    status["conditions"] = [each.get("reason") for each in status.get("conditions", ())]
+    text = f"{patch.get('spec', '')} {status} {patch['metadata']}"
+    return re.sub(rf"""{PREFIX}|['"]|[0-9a-f-]{{36}}""", "", text)

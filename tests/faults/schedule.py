@@ -1,0 +1,135 @@
+"""A random schedule: a node, settings, and steps that each wait for a given point in the product's work."""
+
+import random
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from hotplug.model.settings import Settings
+from hotplug.sim import Description, Pod, RuntimeSettings
+from tests.faults.actions import ACTIONS, CHANGES, LIFE, TROUBLE
+from tests.faults.shrinking import ENDINGS, shrink_abort, shrink_prepare
+from tests.faults.trial import PODS, Trial, describe, quick_settings
+
+_EXTRA_PODS = (
+    Pod("orphan", requests={"memory": "48Mi"}),
+    Pod("kata", requests={"memory": "48Mi"}, runtime_handler="kata"),
+    Pod("static", requests={"memory": "48Mi"}, static=True),
+    Pod("agent", requests={"memory": "48Mi"}, owner="DaemonSet"),
+    Pod("db", limits={"memory": "64Mi", "cpu": "100m"}),
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    form: int = 0
+    when: str = "idle"
+    """`now`, `idle`, or just before the product's `count`th `read` or `write`."""
+    count: int = 0
+
+    def __str__(self):
+        return f"{self.when} {self.count or ''}: {self.action}({self.form})"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    description: Description
+    settings: Settings
+    steps: tuple[Step, ...]
+
+
+def draw(seed):
+    rng = random.Random(seed)
+
+    def mostly(usual, *others):
+        return usual if rng.random() < 0.75 else rng.choice(others)
+
+    def step(action, *whens):
+        when = rng.choice(whens)
+        count = {"write": rng.choice((1, 1, 2, 2, 3, 4, 5, 7, 10)), "read": rng.randint(1, 70)}.get(when, 0)
+        return Step(action, rng.randrange(420), when, count)
+
+    def interruption(*more):
+        pool = rng.choice((["sigkill"], list(TROUBLE), [each.__name__ for each in (*LIFE, *CHANGES, *more)]))
+        return step(rng.choice(pool), "write", "write", "read", "idle")
+
+    static_memory = {"memory_manager_policy": "Static", "eviction_hard": {"memory.available": "100Mi"}}
+    static = mostly({}, {"cpu_manager_policy": "static"}, static_memory, {})
+    description = describe(
+        policy=mostly("current", "older", "absent"),
+        runtime=RuntimeSettings(oci=mostly("runc", "crun")),
+        kubelet={"cgroup_driver": mostly("systemd", "cgroupfs"), "memory_qos": mostly(False, True), **static},
+        pods=(*PODS, rng.choice(_EXTRA_PODS)),
+    )
+    online = mostly(False, True)
+    settings = quick_settings(
+        on_unplug=mostly("report", "cordon", "evict"), online_cpus=online, online_memory=online
+    )
+    steps = [Step("settle")] if rng.random() < 0.85 else []
+    for _ in range(rng.randint(2, 4)):
+        if rng.random() < 0.5:
+            steps.append(step(rng.choice(list(TROUBLE)), "now"))
+        if rng.random() < 0.4:
+            steps.append(step(rng.choice(LIFE).__name__, "now"))
+        shrinks = rng.random() < 0.2
+        for change in [shrink_prepare] if shrinks else rng.choices(CHANGES, k=rng.randint(1, 2)):
+            steps.append(step(change.__name__, "now"))
+        for _ in range(rng.randint(0, 2) if shrinks else rng.randint(1, 3)):
+            steps.append(interruption(*[shrink_abort] * 8 * shrinks))
+        if shrinks:
+            steps.append(Step("settle" if rng.random() < 0.6 else "wait"))
+            steps += [step(rng.choice(ENDINGS).__name__, "now"), interruption()]
+        steps.append(Step("settle" if rng.random() < 0.25 else "wait"))
+    return Schedule(description, settings, tuple(steps))
+
+
+def play(trial, steps):
+    """Each step at its moment."""
+    for step in steps:
+        trial.steps += 1
+        if step.when in ("read", "write"):
+            with trial.held_at(step.when, step.count) as trial.held:
+                _act(trial, step)
+            trial.held = None
+        else:
+            if step.when == "idle":
+                trial.pause()
+            _act(trial, step)
+        while trial.wanted_daemons:
+            trial.wanted_daemons -= 1
+            trial.start_daemon()
+        trial.raise_violation()
+
+
+def _act(trial, step):
+    trial.trace.append(f"{step}{' (held)' if trial.held else ''}")
+    trial.done.update([step.action, *[f"held at a {step.when}"] * bool(trial.held)])
+    if step.action == "settle":
+        trial.ensure_daemon()
+        trial.settle()
+    elif step.action != "wait":
+        with trial.changing():
+            ACTIONS[step.action](trial, step.form)
+
+
+@contextmanager
+def replayable(trial, arguments):
+    """A failure tells what was done and written, and how to run it again."""
+    try:
+        yield
+    except Exception as error:
+        logs = (f"{life.name} {n}: {line}" for n, life in enumerate(trial.stage.lives) for line in life.log)
+        error.add_note("\n".join([*trial.trace[-150:], *(each for each in logs if "warning" in each)]))
+        error.add_note(f"Replay: python -m tests.faults {arguments} --repeat 20 --stop")
+        raise
+
+
+def run(seed, *, patience=30):
+    schedule = draw(seed)
+    trial = Trial(schedule.description, schedule.settings, patience=patience)
+    with replayable(trial, f"--seed {seed}"), trial:
+        trial.start_daemon()
+        play(trial, schedule.steps)
+        trial.ensure_daemon()
+        trial.conclude()
+    return trial

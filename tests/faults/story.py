@@ -1,0 +1,116 @@
+"""What was true of the node, moment by moment, and what the schedule has done to it."""
+
+from dataclasses import dataclass, field, replace
+
+from hotplug.model.idset import IdSet
+from hotplug.sim.kubelet.rules import Measurement, Rules
+
+MIB = 1 << 20
+LEAST_MEMORY = 900 * MIB
+LONG = 1e6
+"""Seconds: a shrink's deadline that no jump of the clock reaches."""
+UNBOUNDED = {"cpu": 1 << 60, "memory": 1 << 60}
+
+
+def pick(choices, n):
+    choices = list(choices)
+    return choices[n % len(choices)] if choices else None
+
+
+def cpu_file(cpu):
+    return f"sys/devices/system/cpu/cpu{cpu}/online"
+
+
+def block_file(block):
+    return f"sys/devices/system/memory/memory{block}/state"
+
+
+@dataclass(frozen=True)
+class Moment:
+    machine: Measurement
+    balloon: int
+    kubelet: Rules | None
+    """None while it is down."""
+    policy: str
+    use: int
+    cap: dict
+    shrink: dict
+
+    @property
+    def plugged(self):
+        return self.machine.memory + self.balloon
+
+
+@dataclass
+class Story:
+    node: object
+    cap: dict = field(default_factory=lambda: UNBOUNDED)
+    """The last good one. Amounts are millicores and bytes."""
+    cap_is_bad: bool = False
+    shrink: dict = field(default_factory=lambda: UNBOUNDED)
+    """Of a `shrink prepare` that has said yes, and has not been ended."""
+    shrinking: object = None
+    """The request of a shrink that may be under way."""
+    ceilings: list = field(default_factory=list)
+    """Every cap and shrink that was asked for since the node last settled."""
+    happened: set = field(default_factory=set)
+    """Since then: api, kubelet, heartbeat, annotations, memo, files, paused."""
+    surprised: bool = False
+    """Something has gone without notice, and may not be back."""
+    cordoned: bool = False
+    """By an operator."""
+    arrivals: set = field(default_factory=set)
+    """The files of parts that arrived offline, or that were online only since the node last settled."""
+    offlined: set = field(default_factory=set)
+    """The files of parts that a shrink took offline."""
+    stay_offline: set = field(default_factory=set)
+    may_offline: bool = False
+    may_evict: bool = False
+    chosen_at: dict = field(default_factory=dict)
+    moments: list = field(default_factory=list)
+    settled_at: int = 0
+
+    @property
+    def now(self):
+        return len(self.moments) - 1
+
+    def note(self):
+        node = self.node
+        with node.lock:
+            moment = Moment(
+                machine=Measurement.of(node.machine),
+                balloon=node.machine.memory.balloon,
+                kubelet=node.kubelet.rules if node.kubelet.process else None,
+                policy=node.api.policy.state,
+                use=node.cgroups.working_set,
+                cap=UNBOUNDED if self.cap_is_bad else self.cap,
+                shrink=self.shrink,
+            )
+            self.moments.append(moment)
+            return moment
+
+    def settle(self):
+        self.note()
+        self.settled_at = self.now
+        self.happened.clear()
+        self.ceilings = [self.cap, self.shrink]
+
+    def memories(self, window):
+        """The sizes that count as actual: a balloon is followed late."""
+        balloons = {moment.balloon for moment in self.moments[self.settled_at :]}
+        return {moment.plugged - balloon for moment in window for balloon in balloons}
+
+    def rules(self, machine, **changes):
+        """Those of a kubelet started on a machine that differs from `machine`."""
+        if "cpu" in changes:
+            changes["cpus"] = IdSet.of(range(changes.pop("cpu") // 1000))
+        return Rules(self.node.description.kubelet, replace(machine, **changes))
+
+    def withheld(self, kubelet):
+        """What a static manager allows."""
+        settings, bounds = self.node.description.kubelet, dict(UNBOUNDED)
+        if kubelet and settings.cpu_manager_policy == "static":
+            bounds["cpu"] = kubelet.capacity["cpu"]
+        if kubelet and settings.memory_manager_policy == "Static":
+            bounds["memory"] = kubelet.capacity["memory"]
+        return bounds

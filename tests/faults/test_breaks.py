@@ -1,0 +1,58 @@
+"""The suite can fail: each of these faults, put into a copy of the product, is caught by a schedule."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+_SAVE = "self._records.scores.save(outcome.boot, Scores(written=kept))"
+_AFTER_THE_WRITES = "waiting = self._failed.keys()"
+
+# The file, its edits, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
+BREAKS = {
+    "ignoring the dry run": (
+        "planning/publish.py",
+        {"moved - seen.holdable": "moved - moved"},
+        "advertised what the kubelet would take back",
+        0,
+    ),
+    "tightening kubepods first": (
+        "reconcile/machine.py",
+        {"if writes and outcome.plan.lowers:": "if False:"},
+        "was lowered before the Node's",
+        0,
+    ),
+    "recording scores after writing them": (
+        "reconcile/containers.py",
+        {_SAVE: "", _AFTER_THE_WRITES: f"{_SAVE}; {_AFTER_THE_WRITES}"},
+        "oom_score_adj",
+        0,
+    ),
+}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_broken_product_is_caught(name, tmp_path):
+    file, edits, complaint, seed = BREAKS[name]
+    for folder in ("hotplug", "tests/faults"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    path = tmp_path / "hotplug" / file
+    source = path.read_text()
+    for old, new in edits.items():
+        assert source.count(old) == 1, f"{file} has changed: break it another way"
+        source = source.replace(old, new)
+    path.write_text(source)
+
+    options = f"--seed {seed} --count 200 --jobs 1 --patience 3 --stop".split()
+    soak = subprocess.run(
+        [sys.executable, "-m", "tests.faults", *options], cwd=tmp_path, capture_output=True, text=True
+    )
+
+    assert soak.returncode == 1, soak.stdout + soak.stderr
+    verdict = next(line for line in soak.stdout.splitlines() if "Violation: " in line)
+    assert complaint in verdict
+    assert "Replay: python -m tests.faults --seed" in soak.stdout

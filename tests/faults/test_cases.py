@@ -1,0 +1,171 @@
+"""Interleavings too narrow to leave to chance, each played exactly. The referee judges every write."""
+
+import pytest
+
+from hotplug.ops import shrink
+from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.steady import Stopwatches
+from tests.faults.actions import ACTIONS
+from tests.faults.referee import PREFIX, figures
+from tests.faults.story import MIB
+from tests.faults.trial import Trial, quick_settings
+
+
+@pytest.fixture
+def trial():
+    """With no daemon: a pass happens only when the test makes one."""
+    with Trial() as trial:
+        trial.make_daemon = None
+        trial.settle()
+        yield trial
+
+
+def do(trial, action, form=1):
+    trial.steps += 1
+    with trial.changing():
+        ACTIONS[action](trial, form)
+
+
+def kill_at_next_patch(trial):
+    """Make a pass that dies as soon as its patch of the Node has landed."""
+    hooks = trial.node.world.hooks
+    trial.node.on_write(lambda write: write.target.endswith("/status") and trial.stage.lives[-1].kill())
+    assert trial.once().dead
+    hooks.pop()
+
+
+def cpus(trial):
+    return figures(trial.node.api.node)["capacity", "cpu"] // 1000
+
+
+def prepare(trial, **request):
+    trial.accepted, trial.story.may_offline = None, True
+    trial.story.ceilings.append({"cpu": 2000, "memory": 1024 * MIB})
+    return trial.command(lambda edges: shrink.prepare(edges, shrink.Request(**request)))
+
+
+@pytest.mark.parametrize("write", range(1, 13))
+def test_a_resize_killed_before_any_write_is_finished_and_can_be_undone(trial, write):
+    do(trial, "plug_cpu")
+    do(trial, "plug_memory")
+    assert trial.once(killed_at=write).dead
+    do(trial, "unplug_memory")
+
+    trial.conclude()
+
+
+def test_a_kill_after_widening_a_hold_does_not_pass_our_swap_for_the_kubelets(trial):
+    do(trial, "plug_cpu")
+    trial.settle()
+    do(trial, "swap")
+    kill_at_next_patch(trial)
+
+    trial.once()
+
+    assert trial.node.api.annotations[f"{PREFIX}swap"] == f"{2097148 << 10},{1 << 30}"
+
+
+def test_a_kill_and_a_deleted_hold_together_do_not_pass_our_size_for_the_kubelets(trial):
+    do(trial, "plug_cpu")
+    kill_at_next_patch(trial)
+    do(trial, "spoil_hold", 4)
+
+    trial.once()
+    do(trial, "kubelet_reports")
+
+    assert cpus(trial) == 4
+
+
+def test_a_hold_that_outlives_its_kubelet_is_recognised_after_an_outage(trial):
+    do(trial, "cap")
+    trial.settle()
+    trial.node.clock.advance(300)
+    do(trial, "kubelet_restart", 0)  # at the old one's size, so the cap's hold takes its first report
+    do(trial, "api-down")
+    do(trial, "plug_cpu")
+    trial.once()
+    do(trial, "cap", 0)
+    trial.heal()
+
+    trial.once()
+    do(trial, "kubelet_reports")
+
+    assert cpus(trial) == 4
+
+
+def test_a_clock_set_back_does_not_hide_the_kubelets_first_report(trial):
+    do(trial, "plug_cpu")
+    do(trial, "kubelet_restart", 1)
+    do(trial, "plug_cpu")
+
+    def across_the_jump(edges):
+        edges.kubelet()
+        do(trial, "clock-back")
+        do(trial, "kubelet_reports")
+        return MachinePass(Observer(edges)).run()
+
+    trial.command(across_the_jump).join()
+
+    assert cpus(trial) == 5
+
+
+def test_a_clock_set_back_does_not_pass_the_old_kubelets_report_for_the_new_ones(trial):
+    do(trial, "clock-back")
+    do(trial, "plug_cpu")
+    do(trial, "kubelet_restart", 1)
+    do(trial, "plug_cpu")
+
+    trial.once()
+
+    assert cpus(trial) == 3
+    trial.conclude()
+
+
+def test_a_balloon_that_settles_during_a_pass_makes_another_due():
+    now = [0.0]
+    watches = Stopwatches(quick_settings(), clock=lambda: now[0])
+    assert not watches.steady("balloon", 1, 30)
+    now[0] = 30.1
+
+    assert watches.next_due(since=29.9) == 0
+    assert watches.next_due(since=30.05) == float("inf")
+
+
+def test_a_daemon_whose_watch_lags_does_not_undo_a_prepared_shrink(trial):
+    def lagging(edges):
+        machine = MachinePass(Observer(edges, stopwatches=Stopwatches(edges.settings)))
+        machine.run()  # fills its copy of the Node, which no watch then keeps up
+        assert prepare(trial, cpus=2).join().result
+        return machine.run()
+
+    assert trial.command(lagging).join().result.applied == []
+    assert trial.node.cgroups.read().cpu_weight == 71
+
+
+def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
+    def expire(write):
+        if write.target.endswith("memory15/state") and write.value == "offline":
+            trial.stage.set_trap("write", 1)
+
+    trial.node.on_write(expire)
+    life = prepare(trial, cpus=2, memory=1792 * MIB, offline=True)
+    trap = trial.node.wait_for(lambda: trial.stage.last_trap, 60)
+    assert trap.sprung.wait(60)
+    do(trial, "clock-forward")
+    trial.once()
+    trap.released.set()
+
+    assert "aborted" in str(life.join().error)
+    assert (trial.node.machine.memory.offline, cpus(trial)) == (set(), 3)
+
+
+def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
+    assert prepare(trial, memory=1792 * MIB).join().result
+    do(trial, "balloon", 2)
+    trial.once()
+    with trial.changing() as node:
+        node.machine.unplug_memory("256Mi")
+
+    assert trial.command(shrink.finish).join().result
+    assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"

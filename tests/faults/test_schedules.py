@@ -1,0 +1,26 @@
+"""A few of the soak's schedules. `python -m tests.faults --count 1000` runs the rest."""
+
+import pytest
+
+from hotplug.sim import FAULTS
+from tests.faults import processes, schedule
+from tests.faults.actions import ACTIONS
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_schedule_breaks_no_rule_and_converges(seed):
+    assert schedule.run(seed).referee.checked
+
+
+def test_two_real_daemons_survive_sigkill():
+    assert processes.run(1, rounds=1).done["sigkill"]
+
+
+def test_the_soak_draws_every_action_and_fault():
+    drawn = {step.action for seed in range(1000) for step in schedule.draw(seed).steps}
+    assert drawn >= ACTIONS.keys()
+    assert {name.replace("_", "-") for name in drawn} >= FAULTS.keys()
+
+
+def test_a_seed_always_gives_the_same_schedule():
+    assert schedule.draw(7) == schedule.draw(7) != schedule.draw(8)

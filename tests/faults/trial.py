@@ -1,0 +1,290 @@
+"""One simulated node, the product on it and a referee over both."""
+
+import fcntl
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+
+from hotplug.model.settings import Duration, Settings
+from hotplug.reconcile.once import run_once
+from hotplug.reconcile.preview import preview
+from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
+from tests.faults import outcome
+from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, gates
+from tests.faults.referee import PREFIX, Referee, Violation, condition, figures
+from tests.faults.story import LONG, MIB, UNBOUNDED, Story
+
+QUICK = {
+    "debounce": 0.002,
+    "check_interval": 0.015,
+    "sweep_interval": 0.04,
+    "retry_min": 0.015,
+    "retry_max": 0.06,
+    "api_timeout": 0.1,
+    "cri_timeout": 0.1,
+    "balloon_settle": 0.02,
+}
+CAP = "etc/hotplug/cap.yaml"
+_SIDECAR = Container("proxy", requests={"memory": "16Mi"}, kind="sidecar")
+PODS = (
+    Pod("web", requests={"memory": "192Mi", "cpu": "200m"}),
+    Pod("mesh", containers=(_SIDECAR, Container("main", {"memory": "64Mi"}, {"memory": "256Mi"}))),
+)
+_LONGEST_PAUSE = 0.15  # just over a request's timeout
+_UNPLUG_TOLERANCE = 100 * MIB
+
+
+def quick_settings(**changes):
+    values = {"metrics_address": ""} | QUICK | changes
+    return Settings(**{k: Duration(v) if isinstance(v, float) else v for k, v in values.items()})
+
+
+def describe(*, kubelet=None, **changes):
+    settings = KubeletSettings(status_period=0, **kubelet or {})
+    return Description(**{"cpus": 3, "max_cpus": 8, "pods": PODS, "kubelet": settings} | changes)
+
+
+class Trial:
+    def __init__(self, description=None, settings=None, *, patience=30):
+        self.node = SimNode(description or describe())
+        self.settings = settings or quick_settings()
+        self.patience = patience
+        self.make_daemon = DaemonLife
+        self.daemons = []
+        self.steps = self.wanted_daemons = 0
+        self.held = None
+        self.done = Counter()
+        self.forgetful = False
+        """Both copies of the state may have been destroyed at once."""
+        self.accepted = None
+        """The least that the product must be counting as normal: CPUs and bytes."""
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            stack.enter_context(gates())
+            node = stack.enter_context(self.node)
+            self.story = Story(node)
+            self.story.settle()
+            self.referee = Referee(node, self.story, self.settings)
+            self.stage = Stage(node, self.referee, self.settings)
+            self.trace = self.referee.trace
+            self.hide_orphan()
+            stack.callback(self._end_lives)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure):
+        self._stack.__exit__(*failure)
+
+    def hide_orphan(self):
+        """A container whose pod the API server does not have."""
+        self.node.api.pods.delete("default/orphan")
+
+    def _end_lives(self):
+        for life in self.stage.lives:
+            life.kill()
+        if self.stage.last_trap:
+            self.stage.last_trap.released.set()
+        self.node.systemd.heal()
+        self.node.runtime.heal()
+        self.node.api.heal()
+        self.node.api.stop()
+        for life in self.stage.lives:
+            life.join()
+            for thread in getattr(life, "threads", ()):
+                if thread.is_alive() and thread.name in ("machine", "containers"):
+                    thread.join(30)
+
+    @contextmanager
+    def changing(self):
+        """The world changes at one instant, as far as any write can tell."""
+        with self.node.lock:
+            self.node.machine.sync()
+            yield self.node
+            self.story.note()
+            self.referee.kubepods = self.node.cgroups.read()
+
+    def start_daemon(self):
+        self.daemons.append(self.make_daemon(self.stage))
+        return self.daemons[-1]
+
+    def ensure_daemon(self):
+        if self.make_daemon and not self.daemons:
+            self.start_daemon()
+
+    def kill(self, life):
+        with self.node.lock:
+            life.kill()
+        if life in self.daemons:
+            self.daemons.remove(life)
+
+    def command(self, work, *, killed_at=0):
+        return Life(self.stage, work, name="command", killed_at=killed_at)
+
+    def once(self, *, killed_at=0):
+        """`hotplug run --once`, perhaps killed just before its so-manyth write."""
+        return self.command(run_once, killed_at=killed_at).join()
+
+    @contextmanager
+    def held_at(self, kind, count):
+        """Hold the product just before its `count`th read or write from now. Gives that life, or None."""
+        trap = self.stage.set_trap(kind, count)
+        try:
+            self.pause(trap.sprung.wait)
+            with self.stage.lock:
+                self.stage.trap = None
+            yield trap.life
+        finally:
+            trap.released.set()
+
+    def pause(self, interrupted=time.sleep):
+        """Let the product run until it has nothing to do, or has only retries."""
+        began, quiet = time.monotonic(), 5 * self.settings.debounce
+        while not interrupted(quiet / 2):
+            waited = time.monotonic() - began
+            if min(waited, self.stage.idle_for()) > quiet or waited > _LONGEST_PAUSE:
+                return
+
+    def start_kubelet(self, *, report=True):
+        if not self.node.kubelet.process:
+            self.forget_checkpoints()
+            self.story.happened.add("kubelet")
+            self.node.kubelet.start(report=report)
+
+    def forget_checkpoints(self):
+        """As an operator does before starting a static manager on a resized machine."""
+        for name in ("cpu", "memory"):
+            self.node.tree.remove(f"var/lib/kubelet/{name}_manager_state")
+
+    def doubt_shrink(self):
+        """From now on a shrink may or may not be in force, until its deadline has passed."""
+        self.story.shrink = UNBOUNDED
+        self.story.shrinking = bool(self.story.shrinking)
+        if self.forgetful:
+            self.story.stay_offline |= self.story.offlined
+
+    def outlast_shrink(self):
+        self.doubt_shrink()
+        self.node.clock.advance(2 * LONG)
+        # The daemon's timer for the deadline runs on the real clock, so stand in for it.
+        for life in self.daemons:
+            life.wake()
+
+    def write_cap(self, bounds):
+        self.story.cap, self.story.cap_is_bad = bounds, False
+        self.story.ceilings.append(bounds)
+        amounts = {"cpus": bounds["cpu"] // 1000, "memory": bounds["memory"]}
+        if text := "\n".join(f"{name}: {count}" for name, count in amounts.items() if count < 1 << 40):
+            self.node.tree.write(CAP, text)
+        else:
+            self.node.tree.remove(CAP)
+
+    def heal(self):
+        with self.changing() as node:
+            self.stage.hangs = False
+            node.api.heal()
+            node.tree.reveal()
+            self.start_kubelet()
+            node.heal()
+            node.api.annotate(f"{PREFIX}paused", None)
+            if self.story.cap_is_bad:
+                self.write_cap(self.story.cap)
+            for pod in node.pods:
+                if pod.memory_use:
+                    node.pods.set_memory_use(pod.key, 0)
+
+    def settle(self):
+        """End every fault. The node must converge, and stay so when the kubelet next reports."""
+        self.heal()
+        self.await_commands()
+        if self.story.shrinking and self.story.shrink == UNBOUNDED:
+            with self.changing():
+                self.outlast_shrink()
+        deadline, report_at = time.monotonic() + self.patience, time.monotonic() + 0.25
+        while True:
+            self.raise_violation()
+            if not self.daemons:
+                self.once()
+            with self.changing() as node:
+                if "heartbeat" in self.story.happened and time.monotonic() > report_at:
+                    self.story.happened.remove("heartbeat")
+                    node.clock.advance(300)  # until the kubelet's next unprompted report
+                shown = figures(node.api.node)
+                node.kubelet.step()
+                left = self.differences() if figures(node.api.node) == shown else ["the Node flaps"]
+                if not left and not self._in_a_pass() and self._caught_up():
+                    self._settled()
+                    return
+            if time.monotonic() > deadline:
+                raise Violation(f"did not converge: {left or 'the state annotation is behind'}")
+            self.pause()
+
+    def await_commands(self):
+        for life in self.stage.lives:
+            if life.name != "daemon" and life.running:
+                life.join()
+
+    def differences(self):
+        lines = outcome.differences(self.node, self.story, self.settings)
+        cpus, memory = self._extent()
+        lost = self.accepted and (self.accepted[0] - cpus or self.accepted[1] - memory > _UNPLUG_TOLERANCE)
+        raised = condition(self.node.api.node, "HotUnplugDetected").get("status")
+        if raised not in (["True"] if lost else ["True", "False"] if self.story.surprised else ["False"]):
+            lines.append(f"HotUnplugDetected: {raised}")
+        cordoned = bool(self.node.api.node["spec"].get("unschedulable"))
+        if cordoned and raised != "True" and not self.story.cordoned and not self.forgetful:
+            lines.append("still cordoned")
+        return lines
+
+    def _in_a_pass(self):
+        if self.make_daemon is not DaemonProcess:
+            return bool(self.stage.passes)
+        try:
+            for path in (self.node.sysroot / "run/hotplug").glob("*.lock"):
+                with path.open() as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        return False
+
+    def _caught_up(self):
+        """Nothing else shows that the product has seen a change which moves no figure."""
+        text, story = self.node.api.annotations.get(f"{PREFIX}state", ""), self.story
+        moment = story.note()
+        marks = [f'"actual":{{"cpus":"{moment.machine.cpus}","memory":{moment.plugged}}}']
+        marks += [str(self.node.kubelet.process.pid), self.node.machine.boot_id]
+        if story.shrink == UNBOUNDED and '"shrink"' in text:
+            return False
+        try:
+            memo = self.node.tree.read("run/hotplug/node.json")
+        except FileNotFoundError:
+            return False
+        return all(mark in text for mark in marks) and (text in memo or self.forgetful)
+
+    def _extent(self):
+        machine = self.node.machine
+        return set(machine.cpus.online), machine.memory.total + machine.memory.balloon
+
+    def _settled(self):
+        story, (cpus, memory) = self.story, self._extent()
+        if story.shrink == UNBOUNDED:
+            story.shrinking, story.may_offline, story.may_evict = None, False, False
+            known = self.accepted or (cpus, memory)
+            self.accepted = known[0] | cpus, max(known[1], memory)
+        story.surprised = condition(self.node.api.node, "HotUnplugDetected")["status"] == "True"
+        story.settle()
+        self.trace.append("      settled")
+
+    def raise_violation(self):
+        if self.node.world.errors:
+            raise self.node.world.errors[0]
+
+    def conclude(self):
+        """Settle; then a new process must find nothing to do."""
+        self.settle()
+        deadline = time.monotonic() + self.patience
+        while (plan := self.command(preview).join()).error or plan.result.errors or plan.result.changes:
+            if not self.daemons or time.monotonic() > deadline:
+                raise Violation(f"a converged node still plans {plan.error or plan.result.changes}")
+        outcome.check_noise(self.stage.lives, self.node.api.events, steps=self.steps)
+        self.raise_violation()
