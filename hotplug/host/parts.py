@@ -43,13 +43,15 @@ class Inventory:
         stamp = blocks_stamp(self._sysroot)
         if stamp is None or stamp != self._stamp:
             self._stamp = stamp
-            self._blocks = IdSet.of(self._list_blocks() if stamp else ())
+            self._blocks = self._list_blocks() if stamp else IdSet()
         return Parts(present_cpus(self._sysroot), self._blocks)
 
-    def _list_blocks(self) -> list[int]:
+    def _list_blocks(self) -> IdSet:
         try:
             with os.scandir(self._sysroot.path(BLOCKS)) as entries:
-                return [int(e.name[6:]) for e in entries if e.name[:6] == "memory" and e.name[6:].isdecimal()]
+                # No list: at 16 TiB it would leave the daemon 5 MiB larger.
+                numbers = (entry.name[6:] for entry in entries if entry.name[:6] == "memory")
+                return IdSet.of(int(number) for number in numbers if number.isdecimal())
         except OSError as error:
             self._stamp = None
             raise HostError(f"{self._sysroot.path(BLOCKS)}: {error.strerror}.") from None

@@ -34,9 +34,10 @@ class IdSet:
 
     @classmethod
     def of(cls, numbers: Iterable[int]) -> "IdSet":
-        numbers = list(numbers)
-        bits = bytearray(max(numbers, default=0) // 8 + 1)
+        bits = bytearray()
         for number in numbers:
+            if number >> 3 >= len(bits):
+                bits += bytes((number >> 3) + 1 - len(bits))
             bits[number >> 3] |= 1 << (number & 7)
         return cls(int.from_bytes(bits, "little"))
 
