@@ -1,0 +1,133 @@
+"""Measure each target beside its baseline. docs/performance.md has the method and the last figures."""
+
+import argparse
+import fcntl
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from tests.bench import (
+    commands,
+    containers,
+    device_rows,
+    idle,
+    lab_policy,
+    lab_resize,
+    latency,
+    product,
+    resizes,
+)
+from tests.bench.results import ROOT, describe_host, save
+from tests.e2e.machine import RUN, Machine, Variant
+from tests.e2e.plugin import prepare
+
+TIMED = {
+    "commands": commands.measure,
+    "containers": containers.measure,
+    "latency": latency.measure,
+    "resizes": resizes.measure,
+    "devices": device_rows.measure,
+}
+WAITING = ("idle", "balloon")
+LAB = {"lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
+NAMES = (*LAB, *TIMED, *WAITING)
+
+
+class Run:
+    def __init__(self, names):
+        self.names, self.results, self.errors = names, {}, {}
+
+    def attempt(self, name, measure):
+        """One that breaks fails the run, but does not cost the others their results."""
+        if name in self.names:
+            print(f"{time.strftime('%X')} {name}", file=sys.stderr, flush=True)
+            try:
+                self.results[name] = measure()
+            except Exception as error:
+                traceback.print_exc()
+                self.errors[name] = repr(error)[:500]
+
+    def on_simulator(self):
+        spawn = multiprocessing.get_context("spawn")
+        with (
+            tempfile.TemporaryDirectory(prefix="hotplug-bench-") as folder,
+            spawn.Manager() as shared,
+            ProcessPoolExecutor(3, mp_context=spawn) as pool,
+        ):
+            programs = product.install(Path(folder))
+
+            def start(watch, *arguments):
+                """In a process of its own. Returns once it has set its node up, or failed to."""
+                ready = shared.Event()
+                future = pool.submit(watch, programs, *arguments, ready.set)
+                future.add_done_callback(lambda _: ready.set())
+                return future, ready
+
+            started = {}
+            if "balloon" in self.names:
+                started["balloon"] = start(idle.balloon)
+            if "idle" in self.names:
+                started |= {"small": start(idle.watch, {}), "huge": start(idle.watch, idle.HUGE)}
+            for _, ready in started.values():
+                ready.wait()
+            for name, measure in TIMED.items():
+                self.attempt(name, partial(measure, programs))
+            self.attempt(
+                "idle", lambda: idle.idle_rows(started["small"][0].result(), started["huge"][0].result())
+            )
+            self.attempt("balloon", lambda: started["balloon"][0].result())
+
+    def on_lab(self):
+        with open(f"{RUN.parent}.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            keep = os.environ.get("NODELAB_KEEP") == "1" or (RUN / "variant").exists()
+            try:
+                for name, measure in LAB.items():
+                    self.attempt(name, lambda measure=measure: measure(prepare()))
+            finally:
+                if not keep:
+                    Machine(Variant()).nodelab("down")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+    parser.add_argument(
+        "--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help=", ".join(NAMES)
+    )
+    parser.add_argument("--no-lab", action="store_true", help="leave out the real node, which needs root")
+    parser.add_argument(
+        "--output", type=Path, default=ROOT / "build/bench", metavar="DIR", help="build/bench"
+    )
+    options = parser.parse_args()
+    names = [name for name in NAMES if name in options.only and not (options.no_lab and name in LAB)]
+    if not names:
+        parser.error("--no-lab leaves nothing of --only to run.")
+    if LAB.keys() & names and os.geteuid():
+        parser.error("the real node needs root. Run as root, or give --no-lab.")
+    try:
+        options.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"{options.output}: {error.strerror}. Give another --output.")
+
+    run, host = Run(names), describe_host()
+    if set(names) - LAB.keys():
+        run.on_simulator()
+    if LAB.keys() & names:
+        run.on_lab()
+    results = {name: run.results[name] for name in names if name in run.results}
+    print(save(options.output, host, results, run.errors))
+    if "containers" in results:
+        (options.output / "containers.svg").write_text(containers.picture(results["containers"]))
+    missed = sum(not row.met for rows in results.values() for row in rows)
+    print(f"Targets missed: {missed}. Benchmarks that failed: {len(run.errors)}. Saved in {options.output}.")
+    return bool(missed or run.errors)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
