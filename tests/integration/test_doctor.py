@@ -47,6 +47,14 @@ def test_the_verdict_says_when_new_cpus_would_stay_offline(tmp_path):
     assert "online_cpus" in verdict["cure"]
 
 
+def test_settings_that_the_daemon_has_not_read_do_not_pass_for_a_cure(tmp_path):
+    with sim() as node:
+        hotplug(node, "install", "--executable", program(tmp_path / "idler"))
+        put(node.sysroot, {SETTINGS: "online_cpus: true\n"})
+        assert as_json(node, "doctor")["verdict"]["cure"] == "Run `hotplug install`."
+        assert as_json(node, "install", "--executable", tmp_path / "idler")["verdict"]["cure"] == ""
+
+
 def files(texts):
     return lambda node: put(node.sysroot, texts)
 

@@ -158,6 +158,11 @@ def test_the_device_plugin_needs_its_rules_and_can_be_taken_off_again(idler):
         assert node.services.pid()
 
 
+def test_the_device_plugin_starts_before_this_distributions_kubelet(tmp_path):
+    put(tmp_path, {"etc/systemd/system/k3s-agent.service": "[Service]\nExecStart=/usr/local/bin/k3s agent\n"})
+    assert "\nBefore=k3s-agent.service\n" in hotplug(tmp_path, "install", "--devices", "--dry-run").stdout
+
+
 def test_a_daemon_that_does_not_start_is_an_error(tmp_path):
     with sim() as node:
         broken = program(tmp_path / "broken", "#!/bin/sh\nexit 2\n")

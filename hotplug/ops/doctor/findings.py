@@ -48,7 +48,9 @@ def verdict_of(checks: Sequence[Check]) -> Verdict:
     findings = [check.finding for check in checks]
     if failed := [each for each in findings if each.status == "fail"]:
         message = f"A hot-add will not reach the scheduler: {failed[0].detail}"
-        return Verdict(False, message, " ".join(dict.fromkeys(each.cure for each in failed)))
+        others = [check.name for check in checks if check.finding.status == "fail"][1:]
+        rest = f" Then see {', '.join(others)} in `hotplug doctor`." if others else ""
+        return Verdict(False, message, failed[0].cure + rest)
     partial = [each for each in findings if each.proviso]
     provisos = ", and ".join(dict.fromkeys(each.proviso for each in partial))
     message = f"A hot-add will reach the scheduler{', ' if partial else ''}{provisos}."

@@ -2,7 +2,7 @@
 
 import re
 
-from hotplug.host.cgroups import require_v2
+from hotplug.host.cgroups import MOUNT, UnsupportedError, require_v2
 from hotplug.host.onlining import onlining_rule
 from hotplug.host.parts import BLOCKS, block_size
 from hotplug.host.probes import CPUS, read_ids
@@ -16,7 +16,11 @@ _ONCE_ONLINE = "once it has been brought online"
 
 
 def cgroup_version(patient: Patient) -> Finding:
-    require_v2(patient.sysroot)
+    try:
+        require_v2(patient.sysroot)
+    except UnsupportedError:
+        found = "this machine uses cgroup v1" if patient.sysroot.names(MOUNT) else "no cgroups are mounted"
+        return fail(f"{found}.", "Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2.")
     return ok("cgroup v2.")
 
 
@@ -60,7 +64,7 @@ def cpu_onlining(patient: Patient) -> Finding:
         return ok(f"{rule} brings new CPUs online.")
     if re.search(r"^platform\s*: pSeries", patient.sysroot.read_optional("/proc/cpuinfo") or "", re.M):
         return ok("the kernel brings new CPUs online.")
-    cure = "Set online_cpus, or run `hotplug online` after adding CPUs."
+    cure = "Set `online_cpus: true` and run `hotplug install`, or run `hotplug online` after adding CPUs."
     return warn("new CPUs stay offline.", cure, proviso=_ONCE_ONLINE)
 
 
@@ -74,5 +78,5 @@ def memory_onlining(patient: Patient) -> Finding:
         return ok("hotplug brings new memory online.")
     if rule := onlining_rule(patient.sysroot, "memory"):
         return ok(f"{rule} brings new memory online.")
-    cure = "Set online_memory, or run `hotplug online` after adding memory."
+    cure = "Set `online_memory: true` and run `hotplug install`, or run `hotplug online` after adding memory."
     return warn("new memory stays offline.", cure, proviso=_ONCE_ONLINE)

@@ -8,7 +8,8 @@ from hotplug.host.unitfiles import is_enabled, read_service
 from hotplug.model.node import HEARTBEAT, PENDING
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
 from hotplug.ops.doctor.patient import Patient
-from hotplug.ops.install.units import DAEMON
+from hotplug.ops.install.files import last_change
+from hotplug.ops.install.units import DAEMON, running_choices
 
 _CURE = "Run `hotplug install`."
 
@@ -24,9 +25,13 @@ def daemon(patient: Patient) -> Finding:
         )
     if not is_enabled(sysroot, DAEMON):
         return warn(f"{DAEMON} runs, but will not start at boot.", _CURE)
+    started = daemons.started_at(sysroot, state)
+    if last_change(sysroot, (running_choices(sysroot).settings_file(),)) > started:
+        detail = "the settings, or hotplug itself, have changed since the daemon started."
+        return warn(detail, _CURE, proviso="going by settings that the daemon has yet to read")
     stored = patient.found_node.state if patient.found_node else None
     # A daemon that has just started may not have announced itself yet.
-    settled = time.time() - daemons.started_at(sysroot, state) > 60
+    settled = time.time() - started > 60
     if settled and stored and stored.daemon not in ("", __version__):
         return warn(f"the daemon is version {stored.daemon}, and this command {__version__}.", _CURE)
     return ok(f"{DAEMON} is running.")

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
+import hotplug
 from hotplug.host.sysroot import HostError, Sysroot, replace_file
 from hotplug.kubelet.unit import repair_drop_in_path
 from hotplug.ops.install.units import DAEMON, DEVICES, FOLDER
@@ -75,3 +76,12 @@ def remove(sysroot: Sysroot, name: str) -> None:
     if os.path.dirname(path).endswith(".service.d"):
         with suppress(OSError):
             os.rmdir(os.path.dirname(path))
+
+
+def last_change(sysroot: Sysroot, names: tuple[str, ...]) -> float:
+    """Of these files or of hotplug's own code. By ctime, which unpacking an archive cannot set back."""
+    times = [0.0]
+    for path in (hotplug.__file__, *map(sysroot.path, names)):
+        with suppress(OSError):
+            times.append(os.stat(path).st_ctime)
+    return max(times)

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-import hotplug
 from hotplug.host import daemons
 from hotplug.host.sysroot import HostError, Sysroot
-from hotplug.kubelet.unit import find_unit, next_kubelet, repair_drop_in
+from hotplug.kubelet.unit import KubeletUnit, find_unit, next_kubelet, repair_drop_in
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.settings import Settings
 from hotplug.ops.install import files
@@ -39,10 +37,11 @@ def plan_installation(
     inputs: dict[str, tuple[str, ...]] = {DAEMON: (choices.settings_file(),)}
     if choices.devices:
         inputs[DEVICES] = (choices.settings_file(), rules_file)
-    wanted = []
+    kubelet, wanted = find_unit(sysroot), []
     for unit in inputs:
-        wanted += [File(f"{FOLDER}/{unit}", unit_text(unit, command, choices)), files.enabling_link(unit)]
-    hooks, notes = _repair_hook(sysroot, settings, choices, command)
+        text = unit_text(unit, command, choices, kubelet=kubelet.name if kubelet else None)
+        wanted += [File(f"{FOLDER}/{unit}", text), files.enabling_link(unit)]
+    hooks, notes = _repair_hook(sysroot, kubelet, settings, choices, command)
     wanted += hooks or []
     wanted += [File(COMPLETIONS[shell], text) for shell, text in completions.items()]
     # With no configuration to go by, a hook from before is the safer guess.
@@ -52,11 +51,10 @@ def plan_installation(
 
 
 def _repair_hook(
-    sysroot: Sysroot, settings: Settings, choices: Choices, command: tuple[str, ...]
+    sysroot: Sysroot, unit: KubeletUnit | None, settings: Settings, choices: Choices, command: tuple[str, ...]
 ) -> tuple[list[File] | None, tuple[str, ...]]:
     if choices.repair_hook is False:
         return [], ()
-    unit = find_unit(sysroot)
     if unit is None and choices.repair_hook:
         raise InputError("--repair-hook: no unit that starts a kubelet was found. Install the kubelet first.")
     if unit is None:
@@ -117,19 +115,10 @@ def install(sysroot: Sysroot, plan: Installation, *, did: Tell, note: Tell) -> N
         state, paths = daemons.unit_state(sysroot, unit), (f"{FOLDER}/{unit}", *inputs)
         if not state.running:
             due[unit] = "started"
-        elif paths[0] in changed or _last_change(sysroot, paths) > daemons.started_at(sysroot, state):
+        elif paths[0] in changed or files.last_change(sysroot, paths) > daemons.started_at(sysroot, state):
             due[unit] = "restarted"
     if changed or due:
         daemons.reload(sysroot)
     for unit, verb in due.items():
         daemons.restart(sysroot, unit)
         did(f"{verb} {unit}")
-
-
-def _last_change(sysroot: Sysroot, names: tuple[str, ...]) -> float:
-    """Of these files or of hotplug's own code. By ctime, which unpacking an archive cannot set back."""
-    times = [0.0]
-    for path in (hotplug.__file__, *map(sysroot.path, names)):
-        with suppress(OSError):
-            times.append(os.stat(path).st_ctime)
-    return max(times)

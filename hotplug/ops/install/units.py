@@ -49,7 +49,7 @@ def own_command() -> tuple[str, ...]:
     return sys.executable, "-P", "-m", "hotplug"
 
 
-def unit_text(unit: str, command: tuple[str, ...], choices: Choices) -> str:
+def unit_text(unit: str, command: tuple[str, ...], choices: Choices, *, kubelet: str | None) -> str:
     def start(shipped: re.Match[str]) -> str:
         words = (*command, *shipped[1].split(), *choices.words())
         # In Environment=, a $ is only a $.
@@ -61,7 +61,9 @@ def unit_text(unit: str, command: tuple[str, ...], choices: Choices) -> str:
         f"# Put changes of your own in a drop-in: systemctl edit {unit}\n"
     )
     kept = f"{_CHOICES}{encode(choices)}\n" if unit == DAEMON else ""
-    return header + kept + _SHIPPED.sub(start, manifest(unit))
+    # Not After= too: k3s and RKE2 stay activating until they have joined, and would hold the daemon back.
+    text = manifest(unit).replace("\nBefore=kubelet.service\n", f"\nBefore={kubelet or 'kubelet.service'}\n")
+    return header + kept + _SHIPPED.sub(start, text)
 
 
 def earlier_choices(sysroot: Sysroot) -> Choices:

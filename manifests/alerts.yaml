@@ -1,0 +1,65 @@
+# Prometheus alert rules. They expect the daemons' scrape job to be called `hotplug`.
+groups:
+  - name: hotplug
+    rules:
+      # A hold outlives its daemon, so a node without one can go on advertising what it has lost.
+      - alert: HotplugDown
+        expr: up{job="hotplug"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: hotplug on {{ $labels.instance }} does not answer.
+          description: The node no longer follows its size. See `systemctl status hotplug` there.
+
+      - alert: HotplugAbsent
+        expr: absent(up{job="hotplug"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No hotplug daemon is being scraped.
+          description: No other hotplug alert can fire. Check the scrape job called hotplug.
+
+      # A sound daemon makes a pass every five minutes. One that never has made one counts from its start.
+      - alert: HotplugSilent
+        expr: >-
+          time() - (
+            max without (loop) (hotplug_last_pass_timestamp_seconds{loop="machine"})
+            or process_start_time_seconds{job="hotplug"}
+          ) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: hotplug on {{ $labels.instance }} has finished no pass for 15 minutes.
+          description: It runs, but cannot read the node or reach the API server. Run `hotplug doctor` there.
+
+      - alert: HotUnplugDetected
+        expr: max without (type, reason) (hotplug_condition{type="HotUnplugDetected"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost CPUs or memory."
+          description: Run `hotplug status` there. Restore what was lost, or run `hotplug accept`.
+
+      # Without the reason, so that one which gives way to another does not start the clock again.
+      - alert: HotPlugPending
+        expr: max without (type, reason) (hotplug_condition{type="HotPlugPending", reason!="Paused"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A resize of {{ $labels.instance }} has not been applied for 15 minutes.
+          description: "`hotplug status` there gives the reason and the cure."
+
+      - alert: HotplugContainersStale
+        expr: hotplug_pending_containers > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} containers on {{ $labels.instance }} have stale OOM scores or swap limits."
+          description: "`hotplug plan` there names them."
+
+      - alert: HotplugErrors
+        expr: rate(hotplug_errors_total[5m]) > 0
+        for: 20m
+        labels: {severity: info}
+        annotations:
+          summary: hotplug on {{ $labels.instance }} keeps failing at {{ $labels.source }}.
+          description: "`hotplug status` there shows the last errors."

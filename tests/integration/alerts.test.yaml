@@ -1,0 +1,103 @@
+# For `promtool test rules`. Each case has a sound node, `fine`, that must raise nothing.
+rule_files: [../../manifests/alerts.yaml]
+tests:
+  - name: a daemon that stops answering, but not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="hotplug", instance="bad"}', values: 1 0x20}
+      - {series: 'up{job="hotplug", instance="fine"}', values: 1x5 0 0 1x20}
+    alert_rule_test:
+      - {alertname: HotplugDown, eval_time: 5m}
+      - {alertname: HotplugAbsent, eval_time: 20m}
+      - alertname: HotplugDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: hotplug, instance: bad}
+            exp_annotations:
+              summary: hotplug on bad does not answer.
+              description: The node no longer follows its size. See `systemctl status hotplug` there.
+
+  - name: no scrape job
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other", instance="fine"}', values: 1x20}
+    alert_rule_test:
+      - alertname: HotplugAbsent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: hotplug}
+            exp_annotations:
+              summary: No hotplug daemon is being scraped.
+              description: No other hotplug alert can fire. Check the scrape job called hotplug.
+
+  - name: a daemon that has fallen silent, and one that never spoke
+    interval: 5m
+    input_series:
+      - {series: 'process_start_time_seconds{job="hotplug", instance="fine"}', values: 0x6}
+      - {series: 'process_start_time_seconds{job="hotplug", instance="stuck"}', values: 0x6}
+      - {series: 'process_start_time_seconds{job="hotplug", instance="mute"}', values: 0x6}
+      - {series: 'process_start_time_seconds{job="other", instance="fine"}', values: 0x6}
+      - {series: 'hotplug_last_pass_timestamp_seconds{job="hotplug", instance="fine", loop="machine"}', values: 0+300x6}
+      - {series: 'hotplug_last_pass_timestamp_seconds{job="hotplug", instance="fine", loop="containers"}', values: 0x6}
+      - {series: 'hotplug_last_pass_timestamp_seconds{job="hotplug", instance="stuck", loop="machine"}', values: 0 300x5}
+    alert_rule_test:
+      - {alertname: HotplugSilent, eval_time: 14m}
+      - alertname: HotplugSilent
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: hotplug, instance: stuck}
+            exp_annotations:
+              summary: hotplug on stuck has finished no pass for 15 minutes.
+              description: &silent It runs, but cannot read the node or reach the API server. Run `hotplug doctor` there.
+          - exp_labels: {severity: warning, job: hotplug, instance: mute}
+            exp_annotations:
+              summary: hotplug on mute has finished no pass for 15 minutes.
+              description: *silent
+
+  - name: the conditions, through a change of reason, but not while paused
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_condition{instance="bad", type="HotPlugPending", reason="OfflineArrivals"}', values: 1x7 stale}
+      - {series: 'hotplug_condition{instance="bad", type="HotPlugPending", reason="NoHoldPolicy"}', values: _x8 1x12}
+      - {series: 'hotplug_condition{instance="bad", type="HotUnplugDetected", reason="ResourcesLost"}', values: 1x20}
+      - {series: 'hotplug_condition{instance="fine", type="HotPlugPending", reason="Paused"}', values: 1x20}
+      - {series: 'hotplug_condition{instance="fine", type="HotUnplugDetected", reason="NothingLost"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: HotPlugPending, eval_time: 14m}
+      - alertname: HotPlugPending
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: A resize of bad has not been applied for 15 minutes.
+              description: "`hotplug status` there gives the reason and the cure."
+      - alertname: HotUnplugDetected
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: bad has lost CPUs or memory.
+              description: Run `hotplug status` there. Restore what was lost, or run `hotplug accept`.
+
+  - name: trouble that lasts, but not trouble that passes
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_pending_containers{instance="bad"}', values: 3x30}
+      - {series: 'hotplug_pending_containers{instance="fine"}', values: 0x10 40 0x20}
+      - {series: 'hotplug_errors_total{instance="bad", source="pod-watch"}', values: 0+4x30}
+      - {series: 'hotplug_errors_total{instance="fine", source="pod-watch"}', values: 0+4x5 20x25}
+    alert_rule_test:
+      - alertname: HotplugContainersStale
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: 3 containers on bad have stale OOM scores or swap limits.
+              description: "`hotplug plan` there names them."
+      - alertname: HotplugErrors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad, source: pod-watch}
+            exp_annotations:
+              summary: hotplug on bad keeps failing at pod-watch.
+              description: "`hotplug status` there shows the last errors."
