@@ -14,7 +14,7 @@ from hotplug.model.machine import CPU, Parts
 from hotplug.model.node import PAUSED, Reason
 from hotplug.model.pod import Pod
 from hotplug.model.resources import describe_move, size_of, spell
-from hotplug.model.state import Ceiling, Shrink, State
+from hotplug.model.state import STATE, Ceiling, Shrink, State
 from hotplug.ops.shrink_fit import Fit, check_fit, make_fit
 from hotplug.ops.shrink_parts import choose_parts, take_offline
 from hotplug.planning.changes import Change
@@ -104,8 +104,7 @@ def _prepare(
 
     evicted = make_fit(edges, sizes, ceiling, evict=request.evict, deadline=deadline, say=say)
     say("The running pods fit.")
-    _amend(edges, ready=True)
-    outcome = _applied(edges, ceiling)
+    outcome = _amend(edges, ceiling, ready=True)
     if any(each.name == KUBEPODS for each in outcome.plan.skipped):
         raise HotplugError("the pods' use of memory has just risen, and no longer fits. Try again.")
     say("Tightened kubepods.")
@@ -113,12 +112,10 @@ def _prepare(
     choice = choose_parts(edges, outcome, ceiling, offline=request.offline)
     if choice.parts:
         with pass_lock(edges.sysroot, OFFLINING, wait=_GRACE):
-            _amend(edges, offlined=choice.parts, movable=choice.movable)
-            _applied(edges, ceiling)  # so that the machine's own copy of the state has them too
+            _amend(edges, ceiling, offlined=choice.parts, movable=choice.movable)
             take_offline(edges, choice.parts, deadline=deadline, say=say)
     until = time.time() + request.lasts
-    _amend(edges, deadline=until)
-    _applied(edges, ceiling)
+    _amend(edges, ceiling, deadline=until)
     return Prepared(
         to=ceiling, parts=choice.parts, protected=choice.protected, evicted=tuple(evicted), deadline=until
     )
@@ -191,13 +188,20 @@ def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Ceiling]:
     return outcome, ceiling
 
 
-def _amend(edges: Edges, **fields: object) -> None:
+def _amend(edges: Edges, ceiling: Ceiling, **fields: object) -> MachineOutcome:
+    """Record a step and make a pass, after which the machine's own copy of the state has it too."""
+
     def change(state: State) -> State:
         if state.shrink is None or state.shrink.deadline <= time.time():
             raise HotplugError("the shrink was aborted while it was being prepared.")
         return structs.replace(state, shrink=structs.replace(state.shrink, **fields))
 
     edges.cluster().update_state(change)
+    outcome = _applied(edges, ceiling)
+    shrink = outcome.plan.sizes.state.shrink
+    if shrink is None or shrink != structs.replace(shrink, **fields):
+        raise HotplugError(f"the shrink was aborted, or the Node's {STATE} annotation was lost. Try again.")
+    return outcome
 
 
 def _applied(edges: Edges, ceiling: Ceiling) -> MachineOutcome:

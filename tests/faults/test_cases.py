@@ -169,3 +169,15 @@ def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
 
     assert trial.command(shrink.finish).join().result
     assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
+
+
+def test_no_part_goes_offline_once_the_record_that_the_pods_fit_is_lost(trial):
+    def lose(write):
+        if '"ready":true' in str(write.value):
+            trial.node.world.hooks.remove(lose)
+            do(trial, "state-deleted")
+
+    trial.node.on_write(lose)
+
+    assert "annotation was lost" in str(prepare(trial, cpus=2, offline=True).join().error)
+    assert (trial.story.offlined, cpus(trial)) == (set(), 3)

@@ -16,7 +16,7 @@ from tests.faults.story import LONG, MIB, UNBOUNDED, Story
 
 QUICK = {
     "debounce": 0.002,
-    "check_interval": 0.015,
+    "check_interval": 0.03,
     "sweep_interval": 0.04,
     "retry_min": 0.015,
     "retry_max": 0.06,
