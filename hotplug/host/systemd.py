@@ -20,6 +20,10 @@ _PRIVATE, _BUS = "/run/systemd/private", "/run/dbus/system_bus_socket"
 _SERIAL = 2
 
 
+class NoAnswerError(HostError):
+    """systemd may yet do what was asked."""
+
+
 def set_properties(sysroot: Sysroot, unit: str, properties: Sequence[Property]) -> None:
     call(sysroot, "SetUnitProperties", "sba(sv)", (unit, True, list(properties)))
 
@@ -42,11 +46,14 @@ def call(
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
             connection.connect(sysroot.path(name))
-            connection.sendall(b"\0AUTH EXTERNAL " + str(os.geteuid()).encode().hex().encode() + b"\r\n")
+            # BEGIN must not go with the request: systemd leaves unread a short one that it finds behind it.
+            connection.sendall(f"\0AUTH EXTERNAL {str(os.geteuid()).encode().hex()}\r\nBEGIN\r\n".encode())
             if not connection.recv(4096).startswith(b"OK"):
                 raise HostError(f"{sysroot.path(name)}: systemd refused the connection. Run as root.")
-            connection.sendall(b"BEGIN\r\n" + request)
+            connection.sendall(request)
             reply = _await_reply(connection, time.monotonic() + timeout)
+    except TimeoutError:
+        raise NoAnswerError(f"{sysroot.path(name)}: cannot reach systemd: timed out.") from None
     except OSError as error:
         raise HostError(f"{sysroot.path(name)}: cannot reach systemd: {error.strerror or error}.") from None
     if reply.header.message_type is MessageType.error:

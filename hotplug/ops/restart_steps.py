@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from hotplug.host.store import pass_lock
-from hotplug.host.systemd import call
+from hotplug.host.systemd import NoAnswerError, call
 from hotplug.kubelet.process import find_running
 from hotplug.model.errors import HotplugError
 from hotplug.model.hold import hold_patch
@@ -83,7 +83,7 @@ def _restart(edges: Edges, old: Kubelet, config: KubeletConfig, figures: Figures
 
     say(f"Stopping {old.unit}.")
     try:
-        call(edges.sysroot, "StopUnit", "ss", (old.unit, "replace"))
+        _order(edges, "StopUnit", old)
         _keep_trying(stopped, _STOP_SECONDS)
         _repair(edges, config, say)
         if not old.hosts_control_plane:
@@ -93,7 +93,13 @@ def _restart(edges: Edges, old: Kubelet, config: KubeletConfig, figures: Figures
                 say(f"The Node keeps its old figures for now: {error}")
     finally:
         say(f"Starting {old.unit}.")
-        call(edges.sysroot, "StartUnit", "ss", (old.unit, "replace"))
+        _order(edges, "StartUnit", old)
+
+
+def _order(edges: Edges, method: str, kubelet: Kubelet) -> None:
+    # A busy systemd obeys late. Giving up now would have it stop the kubelet, and start it unrepaired.
+    with suppress(NoAnswerError):
+        call(edges.sysroot, method, "ss", (kubelet.unit, "replace"), timeout=edges.settings.api_timeout)
 
 
 def _repair(edges: Edges, config: KubeletConfig, say: Say) -> None:

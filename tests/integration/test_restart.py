@@ -181,6 +181,14 @@ def test_kubelet_comes_back_when_the_api_server_goes_away_in_mid_restart():
         assert node.differences() == []
 
 
+def test_restart_goes_on_when_systemd_obeys_but_answers_late():
+    with sim("current", cpu_manager_policy="static") as node:
+        when_stopped(node, lambda: node.wait_for(lambda: node.kubelet.starts == 2, PATIENCE))
+        node.machine.plug_cpus(1)
+        assert hotplug(node, "run", "--once", "--restart-kubelet", api_timeout="1s").exit_code == 0
+        assert node.differences() == []
+
+
 @pytest.mark.parametrize("method", ["StopUnit", "StartTransientUnit"])
 def test_failed_restart_is_reported_and_repeated_only_when_asked(method):
     with sim() as node:
