@@ -93,9 +93,10 @@ def _syntax_cure(lines: list[str], at: int) -> str:
     line = "".join(lines[at : at + 1])
     if line.startswith("```"):
         return "Remove the ``` lines."
-    # The parser may stumble only on the line after one of these.
-    if any("\xa0" in each for each in lines[max(at - 1, 0) : at + 1]):
-        return "Replace the no-break space on this line, or the one before, with a plain space."
+    # The parser may stumble only on a line after one of these.
+    for number, each in enumerate(lines[: at + 1], start=1):
+        if "\xa0" in each.partition("#")[0]:
+            return f"Replace the no-break space on line {number} with a plain space."
     if any(each.lstrip().startswith("//") for each in lines[max(at - 1, 0) : at + 1]):
         return "Remove the // comment, or start it with # instead."
     return "Indent with spaces, not tabs." if "\t" in line else "Check indentation and quotes."

@@ -78,6 +78,7 @@ def test_a_path_that_is_not_plainly_under_dev_is_refused(field, path):
     ("text", "expected"),
     [
         ("", "no rules"),
+        ("version:\xa01\n\ndevices:\n", "no-break space on line 1"),
         ("version: 2", "line 1: version:"),
         ("device: []", "Did you mean devices?"),
         ("devices:\n  resource: a.io/b", "Begin each rule with"),
