@@ -1,5 +1,6 @@
 """What cannot be observed, and so is stored: the Node's state annotation, and its copy on the machine."""
 
+import functools
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -123,6 +124,7 @@ def decode(text: str | bytes, model: type[T]) -> T | None:
         return None
 
 
+@functools.lru_cache(maxsize=4)  # a pass asks the Node for it many times
 def decode_state(text: str) -> State | None:
     header = decode(text, _Versioned)
     if header and header.version > VERSION:
