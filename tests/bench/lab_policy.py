@@ -110,6 +110,9 @@ def measure(lab, rounds=ROUNDS):
         for path in ("/api/v1/nodes", LEASES):
             stack.callback(lab.api.delete, f"{path}?labelSelector={LABEL}")
         fleet = Fleet(lab, stack.enter_context(contextlib.closing(lab.api.connect())))
+        # A kubelet's first write under a hold is stored, as it takes over the fields in managedFields.
+        fleet.prepare(held=True)
+        fleet.report(held=True)
         for _ in range(rounds):
             for case in PERIODS:
                 (lab.remove_policy if case == "no policy" else lab.apply_policy)()

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections import defaultdict
 
@@ -11,7 +12,7 @@ from tests.bench.results import Row, Series, number
 from tests.e2e import expected, pods
 from tests.e2e.api import PODS, condition
 from tests.e2e.lab import to_bytes
-from tests.e2e.machine import MIB
+from tests.e2e.machine import MIB, RUN
 
 ROUNDS, REPEATS = 5, 2
 DEBOUNCE_MS = 50
@@ -85,8 +86,8 @@ class Trials:
     def by_restart(self):
         with self._daemon_suspended():
             began = self._grow("restart", "memory", restart=True)
-            self._agent.order("settle")
-            time.sleep(5)  # the new kubelet reports on its pods after it has reported on the Node
+            with contextlib.suppress(AssertionError):  # it reports on its pods well after the Node
+                self._lab.wait_for("a pod to turn NotReady", lambda: self._unready_since(began), timeout=15)
             self._lab.wait_ready(*REQUESTS)
             self._note_harm("restart", began)
         self._lab.wait_for("the containers", lambda: not self._count_stale())
@@ -126,7 +127,9 @@ class Trials:
         self._lab.wait_size(2)
 
     def _accept(self):
-        self._lab.hotplug("accept")
+        """From the host, as the guest takes seconds to start a command."""
+        node = ["--node-name", "lab", "--kubeconfig", RUN / "admin.conf"]
+        self._lab.nodelab("inside", sys.executable, "-m", "hotplug", "accept", *node)
 
     @contextlib.contextmanager
     def _daemon_suspended(self):
@@ -136,6 +139,7 @@ class Trials:
             yield
         finally:
             self._lab.sh("systemctl kill --signal CONT hotplug")
+        time.sleep(1.2)  # it catches up on the events it missed, and looks at the containers a second later
 
     def _count_stale(self):
         kernel = self._lab.show()
@@ -148,12 +152,15 @@ class Trials:
 
     def _note_harm(self, who, began):
         self.stale[who].append(self._count_stale())
+        self.unready[who].append(self._unready_since(began))
+
+    def _unready_since(self, began):
         down, since = 0, math.inf
         for when, pod in self._pods.versions:
             if when > began and pod["metadata"]["name"] == "web":
                 down += max(0, when - since)
                 since = math.inf if condition(pod, "Ready").get("status") == "True" else when
-        self.unready[who].append(down + max(0, time.monotonic() - since))
+        return down + max(0, time.monotonic() - since)
 
 
 def measure(lab, rounds=ROUNDS):

@@ -70,8 +70,7 @@ class Daemon:
         self._log = tempfile.TemporaryFile()
         self.process = subprocess.Popen(self._command, env=environment, stderr=self._log)
         try:
-            self._node.wait_for(lambda: self._node.api.condition("HotPlugPending"), _SECONDS_TO_CONVERGE)
-            self._node.wait_for(lambda: self._node.runtime.calls["ListContainers"], _SECONDS_TO_CONVERGE)
+            self._node.wait_for(self._has_started, _SECONDS_TO_CONVERGE)
             self.settle()
         except BaseException as error:
             self.__exit__(type(error))
@@ -85,6 +84,10 @@ class Daemon:
             if kind and issubclass(kind, Exception):
                 self._log.seek(0)
                 print(self._log.read()[-3000:].decode(errors="replace"), file=sys.stderr)
+
+    def _has_started(self):
+        assert self.process.poll() is None, "the daemon has exited"
+        return self._node.api.condition("HotPlugPending") and self._node.runtime.calls["ListContainers"]
 
     def cpu_seconds(self):
         return cpu_seconds(self.process.pid)
