@@ -1,11 +1,12 @@
 import click
 
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say
 
 
 @click.command()
-@common
+@like_the_daemon
 def command(call: Invocation) -> None:
     """Take the machine's present size as normal, which clears HotUnplugDetected."""
     from hotplug.ops.accept import accept_size

@@ -1,11 +1,15 @@
-"""What install, uninstall and doctor share: the daemon's own settings, and an account of what was done."""
+"""The installed daemon's own settings, and an account of what install or uninstall did."""
 
+import functools
 import os
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from typing import Any
 
 import click
 
-from hotplug.cli.options import Invocation
+from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import say
 from hotplug.ops.install.units import Choices, given_choices, overlaid, running_choices, settings_for
 from hotplug.reconcile.edges import Edges
@@ -20,6 +24,17 @@ def as_installed(call: Invocation, top: Choices | None = None) -> closing[Edges]
     sysroot = call.edges.sysroot
     choices = overlaid(running_choices(sysroot), top or given(call))
     return closing(Edges(sysroot, settings_for(sysroot, choices)))
+
+
+def like_the_daemon(function: Callable[..., None]) -> Callable[..., None]:
+    """`common`, for a command that makes a pass: with other settings it would undo the daemon's work."""
+
+    @functools.wraps(function)
+    def wrapper(call: Invocation, **arguments: Any) -> None:
+        with as_installed(call) as edges:
+            function(replace(call, edges=edges), **arguments)
+
+    return common(wrapper)
 
 
 def refuse_with_cluster(**flags: object) -> None:

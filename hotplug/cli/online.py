@@ -1,16 +1,19 @@
 import click
 from msgspec import structs
 
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import Invocation
 from hotplug.cli.plan import show_plan
 from hotplug.cli.render import dump, say
 from hotplug.cli.report import print_report
+from hotplug.model.errors import HotplugError
+from hotplug.model.node import Reason
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would come online.")
 @click.option("--leave-offline", is_flag=True, help="Leave them offline, and stop reporting them.")
-@common
+@like_the_daemon
 def command(call: Invocation, *, dry_run: bool, leave_offline: bool) -> None:
     """Bring up the CPUs and memory blocks that hotplug saw arrive offline, and no others."""
     if dry_run and leave_offline:
@@ -24,7 +27,7 @@ def command(call: Invocation, *, dry_run: bool, leave_offline: bool) -> None:
         edges.settings, online_cpus=not leave_offline, online_memory=not leave_offline
     )
     if dry_run:
-        show_plan(call)
+        show_plan(call, by="online")
     elif leave_offline:
         parts = accept_offline(edges)
         if call.json:
@@ -36,3 +39,6 @@ def command(call: Invocation, *, dry_run: bool, leave_offline: bool) -> None:
         if report.changes or not report.errors:
             print_report(report, json=call.json, applied=True)
         report.raise_failure()
+        for problem in report.problems:
+            if problem.reason is Reason.PAUSED:
+                raise HotplugError(problem.message)

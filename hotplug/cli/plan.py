@@ -2,7 +2,8 @@ import sys
 
 import click
 
-from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation
 from hotplug.cli.report import print_report
 
 
@@ -10,7 +11,7 @@ from hotplug.cli.report import print_report
 @click.option("--exit-code", is_flag=True, help="Exit 3 if any change is pending.")
 @click.option("--cpus", type=CPUS, metavar="N", help="Suppose that the machine had this many CPUs.")
 @click.option("--memory", type=MEMORY, help="Suppose that it had this nominal memory, such as 32Gi.")
-@common
+@like_the_daemon
 def command(call: Invocation, *, exit_code: bool, cpus: int | None, memory: int | None) -> None:
     """Show what `hotplug run --once` would change, and change nothing."""
     if show_plan(call, cpus=cpus, memory=memory) and exit_code:
@@ -18,7 +19,12 @@ def command(call: Invocation, *, exit_code: bool, cpus: int | None, memory: int 
 
 
 def show_plan(
-    call: Invocation, *, cpus: int | None = None, memory: int | None = None, restart: bool = False
+    call: Invocation,
+    *,
+    cpus: int | None = None,
+    memory: int | None = None,
+    restart: bool = False,
+    by: str = "run --once",
 ) -> bool:
     """Whether any change is pending."""
     call.edges.kubelet()  # fail before the slow imports
@@ -27,5 +33,11 @@ def show_plan(
     report = preview(call.edges, cpus=cpus, memory=memory, wish="asked" if restart else "now")
     if report.errors:  # half a plan would read as a whole one
         raise report.errors[0]
-    print_report(report, json=call.json, applied=False, what_if=bool(cpus or memory))
+    print_report(
+        report,
+        json=call.json,
+        applied=False,
+        what_if=bool(cpus or memory),
+        by=by + " --restart-kubelet" * restart,
+    )
     return bool(report.changes)

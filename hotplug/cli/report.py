@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hotplug.cli.render import dump, say, table
 from hotplug.model.machine import CPU, MEMORY, PODS
+from hotplug.model.node import UNPLUGGED, Reason
 from hotplug.model.quantity import parse_whole
 from hotplug.model.resources import describe_move, size_of
 from hotplug.model.text import counted, human_bytes
@@ -51,10 +52,10 @@ def print_changes(changes: Sequence[Change]) -> None:
     table(rows, indent=2)
 
 
-def print_report(report: "Report", *, json: bool, applied: bool, what_if: bool = False) -> None:
-    lost = [
-        each for each in report.machine.plan.conditions if each.active and each.type == "HotUnplugDetected"
-    ]
+def print_report(
+    report: "Report", *, json: bool, applied: bool, what_if: bool = False, by: str = "run --once"
+) -> None:
+    lost = [each for each in report.machine.plan.conditions if each.active and each.type == UNPLUGGED]
     if json:
         dump({"changes": report.changes, "skipped": report.skipped, "problems": report.problems})
         return
@@ -74,8 +75,9 @@ def print_report(report: "Report", *, json: bool, applied: bool, what_if: bool =
     say()
     count = counted(len(report.changes), "change")
     if not report.changes:
-        say("Nothing was changed." if applied else "No changes pending.")
+        paused = any(problem.reason is Reason.PAUSED for problem in report.problems)
+        say("Nothing was changed." if applied else f"No changes pending{' while paused' * paused}.")
     elif applied:
         say(f"{count} applied.")
     else:
-        say(f"{count} would follow." if what_if else f"{count} pending. `hotplug run --once` applies them.")
+        say(f"{count} would follow." if what_if else f"{count} pending. `hotplug {by}` applies them.")

@@ -4,7 +4,8 @@ import sys
 
 import click
 
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import Invocation
 from hotplug.cli.plan import show_plan
 from hotplug.cli.report import print_report
 
@@ -15,7 +16,7 @@ from hotplug.cli.report import print_report
 @click.option(
     "--restart-kubelet", is_flag=True, help="With --once: restart it at the new size, if that is safe."
 )
-@common
+@like_the_daemon
 def command(call: Invocation, *, once: bool, dry_run: bool, restart_kubelet: bool) -> None:
     """Keep the Node, kubepods and the containers in step with the machine's size."""
     if restart_kubelet and not once:

@@ -1,13 +1,16 @@
 import signal
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
-from hotplug.cli.options import CPUS, DURATION, MEMORY, Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import CPUS, DURATION, MEMORY, Invocation
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
 from hotplug.model import machine
 from hotplug.model.arithmetic import pod_request
+from hotplug.model.errors import HotplugError
 from hotplug.model.resources import describe, spell
 from hotplug.model.text import human_bytes
 
@@ -31,7 +34,7 @@ def command() -> None:
     "--deadline", type=DURATION, default="30m", show_default=True, help="Undo it if not finished by then."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
-@common
+@like_the_daemon
 def prepare(
     call: Invocation,
     *,
@@ -71,6 +74,7 @@ def prepare(
         else:
             _print_pods(error.fit)
         raise
+    _warn_if_unattended(call)
     if call.json:
         dump(_facts(prepared) | {"ready": True, "evicted": [pod.label for pod in prepared.evicted]})
     else:
@@ -78,7 +82,7 @@ def prepare(
 
 
 @command.command()
-@common
+@like_the_daemon
 def finish(call: Invocation) -> None:
     """Confirm the new size, once the hypervisor has taken the resources."""
     call.edges.kubelet()
@@ -92,7 +96,7 @@ def finish(call: Invocation) -> None:
 
 
 @command.command()
-@common
+@like_the_daemon
 def abort(call: Invocation) -> None:
     """Put back everything that prepare changed, except evicted pods."""
     call.edges.kubelet()
@@ -103,6 +107,19 @@ def abort(call: Invocation) -> None:
         dump({"aborted": aborted})
     else:
         say("The shrink is undone." if aborted else "No shrink is prepared.")
+
+
+def _warn_if_unattended(call: Invocation) -> None:
+    from hotplug.host.daemons import unit_state
+    from hotplug.ops.install.units import DAEMON
+
+    with suppress(HotplugError):
+        if not unit_state(call.edges.sysroot, DAEMON).running:
+            say(
+                f"note: {DAEMON} is not running, and only a daemon enforces the deadline.",
+                fg="yellow",
+                err=True,
+            )
 
 
 def _facts(prepared: "Prepared") -> dict[str, object]:

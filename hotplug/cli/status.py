@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hotplug.cli.installed import as_installed
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 @common
 def command(call: Invocation, *, all_nodes: bool) -> None:
     """Show a node's sizes, conditions, pending changes and last errors."""
+    from hotplug.cluster.api import ApiError
     from hotplug.cluster.client import all_nodes as list_nodes
-    from hotplug.ops.status import from_node, node_status
+    from hotplug.ops.status import from_node, node_status, remembered_status
 
     if all_nodes:
         fleet = [from_node(node) for node in sorted(list_nodes(call.edges.admin_api()), key=lambda n: n.name)]
@@ -28,11 +30,15 @@ def command(call: Invocation, *, all_nodes: bool) -> None:
             header = ("NODE", "ACTUAL", "STALE", "ADVERTISED", "STATE", "DAEMON", "HEARTBEAT")
             table(map(_row, fleet), header=header)
         return
-    status = node_status(call.edges, call.edges.cluster_from_anywhere())
-    if call.json:
-        dump(status)
-    else:
-        _print(status)
+    show = dump if call.json else _print
+    with as_installed(call) as edges:
+        cluster = edges.cluster_from_anywhere()
+        try:
+            show(node_status(edges, cluster))
+        except ApiError:
+            if remembered := remembered_status(edges, cluster.node_name):
+                show(remembered)
+            raise
 
 
 def _brief(amounts: "Amounts | None") -> str:
@@ -43,7 +49,7 @@ def _brief(amounts: "Amounts | None") -> str:
 
 def _age(seconds: int | None) -> str:
     if seconds is None:
-        return "never"
+        return "unknown"
     shown = (
         f"{seconds}s" if seconds < 120 else f"{seconds // 60}m" if seconds < 7200 else f"{seconds // 3600}h"
     )
@@ -93,6 +99,7 @@ def _print(status: "Status") -> None:
     restart = status.last_restart
     notes = {
         "Paused": status.paused and "no change is made until the annotation is removed",
+        "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "A kubelet restart would refuse": ", ".join(status.refused_pods or ()),
         "Pinned containers that lost a CPU": ", ".join(f"{name} ({cpus})" for name, cpus in lost.items()),

@@ -4,7 +4,8 @@ import sys
 
 import click
 
-from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocation, common
+from hotplug.cli.installed import like_the_daemon
+from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocation
 from hotplug.cli.render import dump, say
 from hotplug.model import machine
 from hotplug.model.node import Node
@@ -24,7 +25,7 @@ def _shown(node: Node) -> str:
 @click.option("--cpus", type=CPUS, metavar="N", help="At least this many CPUs.")
 @click.option("--memory", type=MEMORY, help="At least this nominal memory, such as 32Gi.")
 @click.option("--timeout", type=DURATION, default="60s", show_default=True, help="Then exit 3.")
-@common
+@like_the_daemon
 def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: float) -> None:
     """Return once pods can use a size. Fail at once, with the cause, if the resize is blocked."""
     if cpus is None and memory is None:
@@ -49,7 +50,7 @@ def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: 
         amounts = {"cpus": size.get(machine.CPU, 0) // 1000, "memory_bytes": size.get(machine.MEMORY, 0)}
         dump({"node": node.name, "reached": progress.reached, **amounts})
     elif progress.reached:
-        say(f"Pods can use {_shown(node)} on {node.name}.")
+        say(f"Pods can use {_shown(node)} on {node.name}{', once it is uncordoned' * node.unschedulable}.")
     if not progress.reached:
         say(f"error: timed out: {node.name} has {_shown(node)}. {progress.waiting_for}", err=True)
         sys.exit(CHANGES_PENDING)

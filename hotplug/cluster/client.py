@@ -35,7 +35,15 @@ class Cluster:
         return next(iter(self.nodes.items() or []), None)
 
     def fetch_node(self) -> Node:
-        found = self.nodes.refresh()
+        try:
+            found = self.nodes.refresh()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            cure = (
+                f'A kubelet may read only its own Node: if that is not "{self.node_name}", give --node-name.'
+            )
+            raise ApiError(f"{error} {cure}", status=403) from None
         if not found:
             raise ApiError(f'the cluster has no Node "{self.node_name}". Check --node-name.', status=404)
         return found[0]
@@ -64,8 +72,8 @@ class Cluster:
         """How a command records its intent for the daemon."""
 
         def patch(node: Node) -> NodePatch:
-            state = node.state
-            if state is None or state.boot != node.boot:
+            state = node.current_state
+            if state is None:
                 raise HotplugError(
                     f"hotplug has not run on {node.name} since it booted. Run `hotplug install` there."
                 )

@@ -135,7 +135,15 @@ class Daemon:
                 self._journal.failing("uevents", str(error))
 
     def _keep(self, source: str, watch: Callable[[], float]) -> None:
-        while not self._stopped.wait(self._loops.guarded(source, watch)):
+        def attempt() -> float:
+            try:
+                return watch()
+            except HotplugError:
+                if self._stopped.is_set():  # we cut it off ourselves
+                    return 0
+                raise
+
+        while not self._stopped.wait(self._loops.guarded(source, attempt)):
             pass
 
     def _watch_node(self) -> float:

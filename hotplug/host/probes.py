@@ -12,6 +12,7 @@ from hotplug.model.quantity import KIB, MIB, spell_binary
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _POOLS = "/sys/kernel/mm/hugepages"
 _MEMINFO = re.compile(r"^(MemTotal|SwapTotal): *([0-9]+) kB$", re.MULTILINE)
 
@@ -82,9 +83,9 @@ class BalloonMovingError(HostError):
 
 
 def boot_id(sysroot: Sysroot) -> str:
-    boot = sysroot.read("/proc/sys/kernel/random/boot_id")
+    boot = sysroot.read(BOOT_ID)
     if not boot:
-        raise HostError(f"{sysroot.path('/proc/sys/kernel/random/boot_id')}: empty, which cannot be.")
+        raise HostError(f"{sysroot.path(BOOT_ID)}: empty, which cannot be.")
     return boot
 
 
@@ -94,14 +95,6 @@ def page_size(sysroot: Sysroot) -> int:
 
 def numa_nodes(sysroot: Sysroot) -> IdSet:
     return read_ids(sysroot, f"{NODES}/online") if sysroot.exists(f"{NODES}/online") else IdSet()
-
-
-def nominal_memory(sysroot: Sysroot) -> int | None:
-    """The memory that is plugged in and online, with what the kernel keeps out of MemTotal."""
-    pages = re.findall(
-        r"^\s*present\s+([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE
-    )
-    return sum(map(int, pages)) * page_size(sysroot) or None
 
 
 def storage_to_follow(sysroot: Sysroot, root_dir: str) -> str | None:

@@ -82,6 +82,6 @@ class Record(Generic[T]):
 
     def save(self, boot: str, value: T) -> None:
         if value != self.load(boot):
-            text = encode({"version": _VERSION, "boot": boot, "value": value})
+            text = encode({"version": _VERSION, "boot": boot, "value": value}, sort=False)
             replace_file(self._sysroot.path(self._name), text.encode(), durable=False)
             self._last = (text, boot, value)

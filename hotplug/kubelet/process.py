@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 
 import psutil
 
+from hotplug.host.probes import BOOT_ID
+from hotplug.host.store import Record
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.config import load_config
 from hotplug.kubelet.distributions import PROCESS_NAMES, Launch, identify
 from hotplug.model.errors import NoKubeletError
 from hotplug.model.kubelet import Kubelet, ProcessId
+from hotplug.model.state import Stored
 
 _TICKS = 100  # USER_HZ, on every architecture that Kubernetes supports
 _PSUTIL = threading.Lock()
@@ -72,6 +75,11 @@ def find_running(sysroot: Sysroot) -> Running | None:
     return None
 
 
+class _Confirmed(Stored, frozen=True):
+    kubelet: Kubelet | None = None
+    main_file: str | None = None
+
+
 class KubeletFinder:
     """Reads the configuration once for each kubelet process, as the kubelet itself does."""
 
@@ -79,6 +87,7 @@ class KubeletFinder:
         self._sysroot = sysroot
         self._main_file = main_file
         self._known: Kubelet | None = None
+        self._confirmed = Record(sysroot, "kubelet", empty=_Confirmed())
         self._epoch = 0.0
         self._lock = threading.Lock()
 
@@ -91,7 +100,7 @@ class KubeletFinder:
                 return self._known
             if running := find_running(self._sysroot):
                 self._known = self._describe(running)
-            elif known:
+            elif known := known or self._recall():
                 self._known = replace(known, process=None)
             elif self._main_file:
                 self._known = Kubelet(config=load_config(self._sysroot, [], main_file=self._main_file))
@@ -99,6 +108,14 @@ class KubeletFinder:
                 where = f"under {self._sysroot.root}" if self._sysroot.root else "on this machine"
                 raise NoKubeletError(f"no kubelet is running {where}. Start it, or try `hotplug demo`.")
             return self._known
+
+    def confirm(self, kubelet: Kubelet, boot: str) -> None:
+        """Keep a configuration that has proved to be this kubelet's, as its files may be edited under it."""
+        self._confirmed.save(boot, _Confirmed(kubelet=kubelet, main_file=self._main_file))
+
+    def _recall(self) -> Kubelet | None:
+        confirmed = self._confirmed.load(self._sysroot.read_optional(BOOT_ID) or "")
+        return confirmed.kubelet if confirmed.main_file == self._main_file else None
 
     def _after_any_jump(self, known: Kubelet, process: ProcessId) -> Kubelet:
         """A clock that is set back takes the start with it, or no heartbeat would seem to follow it."""
@@ -116,6 +133,8 @@ class KubeletFinder:
 
     def _describe(self, running: Running) -> Kubelet:
         launch = running.launch
+        if (recalled := self._recall()) and recalled.process == running.process:
+            return replace(recalled, started_at=self._started_at(running.process))
         return Kubelet(
             config=load_config(self._sysroot, launch.arguments, main_file=self._main_file, cwd=running.cwd),
             process=running.process,

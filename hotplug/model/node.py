@@ -94,6 +94,18 @@ class Node:
         return decode_state(self.annotations.get(STATE, ""))
 
     @property
+    def current_state(self) -> State | None:
+        """The state, if it is of the boot that the Node reports."""
+        state = self.state
+        return state if state and state.boot == self.boot else None
+
+    @property
+    def standing_hold(self) -> Hold | None:
+        """The hold, if it is of this boot and the Node shows its figures."""
+        hold = self.hold
+        return hold if hold and hold.boot == self.boot and hold.shows_in(self.figures) else None
+
+    @property
     def hold(self) -> Hold | None:
         return Hold.parse(self.annotations)
 
@@ -104,9 +116,8 @@ class Node:
     @property
     def kubelet_figures(self) -> Figures:
         """What the kubelet itself reports, going by the Node alone."""
-        hold = self.hold
-        held = hold and hold.boot == self.boot and hold.shows_in(self.figures)
-        return {**self.figures, **hold.stale} if hold and held else self.figures
+        hold = self.standing_hold
+        return {**self.figures, **hold.stale} if hold else self.figures
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -27,10 +27,14 @@ def _cpu(name: str, size: Size, config: KubeletConfig) -> Iterator[tuple[str, in
     yield from _plain(PODS, {PODS: pods}, config)
 
 
+def pooled(size: Size) -> int:
+    """The memory that is set aside as huge pages."""
+    return sum(count for name, count in size.items() if name.startswith(HUGEPAGES))
+
+
 def _memory(name: str, size: Size, config: KubeletConfig) -> Iterator[tuple[str, int]]:
-    pools = sum(amount for other, amount in size.items() if other.startswith(HUGEPAGES))
     yield f"capacity/{name}", size[name]
-    yield f"allocatable/{name}", max(0, allocatable(name, size[name], config) - pools)
+    yield f"allocatable/{name}", max(0, allocatable(name, size[name], config) - pooled(size))
 
 
 def _swap(name: str, size: Size, _config: KubeletConfig) -> Iterator[tuple[str, int]]:

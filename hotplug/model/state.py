@@ -46,6 +46,8 @@ class Shrink(Stored, frozen=True, kw_only=True):
     """The pods fit. Until then only the Node is lowered."""
     slack: Count = 0
     """How far above `to.memory` MemTotal may end: a block that holds its own page map gives back less."""
+    balloon: Count = 0
+    """The balloon's share that `to.memory` allows for."""
     offlined: Parts = Parts()
     """Recorded before any goes offline, so that whatever happens they can be put back."""
     movable: IdSet = NONE
@@ -82,6 +84,8 @@ class State(Stored, frozen=True, kw_only=True):
     kubelet: ProcessId | None = None
     """The kubelet whose figures are known. A hold belongs to it."""
     cap: Ceiling | None = None
+    cap_lifted: bool = False
+    """While a kubelet starts: it would fail the running pods that exceed the cap."""
     shrink: Shrink | None = None
     cordon: Literal["ours", "overridden"] | None = None
     restart: Restart | None = None
@@ -108,8 +112,9 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-def encode(value: object) -> str:
-    return msgspec.json.encode(value, enc_hook=str, order="deterministic").decode()
+def encode(value: object, *, sort: bool = True) -> str:
+    """Sorted, equal values give equal text; but only keys that are text can be sorted."""
+    return msgspec.json.encode(value, enc_hook=str, order="deterministic" if sort else None).decode()
 
 
 def _decode_ids(_kind: type, text: Any) -> IdSet:

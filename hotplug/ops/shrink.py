@@ -96,7 +96,10 @@ def _prepare(
 ) -> Prepared:
     sizes, deadline = before.plan.sizes, time.monotonic() + request.timeout
     shrink = Shrink(
-        to=ceiling, deadline=time.time() + request.timeout + _GRACE, slack=slack_for(sizes, ceiling)
+        to=ceiling,
+        deadline=time.time() + request.timeout + _GRACE,
+        slack=slack_for(sizes, ceiling),
+        balloon=sizes.state.balloon,
     )
     edges.cluster().update_state(lambda state: structs.replace(state, shrink=shrink))
     lowered = _applied(edges, ceiling)
@@ -176,6 +179,8 @@ def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Ceiling]:
         raise HotplugError(
             "a shrink is already prepared. Run `hotplug shrink finish` or `shrink abort` first."
         )
+    if sizes.lost:
+        raise HotplugError(f"the node has lost {sizes.lost}. Restore that, or run `hotplug accept`, first.")
     ceiling = shrink_to(sizes, config, cpus=request.cpus, memory=request.memory)
     # Any hold will do to find out, even where this shrink would end at the kubelet's own size.
     other = {**sizes.stale, f"capacity/{CPU}": spell(CPU, sizes.stale_size[CPU] + 1000)}

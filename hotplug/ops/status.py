@@ -11,7 +11,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, Parts, Size
 from hotplug.model.node import PENDING, UNPLUGGED, Node
 from hotplug.model.resources import section, size_of
-from hotplug.model.state import Ceiling, Extent, Restart, Shrink
+from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, encode
 from hotplug.planning.admission import refused
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.unplug import room_for_pods
@@ -55,6 +55,7 @@ class Status:
     heartbeat_age_seconds: int | None
     paused: bool
     held: bool
+    cordoned_by_hotplug: bool
     actual: Amounts | None
     stale: Amounts | None
     advertised: Amounts | None
@@ -97,18 +98,18 @@ def _of_restart(restart: Restart) -> Noted:
 
 def from_node(node: Node) -> Status:
     try:
-        state = node.state
+        state = node.current_state
     except HotplugError:  # a newer daemon's, which must not hide the rest of a fleet
         state = None
-    state = state if state and state.boot == node.boot else None
-    pending, hold = node.conditions.get(PENDING), node.hold
+    pending = node.conditions.get(PENDING)
     return Status(
         node=node.name,
         kubelet_version=node.kubelet_version,
         daemon_version=(state and state.daemon) or None,
         heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
         paused=node.paused,
-        held=bool(hold and hold.boot == node.boot and hold.shows_in(node.figures)),
+        held=node.standing_hold is not None,
+        cordoned_by_hotplug=bool(state and state.cordon == "ours" and node.unschedulable),
         actual=_of_extent(state.actual, state.balloon) if state else None,
         stale=_of_size(size_of(node.kubelet_figures)),
         advertised=_of_size(size_of(node.figures)),
@@ -133,6 +134,34 @@ def is_this_machine(edges: Edges, node: Node) -> bool:
         return False
 
 
+def _last_errors(edges: Edges, boot: str) -> list[Noted]:
+    return [Noted(timestamp(at), text) for at, text in Records(edges.sysroot).errors.load(boot).recent]
+
+
+def remembered_status(edges: Edges, name: str) -> Status | None:
+    """With the API server away: the machine as it is, and its Node as last seen."""
+    try:
+        kubelet = edges.kubelet()
+        machine = edges.machine(kubelet)
+    except HotplugError:
+        return None
+    memo = Records(edges.sysroot).memo.load(machine.boot)
+    if not (memo.state and memo.known) or name != edges.node_name(kubelet):
+        return None
+    node = Node(
+        name=name, boot=machine.boot, figures=memo.known.shown[0], annotations={STATE: encode(memo.state)}
+    )
+    return replace(
+        from_node(node),
+        kubelet_version="unknown",
+        paused=memo.paused,
+        held=memo.known.stale != node.figures,
+        actual=_of_size(machine.size),
+        stale=_of_size(size_of(memo.known.stale)),
+        errors=_last_errors(edges, machine.boot),
+    )
+
+
 def node_status(edges: Edges, cluster: Cluster) -> Status:
     node = cluster.fetch_node()
     status, pods = from_node(node), cluster.pods.refresh()
@@ -145,13 +174,16 @@ def node_status(edges: Edges, cluster: Cluster) -> Status:
     sysroot, report = edges.sysroot, preview(edges)
     seen, sizes = report.machine.seen, report.machine.plan.sizes
     online, config = seen.machine.online, seen.kubelet.config
-    errors = [Noted(timestamp(at), text) for at, text in Records(sysroot).errors.load(node.boot).recent]
+    errors = _last_errors(edges, node.boot)
     errors += [Noted(timestamp(seen.now), str(error)) for error in report.errors]
     try:
         pinned = pinned_cpus(sysroot, config)
     except HotplugError as error:
         pinned = {}
         errors.append(Noted(timestamp(seen.now), str(error)))
+    # A starting kubelet goes by the Node until it has written its own figures.
+    shown = section(node.figures, "allocatable")
+    room = {name: min(count, shown.get(name, count)) for name, count in room_for_pods(seen, sizes).items()}
     labels = {pod.uid: pod.label for pod in pods}
     possible = read_ids(sysroot, f"{CPUS}/possible") if sysroot.exists(f"{CPUS}/possible") else online
     return replace(
@@ -159,7 +191,7 @@ def node_status(edges: Edges, cluster: Cluster) -> Status:
         actual=_of_size(seen.machine.size),
         accepted=_of_extent(sizes.state.accepted),
         offline_arrivals=report.machine.plan.arrivals,
-        refused_pods=[pod.label for pod in refused(pods, room_for_pods(seen, sizes))],
+        refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(len(possible - online), None),
         changes=report.changes,

@@ -29,14 +29,14 @@ def pending_condition(problems: Iterable[Problem]) -> Condition:
     return Condition(type=PENDING, active=True, reason=ranked[0].reason.value, message=message)
 
 
-def unplug_condition(lost: Loss, *, pods_fit: bool | None) -> Condition:
+def unplug_condition(lost: Loss, *, pods_fit: bool | None, cordoned: bool) -> Condition:
     if not lost:
         return Condition(type=UNPLUGGED, active=False, reason="NothingLost", message="Nothing has been lost.")
     fit = {
         True: " The running pods still fit.",
         False: " The running pods no longer fit; `hotplug status` names them.",
         None: "",
-    }[pods_fit]
+    }[pods_fit] + " hotplug has cordoned the node until this clears." * cordoned
     message = f"Lost {lost}.{fit} Restore what was lost, or run `hotplug accept` to keep the smaller size."
     return Condition(
         type=UNPLUGGED, active=True, reason="ResourcesLost", message=printable(message, _LONGEST_MESSAGE)

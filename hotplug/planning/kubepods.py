@@ -38,6 +38,11 @@ def was_set_for(seen: Observation, size: Size) -> bool:
     )
 
 
+def tightens(change: Change) -> bool:
+    loosens = isinstance(change.current, int) and change.current < int(change.desired)
+    return change.field != "cpuset.cpus" and not loosens
+
+
 def plan_kubepods(
     seen: Observation, size: Size, *, leave: Collection[str]
 ) -> tuple[list[Change], list[Skipped]]:

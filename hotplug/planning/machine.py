@@ -9,17 +9,18 @@ from hotplug.model.idset import NONE
 from hotplug.model.machine import Parts
 from hotplug.model.node import HEARTBEAT, PENDING, Condition, Node, NodePatch, Problem
 from hotplug.model.pod import Pod
-from hotplug.model.resources import SWAP_FIGURE, difference, differing
+from hotplug.model.resources import SWAP_FIGURE, Figures, difference, differing
 from hotplug.model.settings import Settings
 from hotplug.model.state import STATE, State, encode
 from hotplug.planning import problems
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import conditions_to_write, pending_condition, unplug_condition
 from hotplug.planning.kubepods import NAME as KUBEPODS
-from hotplug.planning.kubepods import plan_kubepods
+from hotplug.planning.kubepods import plan_kubepods, tightens
 from hotplug.planning.observation import Observation, is_paused
 from hotplug.planning.publish import Publication, plan_publication
 from hotplug.planning.restart import RestartPlan, plan_restart
+from hotplug.planning.sizes import misread
 from hotplug.planning.stale import hold_may_outlive_its_kubelet
 from hotplug.planning.state import to_restore
 from hotplug.planning.target import Assessment, assess
@@ -65,10 +66,17 @@ def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
     publication = plan_publication(seen, node, sizes) if node else None
 
     if is_paused(seen.node, seen.memo):
-        waiting = plan.changes or (node and publication and differing(node.figures, publication.figures))
+        waiting = (
+            *plan.changes,
+            *(_figure_changes(node, publication.figures) if node and publication else ()),
+        )
         found = (*plan.problems, problems.paused(node)) if node and waiting else plan.problems
+        skipped = [Skipped(c.name, f"paused: {c.field} {c.current} → {c.desired}") for c in waiting]
         plan = MachinePlan(
-            sizes=sizes, skipped=(Skipped("node", "paused"),), problems=found, arrivals=plan.arrivals
+            sizes=sizes,
+            skipped=tuple(skipped or [Skipped("node", "paused")]),
+            problems=found,
+            arrivals=plan.arrivals,
         )
         return _plan_paused(plan, seen, node, settings) if node else plan
     if node and publication:
@@ -83,8 +91,12 @@ def _plan_host(seen: Observation, sizes: Assessment, settings: Settings) -> Mach
         arrivals.cpus if settings.online_cpus else NONE, arrivals.blocks if settings.online_memory else NONE
     )
     online = allowed | to_restore(seen, sizes.state.shrink)
-    leave = sizes.misread | (sizes.static if sizes.stale is None else frozenset())
+    leave, known = sizes.misread, seen.memo.known
+    if sizes.stale is None:
+        leave = sizes.static | (misread(known.stale, seen.kubelet.config) if known else frozenset())
     changes, skipped = plan_kubepods(seen, sizes.usable, leave=leave)
+    if sizes.stale is None and not known:  # nothing vouches for our reading of the configuration yet
+        changes = [change for change in changes if not tightens(change)]
     if changes and sizes.stale is None and hold_may_outlive_its_kubelet(seen):
         changes, skipped = (
             [],
@@ -122,10 +134,7 @@ def _plan_node(
     figures = publication.figures
     moved = differing(node.figures, figures)
     response = respond(seen, node, plan.sizes, figures, settings)
-    changes = [
-        Change("node", node.name, _field(key), node.figures[key], figures[key])
-        for key in sorted(moved, key=_order)
-    ]
+    changes = _figure_changes(node, figures)
     state = final = structs.replace(plan.sizes.state, cordon=response.cordon)
     cordon = NodePatch()
     if response.unschedulable is not None:
@@ -155,7 +164,9 @@ def _with_report(
     plan: MachinePlan, seen: Observation, node: Node, patch: NodePatch, *, pods_fit: bool | None
 ) -> MachinePlan:
     """Add the conditions, and drop the annotations that the Node already has."""
-    wanted = (pending_condition(plan.problems), unplug_condition(plan.sizes.lost, pods_fit=pods_fit))
+    cordoned = plan.cordon.unschedulable or (plan.sizes.state.cordon == "ours" and node.unschedulable)
+    unplugged = unplug_condition(plan.sizes.lost, pods_fit=pods_fit, cordoned=cordoned)
+    wanted = (pending_condition(plan.problems), unplugged)
     conditions = conditions_to_write(node, wanted, seen.now)
     annotations = {k: v for k, v in patch.annotations.items() if node.annotations.get(k) != v}
     beat = seen.now if conditions else node.conditions[PENDING].heartbeat
@@ -168,12 +179,19 @@ def _with_report(
 
 
 def _deadline(state: State, seen: Observation) -> float:
+    if state.cap_lifted:
+        return seen.now + _LOOK_AGAIN
     if state.shrink is None:
         return float("inf")
     if state.shrink.deadline > seen.now:
         return state.shrink.deadline
     # A command that dies while it takes parts offline sends no signal.
     return seen.now + _LOOK_AGAIN if seen.offlining else float("inf")
+
+
+def _figure_changes(node: Node, figures: Figures) -> list[Change]:
+    moved = sorted(differing(node.figures, figures), key=_order)
+    return [Change("node", node.name, _field(key), node.figures[key], figures[key]) for key in moved]
 
 
 def _field(key: str) -> str:

@@ -18,8 +18,7 @@ def reaches(memory: int, overhead: int | None, nominal: int) -> bool:
     """Whether a MemTotal of `memory` is that of a machine of `nominal` size."""
     if overhead is None:
         return memory >= nominal * 0.92
-    # Room for larger holes, but always less than the smallest common DIMM.
-    return memory + overhead >= nominal - min(max(_STEP, nominal // 64), 480 * MIB)
+    return rounded(memory + overhead) >= nominal
 
 
 def resized(machine: Machine, *, cpus: int | None, memory: int | None, nominal: int | None) -> Machine:

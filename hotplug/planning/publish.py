@@ -25,7 +25,14 @@ def plan_publication(seen: Observation, node: Node, sizes: Assessment) -> Public
     if stale is None:  # the hold's kubelet has gone: release it, and leave the status to the next one
         shown = size_of(node.figures)
         behind = any(shown.get(name) != sizes.target[name] for name in (CPU, MEMORY))
-        return Publication(figures=node.figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
+        figures = dict(node.figures)
+        if sizes.state.cap_lifted and (known := seen.memo.known):
+            uncapped = figures_to_advertise(sizes.target, known.stale, config)
+            higher = [
+                key for key in figures.keys() & uncapped.keys() if difference(key, figures, uncapped) > 0
+            ]
+            figures |= {key: uncapped[key] for key in higher}
+        return Publication(figures=figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
 
     found = []
     stale_size = sizes.stale_size

@@ -8,7 +8,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.quantity import MIB
-from hotplug.model.resources import describe, figures_for, section
+from hotplug.model.resources import describe, figures_for, pooled, section
 from hotplug.model.state import Ceiling, Shrink
 from hotplug.model.text import counted, human_bytes
 from hotplug.planning.admission import USE
@@ -51,15 +51,16 @@ def room_after(sizes: Assessment, ceiling: Ceiling, config: KubeletConfig, *, un
     size = under(sizes.usable, ceiling)
     room = section(figures_for(size, config), "allocatable")
     if ceiling.memory:
-        room[USE] = max(
-            0, safe_use(limit=kubepods_share(MEMORY, size[MEMORY], config), config=config) - unowned
-        )
+        # kubepods' limit counts the huge page pools in, but no ordinary page can come from them.
+        limit = max(0, kubepods_share(MEMORY, size[MEMORY], config) - pooled(size))
+        room[USE] = max(0, safe_use(limit=limit, config=config) - unowned)
     return room
 
 
 def still_plugged(sizes: Assessment, shrink: Shrink) -> list[str]:
     """What the hypervisor has yet to take."""
-    extra = {name: sizes.actual[name] - bound for name, bound in shrink.to.amounts().items()}
+    plugged = {**sizes.actual, MEMORY: sizes.state.actual.memory - shrink.balloon}
+    extra = {name: plugged[name] - bound for name, bound in shrink.to.amounts().items()}
     return [describe(n, count) for n, count in extra.items() if count > (shrink.slack if n == MEMORY else 0)]
 
 

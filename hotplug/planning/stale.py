@@ -20,10 +20,8 @@ def learn_stale(seen: Observation) -> Figures | None:
     owner = seen.state.kubelet if seen.state else None
     # Once a kubelet is known, a jump of the clock no longer matters.
     written = owner == process or _has_reported(seen, node)
-    hold = node.hold
-    held = hold and hold.boot == node.boot and hold.shows_in(node.figures)
-    if hold and held and (owner in (process, None) or (written and hold_may_outlive_its_kubelet(seen))):
-        return {**node.figures, **hold.stale}
+    if node.standing_hold and (owner in (process, None) or (written and hold_may_outlive_its_kubelet(seen))):
+        return node.kubelet_figures
     return node.figures if written else None
 
 

@@ -4,10 +4,13 @@ from msgspec.structs import replace
 
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import Reason
-from hotplug.model.resources import Figures, size_of
+from hotplug.model.resources import Figures, section, size_of
 from hotplug.model.state import VERSION, Extent, Shrink, State
+from hotplug.planning.admission import refused
 from hotplug.planning.observation import Observation
 from hotplug.planning.sizes import Actual, next_accepted
+
+_READMISSION = 60
 
 
 def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
@@ -32,8 +35,18 @@ def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> Stat
         daemon=seen.daemon or state.daemon,
         kubelet=seen.kubelet.process if stale else state.kubelet,
         cap=state.cap if cap_is_bad else seen.cap,
+        cap_lifted=_lifts_cap(seen, state, stale),
         shrink=shrink,
     )
+
+
+def _lifts_cap(seen: Observation, state: State, stale: Figures | None) -> bool:
+    """A starting kubelet admits every pod again, against whatever the Node then says."""
+    if not (state.cap and seen.node):
+        return state.cap_lifted and bool(state.cap)
+    if stale is None:
+        return state.cap_lifted or bool(refused(seen.pods or (), section(seen.node.figures, "allocatable")))
+    return state.cap_lifted and abs(seen.now - seen.kubelet.started_at) < _READMISSION
 
 
 def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: Figures | None) -> int:

@@ -44,7 +44,9 @@ def assess(seen: Observation, settings: Settings) -> Assessment:
         state=state,
         actual=actual.size,
         usable=usable,
-        target=sizes.under(sizes.under(usable, shrink.to if shrink else None), state.cap),
+        target=sizes.under(
+            sizes.under(usable, shrink.to if shrink else None), None if state.cap_lifted else state.cap
+        ),
         stale=stale,
         static=static,
         misread=misread,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hotplug.model.machine import Size
+from hotplug.model.machine import CPU, MEMORY, PODS, Size
 from hotplug.model.node import Node
 from hotplug.model.pod import Pod
 from hotplug.model.resources import Figures, figures_for, section
@@ -43,6 +43,9 @@ def respond(
     fit, victims = None, None
     if sizes.lost and seen.pods is not None:
         room, shown = room_for_pods(seen, sizes), section(figures, "allocatable")
+        # Only for what was lost: a balloon or a pool of huge pages is no reason to evict.
+        lost = {CPU: sizes.lost.cpus, PODS: sizes.lost.cpus, MEMORY: sizes.lost.memory}
+        room = {name: count for name, count in room.items() if lost.get(name)}
         fit = not refused(seen.pods, room)
         # While the Node says more than there is, the scheduler would send each pod's replacement back.
         lowered = all(shown.get(name, 0) <= count + 2 for name, count in room.items())

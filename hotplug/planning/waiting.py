@@ -22,7 +22,7 @@ class Progress:
 
 
 def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Progress:
-    state = node.state if node.state and node.state.boot == node.boot else None
+    state = node.current_state
 
     overhead = state.overhead if state else None
 

@@ -40,6 +40,9 @@ class Edges:
     def kubelet(self) -> Kubelet:
         return self._finder.current()
 
+    def confirm_kubelet(self, kubelet: Kubelet, boot: str) -> None:
+        self._finder.confirm(kubelet, boot)
+
     def storage_dir(self, kubelet: Kubelet) -> str | None:
         if self._storage[0] is not kubelet:
             self._storage = kubelet, storage_to_follow(self.sysroot, kubelet.config.root_dir)

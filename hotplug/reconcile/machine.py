@@ -14,9 +14,9 @@ from hotplug.host.store import pass_lock
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE
-from hotplug.model.node import Event, Node, NodePatch, Problem, Reason
+from hotplug.model.node import UNPLUGGED, Event, Node, NodePatch, Problem, Reason
 from hotplug.model.state import STATE, Known, encode
-from hotplug.planning.changes import Change
+from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import events_between
 from hotplug.planning.kubepods import RESOURCE_OF_FILE
 from hotplug.planning.machine import MachinePlan, plan_machine
@@ -165,13 +165,18 @@ class MachinePass:
     def _evict(self, outcome: MachineOutcome) -> None:
         for pod in outcome.plan.evict:
             try:
-                if self._edges.cluster().evict(pod):
-                    outcome.applied += [
-                        c for c in outcome.plan.changes if (c.kind, c.name) == ("pod", pod.label)
-                    ]
+                evicted = self._edges.cluster().evict(pod)
             except HotplugError as error:
                 outcome.errors.append(error)
                 return
+            if not evicted:  # and the pods behind it are more important still
+                waiting = Skipped(pod.label, f"a disruption budget forbids evicting {pod.label} for now")
+                outcome.plan = replace(outcome.plan, skipped=(*outcome.plan.skipped, waiting))
+                return
+            outcome.applied += [c for c in outcome.plan.changes if (c.kind, c.name) == ("pod", pod.label)]
+            outcome.events.append(
+                Event(UNPLUGGED, f"Evicted {pod.label}, which no longer fits.", warning=True)
+            )
 
     def _restart(self, outcome: MachineOutcome) -> None:
         plan, node, unit = outcome.plan.restart, outcome.seen.node, outcome.seen.kubelet.unit
@@ -202,6 +207,8 @@ class MachinePass:
             memo = structs.replace(memo, known=known)
         outcome.seen = replace(seen, memo=memo)
         self._observer.records.memo.save(seen.machine.boot, memo)
+        if stale and not outcome.plan.sizes.misread:
+            self._edges.confirm_kubelet(seen.kubelet, seen.machine.boot)
 
 
 def _with_problem(seen: Observation, problem: Problem) -> Observation:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from hotplug.cluster.mirror import is_older
 from hotplug.host.cgroups import KubepodsGroup, require_v2
 from hotplug.host.files import read_cap
+from hotplug.host.nominal import nominal_memory
 from hotplug.host.parts import Inventory, offline_among
-from hotplug.host.probes import boot_id, nominal_memory
+from hotplug.host.probes import boot_id
 from hotplug.host.store import is_locked
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError, InputError
@@ -74,14 +75,14 @@ class Observer:
             present=present,
             offline=offline,
             offlining=offlining,
-            nominal_memory=None if measured else nominal_memory(sysroot),
+            nominal_memory=None if measured else nominal_memory(sysroot, present.blocks),
             steady=steady,
             problems=self.records.trouble.load(machine.boot).problems,
         )
         seen = self._with_cap(self._with_kubepods(seen))
         if node and (prospect := look_ahead(edges, seen, actual, wish=self._wish, watches=watches)):
             seen = replace(seen, prospect=prospect)
-        needs_pods = not state or loss(state.accepted, actual) or seen.prospect
+        needs_pods = not state or loss(state.accepted, actual) or seen.prospect or state.cap
         return self._with_pods(seen, errors) if node and needs_pods else seen
 
     def _node(self, errors: list[HotplugError], *, fresh: bool, not_before: str) -> Node | None:
@@ -121,7 +122,7 @@ class Observer:
             return replace(seen, problems=(*seen.problems, problem))
 
     def _with_pods(self, seen: Observation, errors: list[HotplugError]) -> Observation:
-        """Only an unplug or a restart needs them, and the Node must be lowered with or without them."""
+        """Only an unplug, a cap or a restart needs them. The Node is lowered with or without them."""
         try:
             mirror = self.edges.cluster().pods
             pods = mirror.items() if self._stopwatches else mirror.refresh()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hotplug.host.probes import nominal_memory
+from hotplug.host.nominal import nominal_memory
 from hotplug.model.machine import Machine
 from hotplug.model.node import Reason
 from hotplug.model.restart import Wish
@@ -20,7 +20,8 @@ _FROM_THE_LAST_PASS = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINER_FAILED)
 def preview(
     edges: Edges, *, cpus: int | None = None, memory: int | None = None, wish: Wish = "now"
 ) -> Report:
-    nominal = nominal_memory(edges.sysroot) if memory else None
+    observer = Observer(edges, wish=wish)
+    nominal = nominal_memory(edges.sysroot, observer.inventory.present().blocks) if memory else None
 
     def machine(actual: Machine) -> Machine:
         return resized(actual, cpus=cpus, memory=memory, nominal=nominal)
@@ -28,7 +29,7 @@ def preview(
     def observation(seen: Observation) -> Observation:
         return replace(seen, machine=machine(seen.machine))
 
-    first = MachinePass(Observer(edges, wish=wish)).preview(suppose=observation)
+    first = MachinePass(observer).preview(suppose=observation)
     changes, skipped, errors = first.plan.changes, first.plan.skipped, tuple(first.errors)
     if first.seen.node:
         outcome = ContainerPass(edges).preview(suppose=machine)

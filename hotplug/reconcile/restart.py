@@ -39,7 +39,9 @@ def look_ahead(
         return None
     settled = wish != "later"
     if watches and settings.restart_kubelet:
-        size = size_name(seen.machine, extent), seen.kubelet.process, last
+        # A policy that is away for a moment must not restart every kubelet that it was holding.
+        held = bool(seen.node and seen.node.standing_hold)
+        size = size_name(seen.machine, extent), seen.kubelet.process, last, held
         settled = watches.steady("restart", size, settings.restart_settle)
     try:
         with suppress(NoKubeletError):  # it is down, and its unit is a script that we cannot see through

@@ -74,10 +74,15 @@ class Rig:
         where = ("--kubeconfig", self.node.admin_kubeconfig, "--node-name", "sim")
         return hotplug(*command.split(), *where, code=code)
 
-    def start(self, *, wait=True, dry_run=False, **overrides):
+    def edges(self, **overrides):
         sysroot = Sysroot(self.node.sysroot)
         settings = load_settings(sysroot, path=None, environment={}, flags={})
-        daemon = Daemon(Edges(sysroot, msgspec.structs.replace(settings, **overrides)), dry_run=dry_run)
+        return self._stack.enter_context(
+            closing(Edges(sysroot, msgspec.structs.replace(settings, **overrides)))
+        )
+
+    def start(self, *, wait=True, dry_run=False, **overrides):
+        daemon = Daemon(self.edges(**overrides), dry_run=dry_run)
         thread = threading.Thread(target=daemon.run)
         thread.start()
         self._daemons.append((daemon, thread))

@@ -241,6 +241,36 @@ def test_configuration_edited_under_a_running_kubelet_changes_nothing(rig):
     assert rig.condition()["reason"] == "KubeletConfigMismatch"
 
 
+@pytest.mark.parametrize("away", ["nothing", "api", "kubelet"])
+def test_edit_staged_after_a_resize_takes_nothing_back(rig, away):
+    grow(rig)
+    rig.run("run --once")
+    before = rig.node.observed()
+    config = rig.node.sysroot / "var/lib/kubelet/config.yaml"
+    config.write_text(config.read_text().replace("200Mi", "900Mi"))
+    if away != "nothing":
+        getattr(rig.node, away).stop()
+    rig.run("run --once", code=int(away == "api"))
+    assert rig.node.observed() == before
+
+
+def test_kubepods_only_loosens_before_the_configuration_is_confirmed(rig):
+    config = rig.node.sysroot / "var/lib/kubelet/config.yaml"
+    config.write_text(config.read_text().replace("200Mi", "900Mi"))
+    rig.api.stop()
+    rig.machine.plug_cpus(1)
+    rig.run("run --once", code=1)
+    assert (rig.kubepods("memory.max"), rig.kubepods("cpuset.cpus")) == ("1685917696", "0-2")
+
+
+def test_hold_is_released_by_a_daemon_that_starts_while_the_kubelet_is_down(rig):
+    grow(rig)
+    rig.run("run --once")
+    rig.node.kubelet.stop()
+    rig.start()
+    rig.wait_for(lambda: not HOLD & rig.api.annotations.keys())
+
+
 def test_kubelet_that_resizes_itself_is_left_to(rig):
     text = "kind: KubeletConfiguration\nfeatureGates: {NodeResourceHotPlug: true}\n"
     rig.configure(kubelet_config=str(rig.write("gate.yaml", text)))
@@ -264,6 +294,8 @@ def test_paused_node_keeps_its_hold_and_changes_nothing(build):
     rig.wait_reason("Paused")
     rig.node.kubelet.step()
     assert rig.node.observed() == before
+    assert {"name": "sim", "reason": "paused: capacity.cpu 3 → 4"} in rig.json("plan")["skipped"]
+    assert "paused" in rig.run("online", code=1).stderr
     rig.api.annotate("hotplug.internal/paused", None)
     rig.node.wait_converged()
 

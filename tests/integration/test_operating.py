@@ -11,6 +11,9 @@ import urllib.request
 
 import pytest
 
+from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.steady import Stopwatches
 from tests.integration.rig import hotplug, kubelet
 
 
@@ -161,3 +164,39 @@ def test_daemon_process_notifies_waits_once_for_a_kubelet_and_leaves_its_hold(ri
     assert sum("no kubelet" in line.get("error", "") for line in lines) == 1
     rig.node.kubelet.step()
     assert rig.capacity("cpu") == "3"
+
+
+def test_status_shows_what_it_can_while_the_api_server_is_away(rig):
+    rig.run("run --once")
+    rig.api.stop()
+    rig.machine.plug_cpus(1)
+    status = rig.json("status", code=1)
+    assert (status["actual"]["cpus"], status["advertised"]["cpus"]) == (3, 2)
+
+
+def test_wait_tells_one_block_from_the_next_on_a_large_machine(build):
+    rig = build(memory="32Gi")
+    rig.run("run --once")
+    rig.run("wait --memory 32Gi")
+    rig.run("wait --memory 32896Mi --timeout 10ms", code=3)
+
+
+def test_wrong_node_name_is_named(rig):
+    assert '"other", give --node-name' in rig.run("plan --node-name other", code=1).stderr
+
+
+def test_policy_that_goes_for_a_moment_starts_the_wait_for_a_restart_anew(build):
+    rig, now = build(settings={"restart_kubelet": True}), 0
+    edges = rig.edges()
+    machine = MachinePass(Observer(edges, stopwatches=Stopwatches(edges.settings, clock=lambda: now)))
+    rig.machine.plug_cpus(1)
+    machine.run()
+    machine.run()
+    now = 3600
+    rig.api.set_policy("absent")
+    rig.node.kubelet.step()
+    edges.cluster().fetch_node()
+    edges.cluster().pods.refresh()
+    assert "stood still" in machine.preview().plan.problems[0].message
+    now += 31
+    assert machine.preview().plan.restart.start

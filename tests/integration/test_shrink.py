@@ -176,3 +176,24 @@ def test_no_policy_no_shrink(build):
 def test_senseless_size_is_refused_with_nothing_changed(rig, flags, words):
     assert words in rig.run(f"shrink prepare {flags}", code=2).stderr
     assert not rig.api.stored_writes["hotplug"]
+
+
+def test_huge_pages_are_no_room_for_memory_in_use(build):
+    rig = build(memory="8Gi", hugepages={"2Mi": 1536}, pods=(Pod("hog", memory_use="4Gi"),))
+    assert rig.json("shrink prepare --memory 6Gi", code=1)["must_go"] == ["default/hog"]
+
+
+def test_earlier_loss_is_not_swallowed_by_a_shrink(grown):
+    rig = grown()
+    rig.machine.unplug_cpus(1)
+    assert "hotplug accept" in rig.run("shrink prepare --cpus 2", code=1).stderr
+
+
+def test_balloon_that_deflates_meanwhile_does_not_stop_finish(build):
+    rig = build(memory="8Gi")
+    rig.machine.set_balloon("1Gi")
+    assert "only a daemon enforces" in rig.run("shrink prepare --memory 6Gi").stderr
+    rig.machine.set_balloon(0)
+    rig.machine.unplug_memory("2Gi")
+    rig.run("shrink finish")
+    assert rig.condition("HotUnplugDetected")["status"] == "False"

@@ -1,7 +1,11 @@
 """Surprise unplugs, balloons and the outside cap."""
 
+import time
+
 import pytest
 
+from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.observe import Observer
 from hotplug.sim import Pod
 from tests.integration.rig import WEB, kubelet
 
@@ -119,6 +123,8 @@ def test_our_cordon_is_lifted_when_the_resources_return(build):
     rig.start()
     rig.machine.offline_cpus([1])
     rig.wait_for(lambda: cordoned(rig))
+    assert "hotplug has cordoned" in rig.condition(LOST)["message"]
+    assert rig.json("status")["cordoned_by_hotplug"]
     rig.machine.online_cpus([1])
     rig.wait_for(lambda: not cordoned(rig))
 
@@ -206,7 +212,8 @@ def test_cap_lowers_and_its_removal_restores(build):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "cpus: 1", "cpus: 0\n", "cpu: 2\n", "memory: 3\n", '{"cpus": ', "cpus:\nmemory: 1Gi\n", "[\n"]
+    "text",
+    ["", "cpus: 1", "cpus: 0\n", "cpu: 2\n", "memory: 3\n", '{"cpus": ', "cpus:\nmemory: 1Gi\n", "[\n"],
 )
 def test_bad_cap_keeps_the_last_good_one(build, text):
     rig = build(cpus=4)
@@ -217,3 +224,47 @@ def test_bad_cap_keeps_the_last_good_one(build, text):
     assert rig.capacity("cpu") == "3"
     assert rig.condition()["reason"] == "BadCapFile"
     assert "cap.yaml" in rig.condition()["message"]
+
+
+def test_cap_is_lifted_while_a_kubelet_admits_pods_that_exceed_it(build):
+    rig = build(cpus=4, pods=(Pod("big", requests={"cpu": "3"}),))
+    rig.write(CAP, "cpus: 2\n")
+    rig.run("run --once")
+    assert rig.json("status")["refused_pods"] == ["default/big"]
+    rig.node.kubelet.stop()
+    rig.run("run --once")
+    rig.node.kubelet.start()
+    rig.run("run --once")
+    assert (rig.pods.get("big").phase, rig.capacity("cpu")) == ("Running", "4")
+    MachinePass(Observer(rig.edges(), clock=lambda: time.time() + 120)).run()
+    assert rig.capacity("cpu") == "2"
+
+
+def test_eviction_stops_at_a_budget_and_says_so(build):
+    rig = build(cpus=4, pods=CROWD, settings={"on_unplug": "evict"})
+    rig.pods.set_budget("batch", 0)
+    rig.machine.unplug_cpus(3)
+    assert "budget forbids evicting default/batch" in rig.json("run --once")["skipped"][0]["reason"]
+    assert rig.pod_names() == {"agent", "db", "batch"}
+    rig.pods.set_budget("batch", 1)
+    rig.run("run --once")
+    assert "Evicted default/batch, which no longer fits." in rig.events(LOST)
+
+
+def test_lost_cpu_is_no_reason_to_evict_for_a_balloon(build):
+    rig = build(cpus=4, memory="4Gi", pods=(Pod("big", {"memory": "3Gi"}),), settings={"on_unplug": "evict"})
+    rig.run("run --once")
+    rig.machine.unplug_cpus(1)
+    rig.machine.set_balloon("2Gi")
+    rig.run("run --once")
+    assert rig.pod_names() == {"big"}
+
+
+def test_commands_take_the_installed_daemons_settings(build):
+    rig = build(cpus=4)
+    rig.write("other.yaml", "cpus: 2\n")
+    unit = "[Service]\nEnvironment=HOTPLUG_CAP_FILE=/other.yaml\nExecStart=/usr/local/bin/hotplug run\n"
+    rig.write("etc/systemd/system/hotplug.service", unit)
+    for command in ("run --once", "online", "accept"):
+        rig.run(command)
+    assert rig.capacities("cpu") == ["4", "2"]

@@ -20,9 +20,9 @@ STALE = {
 # Every later release must read this, whole.
 STATE_V1 = (
     '{"version":1,"boot":"b","actual":{"cpus":"0-2","memory":4096},"accepted":{"cpus":"0-3","memory":8192},'
-    '"seen":{"cpus":"0-3","blocks":"0-31"},"arrived":{"cpus":"4","blocks":""},"balloon":1024,"overhead":7,'
-    '"daemon":"0.1.0","kubelet":{"pid":10,"start":20},"cap":{"cpus":2},'
-    '"shrink":{"to":{"cpus":3,"memory":2048},"deadline":1.5,"ready":true,"slack":9,'
+    '"seen":{"cpus":"0-3","blocks":"0-31"},"arrived":{"cpus":"4","blocks":""},"balloon":1024,"balloon_at_start":2,"overhead":7,'
+    '"daemon":"0.1.0","kubelet":{"pid":10,"start":20},"cap":{"cpus":2},"cap_lifted":true,'
+    '"shrink":{"to":{"cpus":3,"memory":2048},"deadline":1.5,"ready":true,"slack":9,"balloon":1,'
     '"offlined":{"cpus":"3","blocks":"30-31"},"movable":"31"},"cordon":"ours",'
     '"restart":{"at":2.5,"size":"s","outcome":"failed","message":"m"}}'
 )
