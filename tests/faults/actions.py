@@ -157,7 +157,6 @@ def reboot(trial, n):
     trial.doubt_shrink()
     trial.forget_checkpoints()
     trial.node.reboot(report=n % 2 == 0)
-    trial.hide_orphan()
     trial.accepted, trial.wanted_daemons = None, daemons
 
 

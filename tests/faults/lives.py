@@ -184,6 +184,9 @@ class DaemonProcess:
         self._process.kill()
         self._process.wait()
 
+    def wake(self):
+        """Its timers are real ones."""
+
     def join(self):
         self._reader.join(30)
 

@@ -64,6 +64,7 @@ class Referee:
                 after = store(name, patch, agent=agent, **options)
                 if agent.startswith("hotplug") and not options.get("dry_run"):
                     self._judge(self._node_written, patch, before, after)
+                    story.note()
                 return after
 
         def set_properties(call, original=node.systemd.methods["SetUnitProperties"]):
@@ -141,9 +142,12 @@ class Referee:
             _require(story.surprised, "HotUnplugDetected was raised, and nothing had gone without notice")
 
         worlds = {(moment.kubelet, moment.policy) for moment in window if moment.kubelet}
+        # Between two kubelets there is none to hold figures against; the next will report the machine.
+        between = story.readmitting and f"{PREFIX}stale" not in after["metadata"].get("annotations", {})
         if moved:
             kept = any(figures(after_report(after, *world)) == new for world in worlds)
-            _require(kept, f"advertised what the kubelet would take back: {_show(new, moved)}")
+            lifted = between and all(new[key] > old[key] for key in moved)
+            _require(kept or lifted, f"advertised what the kubelet would take back: {_show(new, moved)}")
         elif worlds and "kubelet" not in story.happened:
             was, stays = (
                 any(figures(after_report(each, *world)) == new for world in worlds)
@@ -171,10 +175,11 @@ class Referee:
             return
         limits = {
             "the machine has": max(actual),
-            "the cap allows": max(moment.cap[name] for moment in window),
             "a prepared shrink allows": max(moment.shrink[name] for moment in window),
-            "the kubelet would admit": max(story.withheld(kubelet)[name] for kubelet in kubelets),
+            "the kubelet would admit": max(story.withheld(m.kubelet)[name] for m in window),
         }
+        if not story.readmitting:
+            limits["the cap allows"] = max(moment.cap[name] for moment in window)
         for what, most in limits.items():
             _require(size <= most, f"{name} was raised to {size}, and {what} {most}")
         if len({moment.kubelet for moment in window}) == 1:  # a starting kubelet writes kubepods too

@@ -1,9 +1,11 @@
 """What was true of the node, moment by moment, and what the schedule has done to it."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hotplug.model.idset import IdSet
 from hotplug.sim.kubelet.rules import Measurement, Rules
+from hotplug.sim.kubelet.workload import amounts
 
 MIB = 1 << 20
 LEAST_MEMORY = 900 * MIB
@@ -57,6 +59,8 @@ class Story:
     """Since then: api, kubelet, heartbeat, annotations, memo, files, paused."""
     surprised: bool = False
     """Something has gone without notice, and may not be back."""
+    crowded: bool = False
+    """Since then, the pods have exceeded the allocatable of a capped Node."""
     cordoned: bool = False
     """By an operator."""
     arrivals: set = field(default_factory=set)
@@ -74,6 +78,11 @@ class Story:
     def now(self):
         return len(self.moments) - 1
 
+    @property
+    def readmitting(self):
+        """A cap gives way while a kubelet starts, as it would fail the pods that exceed it."""
+        return self.crowded and "kubelet" in self.happened
+
     def note(self):
         node = self.node
         with node.lock:
@@ -87,13 +96,18 @@ class Story:
                 shrink=self.shrink,
             )
             self.moments.append(moment)
+            if node.api.registered and any(bound != UNBOUNDED for bound in self.ceilings):
+                bound = (
+                    pod.workload.requests for pod in node.pods if pod.node_name and pod.phase != "Failed"
+                )
+                self.crowded |= bool(sum(bound, Counter()) - amounts(node.api.node["status"]["allocatable"]))
             return moment
 
     def settle(self):
+        self.happened.clear()
+        self.ceilings, self.crowded = [self.cap, self.shrink], False
         self.note()
         self.settled_at = self.now
-        self.happened.clear()
-        self.ceilings = [self.cap, self.shrink]
 
     def memories(self, window):
         """The sizes that count as actual: a balloon is followed late."""

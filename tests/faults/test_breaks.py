@@ -17,19 +17,19 @@ BREAKS = {
         "planning/publish.py",
         {"moved - seen.holdable": "moved - moved"},
         "advertised what the kubelet would take back",
-        0,
+        1,
     ),
     "tightening kubepods first": (
         "reconcile/machine.py",
         {"if writes and outcome.plan.lowers:": "if False:"},
         "was lowered before the Node's",
-        0,
+        3,
     ),
     "recording scores after writing them": (
         "reconcile/containers.py",
         {_SAVE: "", _AFTER_THE_WRITES: f"{_SAVE}; {_AFTER_THE_WRITES}"},
         "oom_score_adj",
-        0,
+        7,
     ),
 }
 

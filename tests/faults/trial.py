@@ -78,6 +78,8 @@ class Trial:
 
     def hide_orphan(self):
         """A container whose pod the API server does not have."""
+        publish = self.node.kubelet.publish
+        self.node.kubelet.publish = lambda pod: pod.key == "default/orphan" or publish(pod)
         self.node.api.pods.delete("default/orphan")
 
     def _end_lives(self):
@@ -165,8 +167,11 @@ class Trial:
 
     def outlast_shrink(self):
         self.doubt_shrink()
-        self.node.clock.advance(2 * LONG)
-        # The daemon's timer for the deadline runs on the real clock, so stand in for it.
+        self.let_pass(2 * LONG)
+
+    def let_pass(self, seconds):
+        """The daemon's timers run on the real clock, so stand in for them."""
+        self.node.clock.advance(seconds)
         for life in self.daemons:
             life.wake()
 
@@ -209,6 +214,8 @@ class Trial:
                 if "heartbeat" in self.story.happened and time.monotonic() > report_at:
                     self.story.happened.remove("heartbeat")
                     node.clock.advance(300)  # until the kubelet's next unprompted report
+                if self.story.readmitting and '"cap_lifted"' in str(node.api.annotations):
+                    self.let_pass(60)
                 shown = figures(node.api.node)
                 node.kubelet.step()
                 left = self.differences() if figures(node.api.node) == shown else ["the Node flaps"]
@@ -253,7 +260,7 @@ class Trial:
         moment = story.note()
         marks = [f'"actual":{{"cpus":"{moment.machine.cpus}","memory":{moment.plugged}}}']
         marks += [str(self.node.kubelet.process.pid), self.node.machine.boot_id]
-        if story.shrink == UNBOUNDED and '"shrink"' in text:
+        if '"cap_lifted"' in text or (story.shrink == UNBOUNDED and '"shrink"' in text):
             return False
         try:
             memo = self.node.tree.read("run/hotplug/node.json")
