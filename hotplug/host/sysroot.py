@@ -41,10 +41,10 @@ class Sysroot:
             raise HostError(f"{self.path(name)}: no such file. Check that /sys and /proc are mounted there.")
         return text
 
-    def read_optional(self, name: str) -> str | None:
+    def read_optional(self, name: str, *, word: bool = False) -> str | None:
         """None if the file, or the process or device behind it, has gone."""
         try:
-            return read_text(self.root + name)
+            return (read_word if word else read_text)(self.root + name)
         except OSError as error:
             if is_gone(error):
                 return None
@@ -89,6 +89,15 @@ def read_text(path: str, *, directory: int | None = None) -> str:
     finally:
         os.close(descriptor)
     return data.decode(errors="replace").strip("\0 \n")
+
+
+def read_word(path: str, *, directory: int | None = None) -> str:
+    """A kernel file of one short value, which comes whole in one read."""
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
+    try:
+        return os.read(descriptor, 64).decode(errors="replace").strip("\0 \n")
+    finally:
+        os.close(descriptor)
 
 
 def write_text(path: str, text: str, *, directory: int | None = None) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 
 from hotplug.host.cgroups import MOUNT
-from hotplug.host.sysroot import HostError, Sysroot, is_gone, read_text, write_text
+from hotplug.host.sysroot import HostError, Sysroot, is_gone, read_text, read_word, write_text
 from hotplug.model.pod import SWAP_MAX
 
 _CRUN_LEVEL = "/container"
@@ -39,14 +39,17 @@ def pids(sysroot: Sysroot, cgroup: str) -> list[int]:
 
 
 def read_scores(sysroot: Sysroot, cgroup: str) -> dict[int, int]:
-    texts = ((pid, sysroot.read_optional(f"/proc/{pid}/oom_score_adj")) for pid in pids(sysroot, cgroup))
-    return {pid: int(text) for pid, text in texts if text}
+    return {
+        pid: int(text)
+        for pid in pids(sysroot, cgroup)
+        if (text := sysroot.read_optional(f"/proc/{pid}/oom_score_adj", word=True))
+    }
 
 
 def read_limits(sysroot: Sysroot, cgroup: str, names: Collection[str]) -> dict[str, int | None]:
     limits: dict[str, int | None] = {}
     for name in names:
-        if text := sysroot.read_optional(f"{cgroup}/{name}"):
+        if text := sysroot.read_optional(f"{cgroup}/{name}", word=True):
             limits[name] = None if text == "max" else int(text)
     if SWAP_MAX in limits and cgroup.endswith(_CRUN_LEVEL):
         # The scope above binds too. Where it is the memory limit, a new container would have that as well.
@@ -58,14 +61,18 @@ def read_limits(sysroot: Sysroot, cgroup: str, names: Collection[str]) -> dict[s
     return limits
 
 
-def write_scores(sysroot: Sysroot, cgroup: str, *, score: int, replaces: Collection[int]) -> None:
-    """Give `score` to each process that has one of `replaces`, and to those forked in the meantime."""
+def write_scores(
+    sysroot: Sysroot, cgroup: str, *, known: Collection[int], score: int, replaces: Collection[int]
+) -> None:
+    """Give `score` to each process that has one of `replaces`: the `known` ones, then any forked since."""
     inside = cgroup.removeprefix(MOUNT)
-    done: set[int] = set()
+    for pid in known:
+        _write_score(sysroot, pid, inside, score, replaces)
+    done = set(known)
     for _ in range(_MOST_ROUNDS):
         fresh = [pid for pid in pids(sysroot, cgroup) if pid not in done]
         done.update(fresh)
-        if not sum(_write_score(sysroot, pid, inside, score, replaces) for pid in fresh):
+        if not fresh or not sum(_write_score(sysroot, pid, inside, score, replaces) for pid in fresh):
             return
 
 
@@ -75,13 +82,13 @@ def _write_score(sysroot: Sysroot, pid: int, inside: str, score: int, replaces: 
         # The descriptor stays with this very process, so a reused PID cannot come between check and write.
         process = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            current = read_text("oom_score_adj", directory=process)
+            current = read_word("oom_score_adj", directory=process)
             if not current or int(current) not in replaces:
                 return False
             if f"::{inside}/" not in read_text("cgroup", directory=process).replace("\n", "/") + "/":
                 return False
             write_text("oom_score_adj", str(score), directory=process)
-            if read_text("oom_score_adj", directory=process) == current:
+            if read_word("oom_score_adj", directory=process) == current:
                 raise HostError(f"{path}/oom_score_adj: wrote {score} but it stayed {current}.")
             return True
         finally:

@@ -123,7 +123,13 @@ class Containers:
                 failure = None if error.not_found else str(error)
         # Today's runtimes accept the score and drop it.
         if update.score is not None and update.replaces:
-            cgroup.write_scores(self._sysroot, group, score=update.score, replaces=update.replaces)
+            cgroup.write_scores(
+                self._sysroot,
+                group,
+                known=update.container.scores,
+                score=update.score,
+                replaces=update.replaces,
+            )
         for name, found in cgroup.read_limits(self._sysroot, group, update.limits).items():
             if not failure and not same_pages(found, update.limits[name], page_size):
                 failure = f"the runtime answered OK, but {name} is still {limit_value(found)}"
