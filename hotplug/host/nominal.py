@@ -15,9 +15,8 @@ _SMALLEST_DIMM = 512 * MIB
 
 def nominal_memory(sysroot: Sysroot, blocks: IdSet) -> int | None:
     """The pages that the kernel has online, plus the holes that firmware keeps from it."""
-    pages = re.findall(
-        r"^\s*present\s+([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE
-    )
+    # The pattern starts with a literal, which is found far sooner: the file grows with every CPU.
+    pages = re.findall(r" present +([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE)
     present = sum(map(int, pages)) * page_size(sysroot)
     if not present:
         return None
