@@ -1,0 +1,50 @@
+"""The soak: `python -m tests.faults --count 1000`."""
+
+import argparse
+import multiprocessing
+import os
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+
+def attempt(job):
+    from tests.faults import processes, schedule
+
+    seed, real, patience = job
+    began = time.process_time()
+    try:
+        trial = (processes if real else schedule).run(seed, patience=patience)
+    except Exception:
+        return Counter(), traceback.format_exc(limit=-1)
+    tally = Counter({"writes judged": trial.referee.checked, "CPU seconds": time.process_time() - began})
+    return tally + trial.done, ""
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description="Run random fault schedules.")
+    parser.add_argument("--seed", type=int, default=0, help="the first schedule's")
+    parser.add_argument("--count", type=int, default=1, help="how many seeds, counting up")
+    parser.add_argument("--repeat", type=int, default=1, help="runs of each, as threads interleave anew")
+    parser.add_argument("--real", action="store_true", help="two real daemons, and real SIGKILL")
+    parser.add_argument("--jobs", type=int, default=3, help="schedules at once; each mostly waits")
+    parser.add_argument("--patience", type=float, default=30, help="seconds allowed for converging")
+    parser.add_argument("--stop", action="store_true", help="end at the first failure")
+    options = parser.parse_args()
+    os.environ |= {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "false"}
+
+    seeds = range(options.seed, options.seed + options.count)
+    jobs = [(seed, options.real, options.patience) for seed in seeds for _ in range(options.repeat)]
+    began, tally, ran, failed = time.monotonic(), Counter(), 0, 0
+    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
+    for counts, failure in (pool.map if options.jobs > 1 else map)(attempt, jobs):
+        tally, ran, failed = tally + counts, ran + 1, failed + bool(failure)
+        if failure or ran % 100 == 0:
+            print(failure or f"{ran} schedules, {failed} failed", flush=True)
+        if failure and options.stop:
+            break
+    pool.shutdown(cancel_futures=True)
+    print(", ".join(f"{name}: {count:.0f}" for name, count in sorted(tally.items())))
+    print(f"{failed} of {ran} schedules failed, in {time.monotonic() - began:.0f} s")
+    return bool(failed)
