@@ -21,7 +21,7 @@ from hotplug.planning.observation import Observation, is_paused
 from hotplug.planning.publish import Publication, plan_publication
 from hotplug.planning.restart import RestartPlan, plan_restart
 from hotplug.planning.sizes import misread
-from hotplug.planning.stale import hold_may_outlive_its_kubelet
+from hotplug.planning.stale import kubepods_is_witness
 from hotplug.planning.state import to_restore
 from hotplug.planning.target import Assessment, assess
 from hotplug.planning.unplug import respond
@@ -97,7 +97,7 @@ def _plan_host(seen: Observation, sizes: Assessment, settings: Settings) -> Mach
     changes, skipped = plan_kubepods(seen, sizes.usable, leave=leave)
     if sizes.stale is None and not known:  # nothing vouches for our reading of the configuration yet
         changes = [change for change in changes if not tightens(change)]
-    if changes and sizes.stale is None and hold_may_outlive_its_kubelet(seen):
+    if changes and sizes.stale is None and kubepods_is_witness(seen, sizes.usable):
         changes, skipped = (
             [],
             [Skipped(KUBEPODS, "left as the new kubelet set it, until the hold is released")],

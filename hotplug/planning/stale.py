@@ -1,5 +1,6 @@
 """Learn what the running kubelet reports, from a Node that may be showing our figures instead."""
 
+from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.node import Node
 from hotplug.model.resources import Figures, differing, size_of
 from hotplug.planning.kubepods import was_set_for
@@ -20,22 +21,39 @@ def learn_stale(seen: Observation) -> Figures | None:
     owner = seen.state.kubelet if seen.state else None
     # Once a kubelet is known, a jump of the clock no longer matters.
     written = owner == process or _has_reported(seen, node)
-    if node.standing_hold and (owner in (process, None) or (written and hold_may_outlive_its_kubelet(seen))):
+    if node.standing_hold and (owner in (process, None) or (written and _outlived(seen))):
         return node.kubelet_figures
     return node.figures if written else None
 
 
-def hold_may_outlive_its_kubelet(seen: Observation) -> bool:
+def kubepods_is_witness(seen: Observation, usable: Size) -> bool:
+    """Whether setting kubepods for `usable` would destroy, or forge, the sign that `_outlived` reads."""
+    held = _earlier_hold(seen)
+    return held is not None and (_outlived(seen) or _same_limits(usable, held[0]))
+
+
+def _outlived(seen: Observation) -> bool:
     """A new kubelet of the old one's size is held too, and the Node cannot show it. Its kubepods can."""
-    if seen.kubelet.process in (None, seen.state.kubelet if seen.state else None):
-        return False
+    held = _earlier_hold(seen)
+    return held is not None and was_set_for(seen, held[0]) and not was_set_for(seen, held[1])
+
+
+def _earlier_hold(seen: Observation) -> tuple[Size, Size] | None:
+    """The stale and target sizes of a hold on CPUs or memory that an earlier kubelet has left."""
+    known, process = seen.memo.known, seen.kubelet.process
+    if process in (None, seen.state.kubelet if seen.state else None):
+        return None
     if seen.node and (hold := seen.node.hold):
-        stale, target = hold.stale, hold.stale | hold.target
-    elif not seen.node and (known := seen.memo.known) and known.shown:
-        stale, target = known.stale, known.shown[-1]
+        stale, target = size_of(hold.stale), size_of(hold.stale | hold.target)
+    elif not seen.node and known and known.shown and known.kubelet != process:
+        stale, target = size_of(known.stale), size_of(known.shown[-1])
     else:
-        return False
-    return was_set_for(seen, size_of(stale)) and not was_set_for(seen, size_of(target))
+        return None
+    return None if _same_limits(stale, target) else (stale, target)
+
+
+def _same_limits(one: Size, other: Size) -> bool:
+    return all(one.get(name) == other.get(name) for name in (CPU, MEMORY))
 
 
 def _has_reported(seen: Observation, node: Node) -> bool:

@@ -104,6 +104,9 @@ class MachinePass:
         for change in outcome.plan.changes:
             if change.kind == "cgroup":
                 writes.setdefault(RESOURCE_OF_FILE[change.field], []).append(change)
+        known = outcome.seen.memo.known
+        if writes and not (known and known.kubelet == outcome.seen.kubelet.process):
+            self._remember_ahead(outcome)  # what was learnt from kubepods, before writing over it
         if writes and outcome.plan.lowers:
             lowering = self._plan(replace(outcome.seen, blocked=outcome.seen.blocked.union(writes)))
             self._publish(outcome, lowering)
@@ -148,8 +151,7 @@ class MachinePass:
             return False  # one timeout in a pass is enough
         if patch.figures:  # first, so that a SIGKILL and a lost annotation together lose nothing
             outcome.coming = {**before.figures, **patch.figures}
-            with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
-                self._remember(outcome)
+            self._remember_ahead(outcome)
         try:
             after = self._edges.cluster().patch(before, patch)
         except HotplugError as error:
@@ -191,6 +193,10 @@ class MachinePass:
         # Should this write be lost, the unit makes it before it stops anything.
         state = structs.replace(node.state, restart=record)
         self._send(outcome, NodePatch(annotations={STATE: encode(state)}))
+
+    def _remember_ahead(self, outcome: MachineOutcome) -> None:
+        with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
+            self._remember(outcome)
 
     def _remember(self, outcome: MachineOutcome) -> None:
         seen, stale = outcome.seen, outcome.plan.sizes.stale

@@ -181,3 +181,24 @@ def test_no_part_goes_offline_once_the_record_that_the_pods_fit_is_lost(trial):
 
     assert "annotation was lost" in str(prepare(trial, cpus=2, offline=True).join().error)
     assert (trial.story.offlined, cpus(trial)) == (set(), 3)
+
+
+@pytest.mark.parametrize("interruption", ["kill", "outage"])
+def test_our_own_kubepods_limits_do_not_pass_for_a_new_kubelets(trial, interruption):
+    do(trial, "unplug_cpu", 3)
+    trial.settle()
+    do(trial, "kubelet_restart", 0)
+    do(trial, "plug_cpu")  # back to the old kubelet's size, whose hold is still there
+    if interruption == "kill":
+        trial.node.on_write(
+            lambda w: "cpu.weight" in w.target and trial.stage.lives[-1].kill(), until_healed=True
+        )
+    else:
+        do(trial, "api-down")
+    trial.once()
+    trial.heal()
+
+    trial.once()
+    do(trial, "kubelet_reports")
+
+    assert cpus(trial) == 3
