@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-_SAVE = "self._records.scores.save(outcome.boot, Scores(written=kept))"
-_AFTER_THE_WRITES = "waiting = self._failed.keys()"
 
 # The file, its edits, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
 BREAKS = {
@@ -25,9 +23,9 @@ BREAKS = {
         "was lowered before the Node's",
         3,
     ),
-    "recording scores after writing them": (
+    "keeping no record of the scores written": (
         "reconcile/containers.py",
-        {_SAVE: "", _AFTER_THE_WRITES: f"{_SAVE}; {_AFTER_THE_WRITES}"},
+        {"self._records.scores.save(outcome.boot, Scores(written=kept))": ""},
         "oom_score_adj",
         7,
     ),
