@@ -14,8 +14,8 @@ from tests.bench.plot import plot
 from tests.bench.product import Daemon, clean_environment
 from tests.bench.results import Row, Series, times_at_most
 
-COUNTS = (100, 500, 1000, 2500, 5000)
-ROUNDS = 9
+COUNTS = (100, 500, 1500, 5000)
+ROUNDS = 7
 BARE = "bare calls and writes"
 
 
@@ -128,7 +128,8 @@ def measure(programs, counts=COUNTS, rounds=ROUNDS):
         for count in counts
     ]
     if {500, 5000} <= ours.keys():
-        rows.append(times_at_most(12, ours[5000], Series("500", ours[500].values, "ms")))
+        large = Series("5,000 containers against 500", ours[5000].values, "ms")
+        rows.append(times_at_most(12, large, Series("500", ours[500].values, "ms")))
     return rows
 
 

@@ -16,4 +16,5 @@ def measure(_programs):
         rows.append(at_most(devices.TARGET_SECONDS * 1000, ours, bare) if bounded else Row(ours, bare))
     smaller, larger = devices.COUNTS[-2:]
     baseline = Series(f"{smaller:,}", rows[-2].measured.values, "ms")
-    return [*rows, times_at_most(devices.NOISE * larger / smaller, rows[-1].measured, baseline)]
+    large = Series(f"{larger:,} devices against {smaller:,}", rows[-1].measured.values, "ms")
+    return [*rows, times_at_most(devices.NOISE * larger / smaller, large, baseline)]

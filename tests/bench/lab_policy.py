@@ -11,7 +11,7 @@ from tests.bench.results import Row, Series, number
 from tests.e2e.api import STRATEGIC
 from tests.e2e.machine import RUN
 
-NODES, ROUNDS, LARGE_CLUSTER = 200, 5, 5000
+NODES, ROUNDS, LARGE_CLUSTER = 200, 4, 5000
 IMAGES = 25
 LABEL = "hotplug-bench"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

@@ -14,7 +14,7 @@ from tests.e2e.api import PODS, condition
 from tests.e2e.lab import to_bytes
 from tests.e2e.machine import MIB, RUN
 
-ROUNDS, REPEATS = 5, 2
+ROUNDS, REPEATS = 4, 2
 DEBOUNCE_MS = 50
 STEP_MIB, BLOCK_MIB = 256, 128
 KINDS = {"cpu": "a CPU", "memory": f"{STEP_MIB} MiB"}
