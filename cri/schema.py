@@ -1,7 +1,7 @@
 """Protobuf message classes from a table of fields.
 
-A generated `_pb2` module refuses any protobuf runtime older than its generator. Classes built
-at import carry no such pin, and skip the fields that the table leaves out.
+Unlike protoc's output, these work with whichever protobuf release is installed. Fields that
+the table leaves out are ignored on the wire.
 """
 
 from collections.abc import Mapping

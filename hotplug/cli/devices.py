@@ -4,7 +4,8 @@ import threading
 
 import click
 
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.installed import vital
+from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say, table
 from hotplug.host.probes import CPUS, read_ids
 from hotplug.model.errors import HotplugError
@@ -22,7 +23,7 @@ def command() -> None:
 
 @command.command("list")
 @_rules
-@common
+@vital
 def list_(call: Invocation, *, rules_file: str | None) -> None:
     """Check the rules, and show what each matches. Needs no kubelet."""
     from hotplug.devices.inventory import scan
@@ -60,7 +61,7 @@ def list_(call: Invocation, *, rules_file: str | None) -> None:
 
 @command.command()
 @_rules
-@common
+@vital
 def run(call: Invocation, *, rules_file: str | None) -> None:
     """Serve the rules to the kubelet until stopped."""
     from hotplug.devices.rules import load_rules

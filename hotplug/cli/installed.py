@@ -11,6 +11,7 @@ import click
 
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import say
+from hotplug.model.errors import InputError
 from hotplug.ops.install.units import Choices, given_choices, overlaid, running_choices, settings_for
 from hotplug.reconcile.edges import Edges
 
@@ -23,10 +24,15 @@ def as_installed(call: Invocation, top: Choices | None = None) -> closing[Edges]
     """With the flags that the daemon runs with, under any given to this command."""
     sysroot = call.edges.sysroot
     choices = overlaid(running_choices(sysroot), top or given(call))
-    return closing(Edges(sysroot, settings_for(sysroot, choices)))
+    try:
+        return closing(Edges(sysroot, settings_for(sysroot, choices)))
+    except InputError:
+        if not call.lenient:
+            raise
+        return closing(Edges(sysroot, call.edges.settings))
 
 
-def like_the_daemon(function: Callable[..., None]) -> Callable[..., None]:
+def like_the_daemon(function: Callable[..., None], *, vital: bool = False) -> Callable[..., None]:
     """`common`, for a command that makes a pass: with other settings it would undo the daemon's work."""
 
     @functools.wraps(function)
@@ -34,7 +40,11 @@ def like_the_daemon(function: Callable[..., None]) -> Callable[..., None]:
         with as_installed(call) as edges:
             function(replace(call, edges=edges), **arguments)
 
-    return common(wrapper)
+    return common(wrapper, vital=vital)
+
+
+vital = functools.partial(like_the_daemon, vital=True)
+"""For a command that the kubelet's start, or its pods', depends on."""
 
 
 def refuse_with_cluster(**flags: object) -> None:

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
+from hotplug.cli.render import say
 from hotplug.host.files import load_settings
 from hotplug.host.sysroot import Sysroot
+from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_memory
 from hotplug.model.settings import Duration
 from hotplug.reconcile.edges import Edges
@@ -24,6 +26,8 @@ class Invocation:
     json: bool
     config: str | None
     """The settings file, if one was named."""
+    lenient: bool = False
+    """Whether to go on without settings that cannot be read."""
 
 
 class _Parsed(click.types.StringParamType):
@@ -61,16 +65,27 @@ _OPTIONS = (
 )
 
 
-def common(function: Callable[..., None]) -> Callable[..., None]:
-    """Add the shared flags, and pass an Invocation as the first argument."""
+def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..., None]:
+    """Add the shared flags, and pass an Invocation as the first argument.
+
+    A `vital` command, like one given --force, is not stopped by a slip in the settings.
+    """
 
     @functools.wraps(function)
     def wrapper(*, config: str | None, sysroot: str, output: str, **arguments: Any) -> None:
         root = Sysroot(sysroot)
         flags = {name: arguments.pop(name) for name in _SETTING_FLAGS}
-        edges = Edges(root, load_settings(root, path=config, environment=os.environ, flags=flags))
+        lenient = vital or bool(arguments.get("force"))
         try:
-            function(Invocation(edges, output == "json", config), **arguments)
+            settings = load_settings(root, path=config, environment=os.environ, flags=flags)
+        except InputError as error:
+            if not lenient:
+                raise
+            say(f"warning: {error} Going on with the default settings.", fg="yellow", err=True)
+            settings = load_settings(root, path=os.devnull, environment={}, flags=flags)
+        edges = Edges(root, settings)
+        try:
+            function(Invocation(edges, output == "json", config, lenient), **arguments)
         finally:
             edges.close()
 

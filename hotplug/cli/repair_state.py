@@ -2,7 +2,8 @@ import signal
 
 import click
 
-from hotplug.cli.options import DURATION, Invocation, common
+from hotplug.cli.installed import vital
+from hotplug.cli.options import DURATION, Invocation
 from hotplug.cli.render import dump, say
 from hotplug.kubelet.checkpoints import BACKUP, checkpoint_path, pod_names
 from hotplug.kubelet.process import find_running
@@ -17,7 +18,7 @@ from hotplug.ops.repair import repair_state
 @click.option("--unit", metavar="NAME", help="The kubelet's systemd unit, if it has an unusual name.")
 @click.option("--if-stopped", is_flag=True, help="Do nothing, rather than fail, if the kubelet is running.")
 @click.option("--timeout", type=DURATION, help="End the process after this long.")
-@common
+@vital
 def command(
     call: Invocation, *, dry_run: bool, unit: str | None, if_stopped: bool, timeout: float | None
 ) -> None:

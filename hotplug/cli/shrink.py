@@ -46,7 +46,7 @@ def prepare(
     deadline: float,
     dry_run: bool,
 ) -> None:
-    """Make room. Exits 0 only when the hypervisor may take the resources."""
+    """Make room. Unplug nothing unless this succeeds."""
     if cpus is None and memory is None:
         raise click.UsageError("Give the size to keep: --cpus, --memory or both.")
     call.edges.kubelet()  # fail before the slow imports

@@ -5,7 +5,7 @@ import re
 from hotplug.host.probes import CPUS, NODES, read_size
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.checkpoints import Place, Topology
-from hotplug.model.machine import HUGEPAGES, MEMORY
+from hotplug.model.machine import HUGEPAGES, MEMORY, SWAP
 from hotplug.model.quantity import KIB, spell_binary
 
 
@@ -25,6 +25,7 @@ def read_topology(sysroot: Sysroot) -> Topology:
     return Topology(
         cpus=places,
         memory=size[MEMORY],
+        swap=size[SWAP],
         nodes=totals or {place.node: {MEMORY: 0} for place in places.values()},
     )
 

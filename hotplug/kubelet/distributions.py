@@ -94,6 +94,7 @@ def rancher(
         f"--kubeconfig={agent}/kubelet.kubeconfig",
         f"--container-runtime-endpoint={last('container-runtime-endpoint', f'/run/k3s/{socket}.sock')}",
         f"--hostname-override={name}",
+        "--fail-swap-on=false",
     ]
     extra = [f"--{argument.lstrip('-')}" for argument in options.get("kubelet-arg", [])]
     if sysroot.exists(f"{agent}/etc/kubelet.conf.d"):

@@ -46,6 +46,7 @@ class _Fields(msgspec.Struct, rename="camel"):
     cpu_manager_policy_options: dict[str, str | bool] = {}
     memory_manager_policy: str = ""
     memory_swap: _Swap = msgspec.field(default_factory=_Swap)
+    fail_swap_on: bool = True
     memory_throttling_factor: float | None = None
     container_runtime_endpoint: str = ""
     ignore_eviction: bool = msgspec.field(default=False, name="flag:ignoreEviction")
@@ -89,6 +90,7 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
         cgroup_driver=fields.cgroup_driver or _DEFAULT.cgroup_driver,
         cgroup_root=fields.cgroup_root or _DEFAULT.cgroup_root,
         limited_swap=fields.memory_swap.swap_behavior == "LimitedSwap" and gates.get("NodeSwap", True),
+        fail_swap_on=fields.fail_swap_on,
         throttling_factor=fields.memory_throttling_factor,
         qos_reserved_memory=MEMORY in fields.qos_reserved and gates.get("QOSReserved", False),
         static_cpus=fields.cpu_manager_policy == "static",

@@ -6,7 +6,7 @@ from typing import Any
 
 from hotplug.model.errors import InputError
 
-_BOOLEANS = ("cgroups-per-qos", "experimental-allocatable-ignore-eviction")
+_BOOLEANS = ("cgroups-per-qos", "fail-swap-on", "experimental-allocatable-ignore-eviction")
 Flags = dict[str, list[str]]
 
 
@@ -66,6 +66,7 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "cgroup-root": ("cgroupRoot", _last),
     "cgroup-driver": ("cgroupDriver", _last),
     "cgroups-per-qos": ("cgroupsPerQOS", lambda values: _truth(values[-1])),
+    "fail-swap-on": ("failSwapOn", lambda values: _truth(values[-1])),
     "max-pods": ("maxPods", lambda values: int(values[-1])),
     "pods-per-core": ("podsPerCore", lambda values: int(values[-1])),
     "cpu-manager-policy": ("cpuManagerPolicy", _last),

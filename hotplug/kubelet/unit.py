@@ -13,7 +13,7 @@ from hotplug.kubelet.distributions import Launch, identify, rancher
 from hotplug.kubelet.flags import parse_flags
 from hotplug.kubelet.process import find_running
 from hotplug.model.errors import InputError, NoKubeletError
-from hotplug.model.kubelet import Kubelet
+from hotplug.model.kubelet import Kubelet, KubeletConfig
 
 _MICROK8S = "snap.microk8s.daemon-kubelite"
 _KNOWN = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent", "k0sworker", "k0scontroller", _MICROK8S)
@@ -69,6 +69,14 @@ def next_kubelet(sysroot: Sysroot, *, main_file: str | None = None, unit: str | 
         unit=found.name or None,
         hosts_control_plane=found.launch.hosts_control_plane,
     )
+
+
+def next_config(sysroot: Sysroot, kubelet: Kubelet, *, main_file: str | None) -> KubeletConfig:
+    """What `kubelet` would be restarted with."""
+    try:
+        return next_kubelet(sysroot, main_file=main_file).config
+    except NoKubeletError:  # it is down, and its unit is a script that we cannot see through
+        return kubelet.config
 
 
 def repair_drop_in(unit: str, command: Sequence[str], flags: Sequence[str] = ()) -> DropIn:

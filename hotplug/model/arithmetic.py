@@ -79,8 +79,8 @@ def swap_limit(pod: Pod, container: ContainerSpec, *, memory: int, swap: int, ve
         return 0
     if request == container.memory_limit or request > memory:
         return 0
-    # The kubelet divides first, in float64; exact integers would differ by a byte.
-    return int(request / memory * swap)
+    proportion = request / memory  # rounded to a double, as in Go, which can cost the result a byte
+    return int(proportion * swap)
 
 
 def throttling_factor(config: KubeletConfig, version: Version) -> float | None:

@@ -94,6 +94,7 @@ class Topology:
     cpus: Mapping[int, Place]
     """The online ones."""
     memory: int
+    swap: int = 0
     nodes: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     """Bytes of `memory` and of each kind of huge page, by NUMA node."""
 

@@ -41,6 +41,7 @@ class KubeletConfig:
     cgroup_driver: str = "cgroupfs"
     cgroup_root: str = "/"
     limited_swap: bool = False
+    fail_swap_on: bool = True
     throttling_factor: float | None = None
     qos_reserved_memory: bool = False
     static_cpus: bool = False

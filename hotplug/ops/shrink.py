@@ -75,7 +75,7 @@ def rehearse(edges: Edges, request: Request) -> Rehearsal:
 
 
 def prepare(edges: Edges, request: Request, *, say: Callable[[str], None] = lambda _: None) -> Prepared:
-    """Returns only when the hypervisor may take the resources. On any failure all is put back."""
+    """Returns once it is safe to unplug. On any failure all is put back."""
     with pass_lock(edges.sysroot, "shrink", wait=0):
         outcome, ceiling = _ask(edges, request)
         choose_parts(edges, outcome, ceiling, offline=request.offline)  # refuse before any eviction

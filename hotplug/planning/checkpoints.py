@@ -16,7 +16,7 @@ def plan_repair(found: Mapping[str, Checkpoint | str], topology: Topology, confi
     """`found` has each file that exists: what it holds, or why it cannot be used."""
     return Repair(
         migrations=tuple(_migrate(file, each, topology, config) for file, each in found.items()),
-        misfits=(*_reservation_misfits(topology, config), *_memory_misfits(topology, config)),
+        misfits=(*_machine_misfits(topology, config), *_memory_misfits(topology, config)),
     )
 
 
@@ -47,7 +47,9 @@ def _reservation(resource: str, capacity: int, config: KubeletConfig) -> int:
     return config.reserved.get(resource, 0) + eviction
 
 
-def _reservation_misfits(topology: Topology, config: KubeletConfig) -> Iterator[str]:
+def _machine_misfits(topology: Topology, config: KubeletConfig) -> Iterator[str]:
+    if topology.swap and config.fail_swap_on:
+        yield "failSwapOn: the machine has swap. Write `failSwapOn: false`, or run `swapoff -a`."
     if gone := config.reserved_cpus - topology.online:
         left = config.reserved_cpus - gone or min(topology.cpus)
         yield f'reservedSystemCPUs: CPU {gone} is not online. Write "{left}", or bring it back.'

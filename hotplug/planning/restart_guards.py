@@ -11,7 +11,7 @@ from hotplug.model.settings import Settings
 from hotplug.model.text import some
 from hotplug.planning.admission import refused
 from hotplug.planning.observation import Observation
-from hotplug.planning.sizes import under
+from hotplug.planning.sizes import misread, under
 from hotplug.planning.target import Assessment
 
 
@@ -21,7 +21,7 @@ def obstacles(
     """`figures` is what the next kubelet will report. Each reason is a sentence or two."""
     return [
         *_of_the_node(seen, node, sizes, settings),
-        *(() if prospect.asked else _of_intent(sizes)),
+        *(() if prospect.asked else _of_intent(sizes, prospect)),
         *prospect.repair.obstacles,
         *_of_the_pods(seen, node, prospect, figures),
     ]
@@ -41,12 +41,12 @@ def _of_the_node(seen: Observation, node: Node, sizes: Assessment, settings: Set
         yield "The container runtime does not answer."
 
 
-def _of_intent(sizes: Assessment) -> Iterator[str]:
+def _of_intent(sizes: Assessment, prospect: Prospect) -> Iterator[str]:
     """What a person may overrule."""
     cure = "`hotplug run --once --restart-kubelet` restarts it all the same."
     if under(sizes.actual, sizes.state.cap) != sizes.actual:
         yield f"A new kubelet would advertise more than the cap. {cure}"
-    if sizes.misread:
+    if sizes.stale and misread(sizes.stale, prospect.config):
         yield f"It would start with another configuration than it runs with. {cure}"
 
 

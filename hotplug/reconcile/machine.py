@@ -1,4 +1,4 @@
-"""One pass over the machine. For each resource: lower the Node, write kubepods, raise the Node."""
+"""One pass over the machine. Losses reach the Node before kubepods is written, and growth after."""
 
 from collections.abc import Callable
 from contextlib import suppress

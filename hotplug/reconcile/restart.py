@@ -4,14 +4,13 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 
 from hotplug.host.sysroot import Sysroot
 from hotplug.host.systemd import Property, call
 from hotplug.kubelet.checkpoints import assess
-from hotplug.kubelet.unit import next_kubelet, repairs_at_start
+from hotplug.kubelet.unit import next_config, repairs_at_start
 from hotplug.model.checkpoints import Repair
-from hotplug.model.errors import HotplugError, NoKubeletError
+from hotplug.model.errors import HotplugError
 from hotplug.model.restart import RESTART_UNIT, Prospect, Wish
 from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import Extent, Restart
@@ -44,8 +43,7 @@ def look_ahead(
         size = size_name(seen.machine, extent), seen.kubelet.process, last, held
         settled = watches.steady("restart", size, settings.restart_settle)
     try:
-        with suppress(NoKubeletError):  # it is down, and its unit is a script that we cannot see through
-            config = next_kubelet(sysroot, main_file=settings.kubelet_config).config
+        config = next_config(sysroot, seen.kubelet, main_file=settings.kubelet_config)
         repair, repaired = assess(sysroot, config), repairs_at_start(sysroot, seen.kubelet.unit)
     except HotplugError as error:  # what we cannot read, the kubelet is unlikely to
         repair, repaired = Repair(misfits=(str(error),)), False

@@ -113,7 +113,9 @@ def test_only_hotplugs_own_cordon_is_lifted(ours):
         node.machine.unplug_cpus(1)
         hotplug(node, "run", "--once", env={"HOTPLUG_ON_UNPLUG": "cordon"})
         assert node.api.node["spec"]["unschedulable"]
-        assert "advertises more than this machine has" in as_json(node, "uninstall")["notes"][0]
+        assert "more than the machine has" in hotplug(node, "uninstall", code=1).stderr
+        assert cpus(node) == "2"
+        assert "advertises more than this machine has" in as_json(node, "uninstall", "--force")["notes"][0]
         assert node.api.node["spec"].get("unschedulable", False) != ours
 
 

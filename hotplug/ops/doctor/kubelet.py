@@ -3,7 +3,7 @@
 from hotplug.host import daemons
 from hotplug.host.cgroups import KubepodsGroup
 from hotplug.kubelet.checkpoints import assess
-from hotplug.kubelet.unit import find_unit, repairs_at_start
+from hotplug.kubelet.unit import find_unit, next_config, repairs_at_start
 from hotplug.model.errors import NoKubeletError
 from hotplug.model.kubelet import NEWEST_KNOWN, OLDEST_KNOWN, Version
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
@@ -95,13 +95,14 @@ def static_managers(patient: Patient) -> Finding:
 
 def next_start(patient: Patient) -> Finding:
     kubelet = patient.kubelet
-    if not (kubelet.config.static_cpus or kubelet.config.static_memory):
-        return ok("no checkpoint depends on the machine's size.")
-    repair = assess(patient.sysroot, kubelet.config)
+    config = next_config(patient.sysroot, kubelet, main_file=patient.edges.settings.kubelet_config)
+    repair = assess(patient.sysroot, config)
     if repair.obstacles:
         return warn(
             "the kubelet would not start again, and repair-state cannot help.", " ".join(repair.obstacles)
         )
+    if not (config.static_cpus or config.static_memory):
+        return ok("no checkpoint depends on the machine's size.")
     if repairs_at_start(patient.sysroot, kubelet.unit):
         return ok("repair-state runs before the kubelet.")
     when = "now" if repair.rewrites else "after a resize"

@@ -14,6 +14,7 @@ from hotplug.ops.install.files import COMPLETIONS, File
 from hotplug.ops.install.units import DAEMON, DEVICES, FILE_FLAGS, FOLDER, Choices, unit_text
 
 Tell = Callable[[str], None]
+WITHOUT_PLUGIN = "Pods that ask for the plugin's devices or slots keep running, but cannot start again here."
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -94,6 +95,7 @@ def install(sysroot: Sysroot, plan: Installation, *, did: Tell, note: Tell) -> N
     if live and f"{FOLDER}/{DEVICES}" in plan.obsolete:
         daemons.stop(sysroot, DEVICES)
         did(f"stopped {DEVICES}")
+        note(WITHOUT_PLUGIN)
     for path in plan.obsolete:
         files.remove(sysroot, path)
         did(f"removed {path}")

@@ -109,12 +109,15 @@ def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tel
         did(f"released the hold on Node {after.name}" + (f": {move}" if move else ""))
     if before.annotations or before.conditions.keys() & {PENDING, UNPLUGGED}:
         did(f"removed hotplug's conditions and annotations from Node {after.name}")
-    if (state := stored_state(before)) and state.boot == after.boot:
-        shown = size_of(after.figures)
-        if (
-            shown[CPU] > len(state.actual.cpus) * 1000
-            or shown[MEMORY] > state.actual.memory + UNPLUG_TOLERANCE
-        ):
-            note(
-                "The kubelet advertises more than this machine has. Drain the node, and restart the kubelet."
-            )
+    if overstates(before, after.figures):
+        note("The kubelet advertises more than this machine has. Drain the node, and restart the kubelet.")
+
+
+def overstates(node: Node, figures: Figures) -> bool:
+    """Whether `figures` count hardware that has been unplugged."""
+    state, shown = stored_state(node), size_of(figures)
+    if state is None or state.boot != node.boot:
+        return False
+    return (
+        shown[CPU] > len(state.actual.cpus) * 1000 or shown[MEMORY] > state.actual.memory + UNPLUG_TOLERANCE
+    )

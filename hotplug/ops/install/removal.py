@@ -14,11 +14,12 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.node import Node
 from hotplug.ops import shrink
 from hotplug.ops.install import files
-from hotplug.ops.install.node import Tell
+from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
     UnsafeError,
     figures_without_hold,
     joined_cluster,
+    overstates,
     release,
     release_line,
     require_fit,
@@ -57,7 +58,8 @@ def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, no
                 daemons.restart(sysroot, DAEMON)
                 did(f"started {DAEMON} again")
             raise
-    _stop(sysroot, DEVICES, did)
+    if _stop(sysroot, DEVICES, did):
+        note(WITHOUT_PLUGIN)
     _remove_files(sysroot, did, note)
 
 
@@ -89,7 +91,13 @@ def _require_safe(edges: Edges, cluster: Cluster | None, *, restarting: bool) ->
     if restarting:  # which has guards of its own
         return
     if cluster and node:
-        require_fit(cluster.pods.refresh(), node, figures_without_hold(edges, node))
+        figures = figures_without_hold(edges, node)
+        require_fit(cluster.pods.refresh(), node, figures)
+        if node.has_hold_annotations and overstates(node, figures):
+            raise UnsafeError(
+                "without its hold this node would advertise more than the machine has. "
+                "Give --restart-kubelet, or --force."
+            )
     if files.repair_hooks(edges.sysroot) and (outdated := _outdated_checkpoints(edges)):
         raise UnsafeError(
             f"without repair-state the kubelet's next start would fail, over {' and '.join(outdated)}. "
