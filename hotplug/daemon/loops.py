@@ -93,7 +93,10 @@ class Loops:
         self._metrics.last_pass.labels("machine").set_to_current_time()
 
         self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
+        # What this pass acted on may come and go between two checks, which would then see no change.
+        wrote = not self._dry_run and (outcome.applied or plan.patch)
         return min(
+            self._settings.check_interval if wrote else HEARTBEAT,
             HEARTBEAT if plan.due is None else max(plan.due - time.time(), 0) + self._settings.debounce,
             backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
             self._stopwatches.next_due(since=began),
