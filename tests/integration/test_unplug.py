@@ -273,8 +273,11 @@ def test_commands_take_the_installed_daemons_settings(build):
 def test_cap_that_comes_and_goes_between_two_checks_is_not_left_in_force(build, monkeypatch):
     monkeypatch.setattr("hotplug.daemon.service.fingerprint", lambda _: "the checks never see it")
     rig = build(cpus=4)
-    path = rig.write(CAP, "cpus: 3\n")
     rig.start(check_interval=1)
+    rig.api.annotate("hotplug.internal/state", None)
+    rig.wait_for(lambda: "hotplug.internal/state" in rig.api.annotations)  # so the watch is running
+    path = rig.write(CAP, "cpus: 3\n")
+    rig.api.annotate("hotplug.internal/paused", "false")
     rig.wait_for(lambda: rig.events("NodeResized"))
     path.unlink()
     rig.wait_for(lambda: rig.capacities("cpu") == ["4", "3", "4"])
