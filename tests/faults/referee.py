@@ -216,7 +216,7 @@ class Referee:
 
     def _allowed(self, container, window):
         """What kubelets started on the machines of the window would give it."""
-        pod = self._node.pods.get(container.name.rpartition("/")[0])
+        pod = next(pod for pod in self._pods() if any(each is container for each in pod.containers.values()))
         member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
         _require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
         _require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
@@ -227,8 +227,12 @@ class Referee:
             for machine in machines
         ]
 
+    def _pods(self):
+        """The kubelet's: a deleted pod runs on until the kubelet has heard of it."""
+        return list(self._node.kubelet.pods.values())
+
     def _containers(self):
-        return [each for pod in self._node.pods for each in pod.containers.values() if each.running]
+        return [each for pod in self._pods() for each in pod.containers.values() if each.running]
 
     def _container_updated(self, update):
         window = self._window("containers", update.oom_score_adj)

@@ -202,3 +202,20 @@ def test_our_own_kubepods_limits_do_not_pass_for_a_new_kubelets(trial, interrupt
     do(trial, "kubelet_reports")
 
     assert cpus(trial) == 3
+
+
+def test_a_deleted_pod_runs_on_while_the_kubelet_is_down_and_may_still_be_corrected(trial):
+    container = trial.node.pods.container("default/web/main")
+    before = container.score()
+    do(trial, "kubelet_down")
+    do(trial, "plug_memory")
+
+    def delete_in_mid_update(write):
+        if write.kind == "cri" and "web" in trial.node.pods:
+            trial.node.pods.delete("web")
+
+    trial.node.on_write(delete_in_mid_update)
+    trial.once()
+    assert "web" not in trial.node.pods
+    assert container.score() > before
+    trial.settle()
