@@ -5,12 +5,13 @@ a delay it can bind a pod to a grown Node before the kubelet has heard of the gr
 """
 
 import contextlib
+import os
 import queue
 import socket
 import threading
 import time
 
-DELAY = 0.5
+DELAY = float(os.environ.get("NODELAB_SCHEDULER_DELAY", "0.5"))
 
 
 def read(source, chunks, delay):
