@@ -3,9 +3,7 @@
 import errno
 import os
 import stat
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from hotplug.model.documents import MAX_BYTES
 from hotplug.model.errors import HotplugError, InputError
@@ -21,7 +19,7 @@ class HostError(HotplugError):
 class Sysroot:
     """Plain strings and `os` calls throughout: pathlib would triple the cost of an idle second."""
 
-    def __init__(self, root: str | Path = "/") -> None:
+    def __init__(self, root: str | os.PathLike[str] = "/") -> None:
         if not os.path.isdir(root):
             raise InputError(
                 f"{root}: no such directory. --sysroot takes the folder that holds sys and proc."
@@ -127,6 +125,8 @@ def read_user_file(path: str, *, cure: str) -> bytes:
 
 def replace_file(path: str, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
     """Write a whole file or, if interrupted, nothing."""
+    import tempfile  # slow to load, and a command that only looks never needs it
+
     folder, name = os.path.split(path)
     temporary = ""
     try:

@@ -7,8 +7,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import psutil
-
 from hotplug.host.probes import BOOT_ID
 from hotplug.host.store import Record
 from hotplug.host.sysroot import HostError, Sysroot
@@ -42,18 +40,24 @@ def _candidates(sysroot: Sysroot) -> Iterator[tuple[int, str, list[str]]]:
     for pid in sorted(int(name) for name in sysroot.names("/proc") if name.isdecimal()):
         try:
             name = sysroot.read_optional(f"/proc/{pid}/comm") or ""
-            if name in PROCESS_NAMES:
-                with _PSUTIL:  # its path is one global
-                    usual, psutil.PROCFS_PATH = psutil.PROCFS_PATH, sysroot.path("/proc")
-                    try:
-                        process = psutil.Process(pid)
-                        command = process.cmdline() if process.uids().real == 0 else []
-                    finally:
-                        psutil.PROCFS_PATH = usual
-                if command:
-                    yield pid, name, command
-        except (psutil.Error, OSError, HostError):
+            if name in PROCESS_NAMES and (command := _command_if_root(sysroot, pid)):
+                yield pid, name, command
+        except (OSError, HostError):
             continue
+
+
+def _command_if_root(sysroot: Sysroot, pid: int) -> list[str]:
+    import psutil  # slow to load, and no use on a machine without a kubelet
+
+    with _PSUTIL:  # its path is one global
+        usual, psutil.PROCFS_PATH = psutil.PROCFS_PATH, sysroot.path("/proc")
+        try:
+            process = psutil.Process(pid)
+            return process.cmdline() if process.uids().real == 0 else []
+        except psutil.Error:
+            return []
+        finally:
+            psutil.PROCFS_PATH = usual
 
 
 def find_running(sysroot: Sysroot) -> Running | None:

@@ -1,21 +1,15 @@
 """YAML or JSON as people save it, read with bounds on size and on alias expansion."""
 
-import codecs
-import difflib
-import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 
 from hotplug.model.errors import InputError
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
-_MAX_VALUES = 200_000
-_MAX_DEPTH = 50
 _KINDS = {
     "bool": "true or false",
     "int": "a whole number",
@@ -24,26 +18,6 @@ _KINDS = {
     "array": "a list",
     "object": "`name: value` lines",
 }
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-class _Loader(yaml.SafeLoader):
-    """Kubernetes' YAML has no dates and no base 60: `1:30` stays text."""
-
-
-def _number_or_text(loader: _Loader, node: yaml.ScalarNode) -> object:
-    if ":" in node.value or node.tag.endswith("timestamp"):
-        return node.value
-    return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
-
-
-for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number_or_text)
 
 
 def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str, Any]:
@@ -54,19 +28,9 @@ def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str
     """
     if len(data) > MAX_BYTES:
         raise InputError(f"{source}: the file is over 1 MiB. Check that this is the right file.")
-    text = _decode(data, source)
-    try:
-        value = _load(text, source, strict)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        cure = _syntax_cure(text.splitlines(), mark.line if mark else 0)
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise InputError(f"{source}: {place}not valid YAML or JSON. {cure}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise InputError(f"{source}: not valid YAML or JSON. Save it as plain UTF-8 text.") from None
-    if not isinstance(value, dict | None):
-        raise InputError(f"{source}: expected `name: value` lines, with a space after each colon.")
-    return value or {}
+    from hotplug.model.syntax import read_mapping  # PyYAML is slow to load, and often there is no file
+
+    return read_mapping(data, source, strict)
 
 
 def convert(value: object, model: type[T], *, source: str, hook: Callable[..., Any] | None = None) -> T:
@@ -84,22 +48,11 @@ def convert(value: object, model: type[T], *, source: str, hook: Callable[..., A
 
 def nearest(name: str, names: Iterable[str]) -> str:
     """The sentence that follows an unknown name."""
+    import difflib  # only an error needs it
+
     known = {_plain(each): each for each in names}
     close = difflib.get_close_matches(_plain(name), known, n=1)
     return f"Did you mean {known[close[0]]}?" if close else f"Choose from {', '.join(known.values())}."
-
-
-def _syntax_cure(lines: list[str], at: int) -> str:
-    line = "".join(lines[at : at + 1])
-    if line.startswith("```"):
-        return "Remove the ``` lines."
-    # The parser may stumble only on a line after one of these.
-    for number, each in enumerate(lines[: at + 1], start=1):
-        if "\xa0" in each.partition("#")[0]:
-            return f"Replace the no-break space on line {number} with a plain space."
-    if any(each.lstrip().startswith("//") for each in lines[max(at - 1, 0) : at + 1]):
-        return "Remove the // comment, or start it with # instead."
-    return "Indent with spaces, not tabs." if "\t" in line else "Check indentation and quotes."
 
 
 def _plain(name: str) -> str:
@@ -124,60 +77,3 @@ def _check_names(value: object, info: msgspec.inspect.Type, source: str, path: s
                 _check_names(item, fields[name], source, place)
             elif info.forbid_unknown_fields:
                 raise InputError(f"{source}: {place}: no such field. {nearest(str(name), fields)}")
-
-
-def _decode(data: bytes, source: str) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}: line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def _load(text: str, source: str, strict: bool) -> object:
-    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        if strict:
-            _refuse_repeats([name for name, _ in pairs], source)
-        return dict(pairs)
-
-    if text.lstrip().startswith("{"):
-        try:  # JSON may be indented with tabs, which YAML refuses
-            return json.loads(text, object_pairs_hook=unique)
-        except json.JSONDecodeError:
-            pass
-    nodes = [node for node in yaml.compose_all(text, _Loader) if not node.tag.endswith(":null")]
-    if not nodes:
-        return None
-    if strict and len(nodes) > 1:
-        raise InputError(f"{source}: line {nodes[1].start_mark.line}: a second document. Remove the `---`.")
-    _weigh(nodes[0], {}, 0, source, strict)
-    return _Loader("").construct_document(nodes[0])
-
-
-def _weigh(node: yaml.Node, known: dict[int, int], depth: int, source: str, strict: bool) -> int:
-    """How many values `node` expands to, counted before any alias is expanded."""
-    if id(node) not in known:
-        children: list[yaml.Node] = []
-        if isinstance(node, yaml.MappingNode):
-            children = [part for pair in node.value for part in pair]
-            if strict:
-                names = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-                _refuse_repeats(names, source)
-        elif isinstance(node, yaml.SequenceNode):
-            children = node.value
-        weight = _MAX_VALUES + 1
-        if depth <= _MAX_DEPTH:
-            weight = 1 + sum(_weigh(child, known, depth + 1, source, strict) for child in children)
-        if weight > _MAX_VALUES:
-            raise InputError(f"{source}: its aliases or nesting expand without bound. Write the values out.")
-        known[id(node)] = weight
-    return known[id(node)]
-
-
-def _refuse_repeats(names: list[str], source: str) -> None:
-    seen: set[str] = set()
-    for name in names:
-        if name in seen and name != "<<":
-            raise InputError(f"{source}: {name}: given twice. Keep one.")
-        seen.add(name)
