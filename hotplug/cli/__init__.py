@@ -1,5 +1,6 @@
 """The command line. Each command is the object `command` in a module of its own, loaded when it is run."""
 
+import gc
 import importlib
 import os
 from typing import Any
@@ -79,4 +80,7 @@ def main() -> None:
     # gRPC reads these at import. Our only forks are followed by exec, and its own log lines are not JSON.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    cli(prog_name="hotplug")
+    try:
+        cli(prog_name="hotplug")
+    finally:
+        gc.freeze()  # the collections at exit would only walk the imports' objects, several times
