@@ -81,7 +81,7 @@ def prepare(edges: Edges, request: Request, *, say: Callable[[str], None] = lamb
         choose_parts(edges, outcome, ceiling, offline=request.offline)  # refuse before any eviction
         before = _checked(run_machine(edges))
         try:
-            return _prepare(edges, request, ceiling, before, say)
+            return _prepare(edges, request, ceiling, before, say, balloon=outcome.plan.sizes.state.balloon)
         except BaseException:
             try:
                 abort(edges)
@@ -92,14 +92,20 @@ def prepare(edges: Edges, request: Request, *, say: Callable[[str], None] = lamb
 
 
 def _prepare(
-    edges: Edges, request: Request, ceiling: Ceiling, before: MachineOutcome, say: Callable[[str], None]
+    edges: Edges,
+    request: Request,
+    ceiling: Ceiling,
+    before: MachineOutcome,
+    say: Callable[[str], None],
+    *,
+    balloon: int,
 ) -> Prepared:
     sizes, deadline = before.plan.sizes, time.monotonic() + request.timeout
     shrink = Shrink(
         to=ceiling,
         deadline=time.time() + request.timeout + _GRACE,
         slack=slack_for(sizes, ceiling),
-        balloon=sizes.state.balloon,
+        balloon=balloon,
     )
     edges.cluster().update_state(lambda state: structs.replace(state, shrink=shrink))
     lowered = _applied(edges, ceiling)

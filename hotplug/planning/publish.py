@@ -46,17 +46,19 @@ def plan_publication(seen: Observation, node: Node, sizes: Assessment) -> Public
     figures = figures_to_advertise(sizes.target, stale, config)
     wanted = Hold.between(boot=node.boot, stale=stale, target=figures)
     unproven = wanted is not None and not (wanted == node.hold and wanted.shows_in(node.figures))
+    no_policy = False
     if unproven and seen.holdable is not None:
         moved = set(differing(stale, figures))
         if missed := moved - seen.holdable:
             figures |= {key: stale[key] for key in missed}
-            if seen.holdable or (moved == {SWAP_FIGURE}):
-                found.append(problems.old_policy(stale_size, sizes.target, {resource_of(k) for k in missed}))
-            else:
+            no_policy = not seen.holdable and moved != {SWAP_FIGURE}  # an older one holds all but swap
+            if no_policy:
                 found.append(problems.no_policy(node, stale_size, sizes.target))
+            else:
+                found.append(problems.old_policy(stale_size, sizes.target, {resource_of(k) for k in missed}))
     blocked = seen.blocked | ({PODS} if CPU in seen.blocked else set())
     # Without a policy, the kubelet's own figures come back regardless.
-    if blocked and seen.holdable != frozenset():
+    if blocked and not no_policy:
         raised = (key for key in figures if difference(key, node.figures, figures) > 0)
         figures |= {key: node.figures[key] for key in raised if resource_of(key) in blocked}
     return Publication(

@@ -9,7 +9,7 @@ from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Parts, 
 from hotplug.model.quantity import MIB
 from hotplug.model.resources import Figures, difference, figures_for, resource_of, size_of
 from hotplug.model.settings import Settings
-from hotplug.model.state import Ceiling, Extent, State
+from hotplug.model.state import Ceiling, Extent, Shrink, State
 from hotplug.model.text import human_bytes
 
 UNPLUG_TOLERANCE = 100 * MIB
@@ -55,13 +55,14 @@ def actual_size(machine: Machine, state: State | None, settings: Settings, *, se
     )
 
 
-def next_accepted(accepted: Extent, actual: Actual, shrink: Ceiling | None) -> Extent:
+def next_accepted(accepted: Extent, actual: Actual, shrink: Shrink | None) -> Extent:
     cpus, memory = accepted.cpus | actual.extent.cpus, max(accepted.memory, actual.extent.memory)
-    if shrink and shrink.cpus and len(actual.extent.cpus) >= shrink.cpus:
-        cpus = actual.extent.cpus  # the hypervisor chooses which ones go
-    if shrink and shrink.memory:
-        # Never upwards: a balloon that inflates now would have the memory that is to go accepted again.
-        memory = min(accepted.memory, shrink.memory + actual.balloon)
+    if shrink and (to := shrink.granted):
+        if to.cpus and len(actual.extent.cpus) >= to.cpus:
+            cpus = actual.extent.cpus  # the hypervisor chooses which ones go
+        if to.memory:
+            # The balloon as it was when the ceiling was worked out: it may have moved since.
+            memory = min(accepted.memory, to.memory + shrink.balloon)
     return Extent(cpus=cpus, memory=memory)
 
 

@@ -20,7 +20,7 @@ def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> Stat
         failed = any(problem.reason is Reason.ONLINE_FAILED for problem in seen.problems)
         if failed or not to_restore(seen, shrink):
             shrink = None
-    accepted = next_accepted(state.accepted, actual, state.shrink.granted if state.shrink else None)
+    accepted = next_accepted(state.accepted, actual, state.shrink)
     cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in seen.problems)
     measured = seen.nominal_memory
     return replace(

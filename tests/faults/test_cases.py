@@ -9,7 +9,7 @@ from hotplug.reconcile.steady import Stopwatches
 from tests.faults.actions import ACTIONS
 from tests.faults.referee import PREFIX, figures
 from tests.faults.story import MIB
-from tests.faults.trial import Trial, quick_settings
+from tests.faults.trial import Trial, describe, quick_settings
 
 
 @pytest.fixture
@@ -219,3 +219,34 @@ def test_a_deleted_pod_runs_on_while_the_kubelet_is_down_and_may_still_be_correc
     assert "web" not in trial.node.pods
     assert container.score() > before
     trial.settle()
+
+
+@pytest.mark.parametrize("step", ["choose_parts", "slack_for", "make_fit"])
+def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(trial, monkeypatch, step):
+    real = getattr(shrink, step)
+
+    def inflate_first(*arguments, **options):
+        do(trial, "balloon", 1)
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(shrink, step, inflate_first)
+    assert prepare(trial, memory=1792 * MIB).join().result
+    with trial.changing() as node:
+        node.machine.unplug_memory("256Mi")
+
+    assert trial.command(shrink.finish).join().result
+    assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
+
+
+def test_a_policy_that_cannot_hold_swap_still_keeps_the_node_within_kubepods():
+    with Trial(describe(policy="older")) as trial:
+        trial.make_daemon = None
+        trial.settle()
+        assert prepare(trial, cpus=2).join().result
+        do(trial, "swap")
+        trial.once()
+        do(trial, "systemd-down")
+
+        trial.command(shrink.abort).join()
+
+        assert cpus(trial) == 2
