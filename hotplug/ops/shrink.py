@@ -60,9 +60,9 @@ class Rehearsal:
 
 def rehearse(edges: Edges, request: Request) -> Rehearsal:
     """All that `prepare` would do, with nothing changed."""
-    outcome, ceiling = _ask(edges, request)
+    outcome, asked = _ask(edges, request)
+    ceiling, shrink = asked.to, structs.replace(asked, ready=True)
     choice = choose_parts(edges, outcome, ceiling, offline=request.offline)
-    shrink = Shrink(to=ceiling, deadline=time.time() + request.lasts, ready=True)
 
     def suppose(seen: Observation) -> Observation:
         return replace(seen, state=structs.replace(outcome.plan.sizes.state, shrink=shrink))
@@ -77,11 +77,11 @@ def rehearse(edges: Edges, request: Request) -> Rehearsal:
 def prepare(edges: Edges, request: Request, *, say: Callable[[str], None] = lambda _: None) -> Prepared:
     """Returns once it is safe to unplug. On any failure all is put back."""
     with pass_lock(edges.sysroot, "shrink", wait=0):
-        outcome, ceiling = _ask(edges, request)
-        choose_parts(edges, outcome, ceiling, offline=request.offline)  # refuse before any eviction
+        outcome, shrink = _ask(edges, request)
+        choose_parts(edges, outcome, shrink.to, offline=request.offline)  # refuse before any eviction
         before = _checked(run_machine(edges))
         try:
-            return _prepare(edges, request, ceiling, before, say, balloon=outcome.plan.sizes.state.balloon)
+            return _prepare(edges, request, shrink, before, say)
         except BaseException:
             try:
                 abort(edges)
@@ -92,21 +92,9 @@ def prepare(edges: Edges, request: Request, *, say: Callable[[str], None] = lamb
 
 
 def _prepare(
-    edges: Edges,
-    request: Request,
-    ceiling: Ceiling,
-    before: MachineOutcome,
-    say: Callable[[str], None],
-    *,
-    balloon: int,
+    edges: Edges, request: Request, shrink: Shrink, before: MachineOutcome, say: Callable[[str], None]
 ) -> Prepared:
-    sizes, deadline = before.plan.sizes, time.monotonic() + request.timeout
-    shrink = Shrink(
-        to=ceiling,
-        deadline=time.time() + request.timeout + _GRACE,
-        slack=slack_for(sizes, ceiling),
-        balloon=balloon,
-    )
+    sizes, ceiling, deadline = before.plan.sizes, shrink.to, time.monotonic() + request.timeout
     edges.cluster().update_state(lambda state: structs.replace(state, shrink=shrink))
     lowered = _applied(edges, ceiling)
     say(f"Lowered the Node: {describe_move(sizes.target, lowered.plan.sizes.target) or 'it was low enough'}.")
@@ -172,7 +160,8 @@ def _checked(outcome: MachineOutcome) -> MachineOutcome:
     return outcome
 
 
-def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Ceiling]:
+def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Shrink]:
+    """All of the shrink comes from one observation, since a balloon may move between two."""
     outcome = _checked(MachinePass(Observer(edges)).preview())
     node, sizes, config = outcome.seen.node, outcome.plan.sizes, outcome.seen.kubelet.config
     if config.resizes_itself:
@@ -196,7 +185,10 @@ def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Ceiling]:
             "with no hold policy, the kubelet would undo the lower capacity and new pods could land. "
             "Run `hotplug install --cluster` as a cluster admin."
         )
-    return outcome, ceiling
+    deadline = time.time() + request.timeout + _GRACE
+    return outcome, Shrink(
+        to=ceiling, deadline=deadline, slack=slack_for(sizes, ceiling), balloon=sizes.state.balloon
+    )
 
 
 def _amend(edges: Edges, ceiling: Ceiling, **fields: object) -> MachineOutcome:

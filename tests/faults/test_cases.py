@@ -160,15 +160,19 @@ def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
     assert (trial.node.machine.memory.offline, cpus(trial)) == (set(), 3)
 
 
-def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
-    assert prepare(trial, memory=1792 * MIB).join().result
-    do(trial, "balloon", 2)
-    trial.once()
+def assert_the_unplug_is_no_surprise(trial):
     with trial.changing() as node:
         node.machine.unplug_memory("256Mi")
 
     assert trial.command(shrink.finish).join().result
     assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
+
+
+def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
+    assert prepare(trial, memory=1792 * MIB).join().result
+    do(trial, "balloon", 2)
+    trial.once()
+    assert_the_unplug_is_no_surprise(trial)
 
 
 def test_no_part_goes_offline_once_the_record_that_the_pods_fit_is_lost(trial):
@@ -231,11 +235,7 @@ def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(tri
 
     monkeypatch.setattr(shrink, step, inflate_first)
     assert prepare(trial, memory=1792 * MIB).join().result
-    with trial.changing() as node:
-        node.machine.unplug_memory("256Mi")
-
-    assert trial.command(shrink.finish).join().result
-    assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
+    assert_the_unplug_is_no_surprise(trial)
 
 
 def test_a_policy_that_cannot_hold_swap_still_keeps_the_node_within_kubepods():
