@@ -54,8 +54,18 @@ class Hold:
             written[SWAP] = f"{self.stale[SWAP_FIGURE]},{self.target[SWAP_FIGURE]}"
         return written
 
+    def without_swap(self) -> "Hold | None":
+        stale, target = (
+            {k: v for k, v in each.items() if k != SWAP_FIGURE} for each in (self.stale, self.target)
+        )
+        return Hold(boot=self.boot, stale=stale, target=target) if differing(stale, target) else None
+
     def shows_in(self, figures: Figures) -> bool:
         return not differing(figures, self.stale | self.target)
+
+    def held_in(self, answer: Figures) -> frozenset[str]:
+        """The figures that the policy has turned into the target, in its answer to a write of the stale."""
+        return frozenset(differing(self.stale, self.target)) - frozenset(differing(answer, self.target))
 
 
 def hold_patch(hold: Hold | None) -> dict[str, str | None]:

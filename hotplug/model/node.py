@@ -101,9 +101,14 @@ class Node:
 
     @property
     def standing_hold(self) -> Hold | None:
-        """The hold, if it is of this boot and the Node shows its figures."""
+        """As much of the hold as the Node shows, if it is of this boot."""
         hold = self.hold
-        return hold if hold and hold.boot == self.boot and hold.shows_in(self.figures) else None
+        if not hold or hold.boot != self.boot:
+            return None
+        # The policy matches swap apart from the rest, which it holds even for a kubelet with other swap.
+        return next(
+            (part for part in (hold, hold.without_swap()) if part and part.shows_in(self.figures)), None
+        )
 
     @property
     def hold(self) -> Hold | None:

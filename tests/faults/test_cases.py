@@ -250,3 +250,18 @@ def test_a_policy_that_cannot_hold_swap_still_keeps_the_node_within_kubepods():
         trial.command(shrink.abort).join()
 
         assert cpus(trial) == 2
+
+
+def test_a_new_kubelet_with_other_swap_does_not_inherit_the_held_figures_as_its_own(trial):
+    own = figures(trial.node.api.node)["capacity", "memory"]
+    do(trial, "swap", 0)
+    do(trial, "cap", 2)
+    trial.once()
+    do(trial, "swap", 1)
+    trial.node.clock.advance(300)
+    do(trial, "kubelet_restart", 0)  # the policy goes on holding its memory, though not its swap
+
+    trial.once()
+
+    assert f"capacity/memory={own // 1024}Ki" in trial.node.api.annotations.get(f"{PREFIX}stale", "")
+    trial.settle()
