@@ -50,7 +50,12 @@ class _Commands(click.Group):
             from hotplug.model.documents import nearest
 
             ctx.fail(f"No such command {cmd_name!r}. {nearest(cmd_name, _SUMMARIES)}")
-        command: click.Command = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}").command
+        gc.disable()  # imports make many objects, and no garbage to find
+        try:
+            module = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}")
+        finally:
+            gc.enable()
+        command: click.Command = module.command
         command.name = cmd_name
         return command
 

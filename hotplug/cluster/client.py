@@ -12,8 +12,8 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import Event, Node, NodePatch
 from hotplug.model.pod import Pod
-from hotplug.model.resources import differing
-from hotplug.model.state import STATE, State, encode
+from hotplug.model.state import STATE, State
+from hotplug.model.stored import encode
 
 _NODES = "/api/v1/nodes"
 CONFLICT_TRIES = 5
@@ -88,8 +88,7 @@ class Cluster:
         answer = self.api.request(
             "PATCH", f"{self._path}/status", query={"dryRun": "All"}, body=body, content_type=STRATEGIC_MERGE
         )
-        moved, missed = differing(hold.stale, hold.target), differing(read_node(answer).figures, hold.target)
-        return frozenset(moved) - frozenset(missed)
+        return hold.held_in(read_node(answer).figures)
 
     def post_event(self, event: Event) -> None:
         now = time.time()

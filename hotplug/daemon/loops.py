@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 
 import structlog
 
@@ -20,6 +21,7 @@ from hotplug.planning.changes import Change, Skipped
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerPass
 from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.head_start import HeadStart
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.steady import Stopwatches
@@ -37,10 +39,15 @@ class Loops:
         self._metrics = metrics
         self._dry_run = dry_run
         self._stopwatches = Stopwatches(edges.settings)
-        self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
+        self.machine = Worker(
+            "machine",
+            lambda: self.guarded("machine", self._machine_pass),
+            rehearse=None if dry_run else self._rehearse,
+        )
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self.observer = Observer(edges, stopwatches=self._stopwatches)
         self._machine = MachinePass(self.observer)
+        self._ahead = HeadStart(self.observer)
         self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -69,12 +76,20 @@ class Loops:
         self._journal.working(source)
         return again
 
+    def _rehearse(self) -> None:
+        with suppress(Exception):  # the machine is in mid-change; a fault that lasts, the pass will report
+            self._ahead.take(wanted=lambda: self.machine.rehearsed)
+
     def _machine_pass(self) -> float | None:
-        began = time.monotonic()
+        if not self.machine.rehearsed:
+            self._ahead.draft = None
+        began = self._ahead.draft.began if self._ahead.draft else time.monotonic()
         if self._dry_run:
             outcome = self._machine.preview()
         else:
-            outcome = self._machine.run(daemon="" if self._announced else __version__, wait=_LOCK_WAIT)
+            version = "" if self._announced else __version__
+            with closing(self._ahead):
+                outcome = self._machine.run(daemon=version, wait=_LOCK_WAIT, ahead=self._ahead)
         if any(event.reason == "NodeResized" for event in outcome.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)

@@ -93,8 +93,9 @@ class Daemon:
             ready = select.select(sources, [], [], max(0, min(check_at, ping_at) - time.monotonic()))[0]
             if self._alarm in ready:
                 return
-            if ready:
-                self._take_uevents()
+            if ready and self._take_uevents():
+                # A check in the same burst would find only what the events have told, and prolong the wait.
+                check_at = max(check_at, time.monotonic() + 4 * self._settings.debounce)
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + interval
@@ -110,8 +111,8 @@ class Daemon:
                 elif self._journal.is_news("stuck"):
                     log.error("a loop is stuck; leaving the watchdog to restart the daemon")
 
-    def _look_again(self) -> None:
-        self._loops.machine.wake_when_quiet(self._settings.debounce)
+    def _look_again(self, *, rehearse: bool = False) -> None:
+        self._loops.machine.wake_when_quiet(self._settings.debounce, rehearse=rehearse)
         # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
         self._loops.containers.wake(self._settings.check_interval + self._settings.debounce)
 
@@ -123,16 +124,19 @@ class Daemon:
             self._reopen_at = time.monotonic() + _REOPEN_IN_CHECKS * self._settings.check_interval
             self._journal.failing("uevents", str(error))
 
-    def _take_uevents(self) -> None:
-        self._look_again()
+    def _take_uevents(self) -> bool:
+        """Whether any was, or may have been, about the machine's size."""
         if self._uevents:
             try:
-                self._uevents.drain()
+                if not self._uevents.drain():
+                    return False
             except HostError as error:
                 self._uevents.close()
                 self._uevents = None
                 self.metrics.errors.labels("uevents").inc()
                 self._journal.failing("uevents", str(error))
+        self._look_again(rehearse=True)
+        return True
 
     def _keep(self, source: str, watch: Callable[[], float]) -> None:
         def attempt() -> float:

@@ -70,7 +70,8 @@ class KubepodsGroup:
         )
 
     def _working_set(self, path: str) -> int:
-        inactive = re.search(r"^inactive_file ([0-9]+)$", self._sysroot.read(f"{path}/memory.stat"), re.M)
+        stat = "\n" + self._sysroot.read(f"{path}/memory.stat")
+        inactive = re.search(r"\ninactive_file ([0-9]+)$", stat, re.M)
         return max(
             0, self._sysroot.read_number(f"{path}/memory.current") - int(inactive[1] if inactive else 0)
         )
@@ -87,13 +88,13 @@ class KubepodsGroup:
                     raise
         return used
 
-    def write(self, values: Mapping[str, str], *, page_size: int) -> None:
+    def write(self, values: Mapping[str, str], *, page_size: int, line: systemd.Line | None = None) -> None:
         """Set cgroup files, and read them back."""
         if self.driver == "systemd":
             # The unit first, or systemd would undo the file at its next reload. The file too, as systemd
             # answers before it has written it.
             properties = [_property(name, value) for name, value in values.items()]
-            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties)
+            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties, line=line)
         for name, value in values.items():
             self._sysroot.write(f"{self.path}/{name}", value)
             found = self._sysroot.read(f"{self.path}/{name}")

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from hotplug.host.balloon import ballooned
+from hotplug.host.balloon import balloon_gauge
 from hotplug.host.sysroot import GENERATED, HostError, Sysroot
 from hotplug.model.idset import IdSet
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
@@ -14,7 +14,7 @@ CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _POOLS = "/sys/kernel/mm/hugepages"
-_MEMINFO = re.compile(r"^(MemTotal|SwapTotal): *([0-9]+) kB$", re.MULTILINE)
+_MEMINFO = re.compile(r"\n(MemTotal|SwapTotal): *([0-9]+) kB$", re.MULTILINE)  # \n is found far sooner than ^
 
 
 def read_ids(sysroot: Sysroot, name: str) -> IdSet:
@@ -25,7 +25,7 @@ def read_ids(sysroot: Sysroot, name: str) -> IdSet:
 
 
 def _memory(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
-    totals = {name: int(kib) * KIB for name, kib in _MEMINFO.findall(sysroot.read("/proc/meminfo"))}
+    totals = {name: int(kib) * KIB for name, kib in _MEMINFO.findall("\n" + sysroot.read("/proc/meminfo"))}
     if totals.get("MemTotal", 0) < 16 * MIB or "SwapTotal" not in totals:
         raise HostError(f"{sysroot.path('/proc/meminfo')}: MemTotal or SwapTotal is missing or implausible.")
     return {MEMORY: totals["MemTotal"], SWAP: totals["SwapTotal"]}
@@ -68,11 +68,12 @@ def read_size(sysroot: Sysroot, *, root_dir: str | None = None) -> tuple[IdSet, 
 def read_machine(sysroot: Sysroot, *, root_dir: str | None = None) -> Machine:
     page = page_size(sysroot)
     # The balloon's count and MemTotal are separate files: read until they are of the same moment.
-    share = ballooned(sysroot, page_size=page)
+    ballooned = balloon_gauge(sysroot, page_size=page)
+    share = ballooned()
     for _ in range(5):
         before = share
         online, size = read_size(sysroot, root_dir=root_dir)
-        share = ballooned(sysroot, page_size=page)
+        share = ballooned()
         if share == before:
             return Machine(boot=boot_id(sysroot), online=online, size=size, page_size=page, ballooned=share)
     raise BalloonMovingError("the balloon is moving too fast to read the machine's size.")

@@ -11,7 +11,7 @@ import msgspec
 
 from hotplug.host.sysroot import HostError, Sysroot, replace_file
 from hotplug.model.errors import HotplugError
-from hotplug.model.state import decode, encode
+from hotplug.model.stored import decode, encode
 
 RUN_DIR = "/run/hotplug"
 _VERSION = 1

@@ -125,13 +125,13 @@ def read_user_file(path: str, *, cure: str) -> bytes:
 
 def replace_file(path: str, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
     """Write a whole file or, if interrupted, nothing."""
-    import tempfile  # slow to load, and a command that only looks never needs it
-
     folder, name = os.path.split(path)
-    temporary = ""
+    temporary = os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
     try:
-        os.makedirs(folder, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=f".{name}.")
+        if not os.path.isdir(folder):
+            os.makedirs(folder, exist_ok=True)
+        # Not tempfile, which would double the time of a write that the Node waits for.
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
             file.write(data)

@@ -1,5 +1,6 @@
 """Kernel events. They say only "look again", so losing any of them costs time and nothing else."""
 
+import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ class Uevents:
     ) -> None:
         self._monitor: Any = None
         self._socket: socket.socket | None = None
+        self._wanted = [f"SUBSYSTEM={name}\0".encode() for name in subsystems] or [b""]
         try:
             if sysroot.generated:
                 self._socket = socket.socket(socket.AF_UNIX)
@@ -35,6 +37,7 @@ class Uevents:
                 with suppress(OSError):
                     self._monitor.set_receive_buffer_size(4 << 20)
                 self._monitor.start()
+                os.set_blocking(self.fileno(), False)
         except (ImportError, OSError) as error:
             self.close()
             raise HostError(
@@ -44,18 +47,24 @@ class Uevents:
     def fileno(self) -> int:
         return int((self._socket or self._monitor).fileno())
 
-    def drain(self) -> None:
+    def drain(self) -> bool:
+        """Whether any event was of our subsystems: the socket's filter does not apply to the kernel's own."""
+        found = False
         try:
             if self._socket:
                 if not self._socket.recv(1 << 18):
                     raise ConnectionResetError("the sender has gone")
-            else:
-                # Bounded, so that a storm cannot keep the caller from its timers.
-                for _ in range(256):
-                    if self._monitor.poll(timeout=0) is None:
-                        break
+                return True
+            # Bounded, so that a storm cannot keep the caller from its timers.
+            for _ in range(256):
+                # Not through pyudev, which builds a device of each event while the Node waits.
+                event = os.read(self.fileno(), 8192)
+                found = found or any(each in event for each in self._wanted)
+        except BlockingIOError:
+            pass
         except OSError as error:
             raise HostError(f"kernel events were lost ({error}).") from None
+        return found
 
     def close(self) -> None:
         if self._socket:

@@ -14,7 +14,7 @@ from hotplug.kubelet.config import load_config
 from hotplug.kubelet.distributions import PROCESS_NAMES, Launch, identify
 from hotplug.model.errors import NoKubeletError
 from hotplug.model.kubelet import Kubelet, ProcessId
-from hotplug.model.state import Stored
+from hotplug.model.stored import Stored
 
 _TICKS = 100  # USER_HZ, on every architecture that Kubernetes supports
 _PSUTIL = threading.Lock()

@@ -1,5 +1,6 @@
 """YAML or JSON as people save it, read with bounds on size and on alias expansion."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from hotplug.model.errors import InputError
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
+_type_info: Callable[[Any], msgspec.inspect.Type] = functools.cache(msgspec.inspect.type_info)
 _KINDS = {
     "bool": "true or false",
     "int": "a whole number",
@@ -35,7 +37,8 @@ def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str
 
 def convert(value: object, model: type[T], *, source: str, hook: Callable[..., Any] | None = None) -> T:
     """`value` as a msgspec model. A misspelt field is answered with the nearest right one."""
-    _check_names(value, msgspec.inspect.type_info(model), source, "")
+    if value:
+        _check_names(value, _type_info(model), source, "")
     try:
         return msgspec.convert(value, model, strict=False, dec_hook=hook)
     except msgspec.ValidationError as error:

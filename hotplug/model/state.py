@@ -1,7 +1,7 @@
 """What cannot be observed, and so is stored: the Node's state annotation, and its copy on the machine."""
 
 import functools
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -10,16 +10,12 @@ from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
+from hotplug.model.stored import Stored, decode
 
 STATE = f"{PREFIX}state"
 VERSION = 1
-T = TypeVar("T")
 Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
-
-
-class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
 
 
 class Extent(Stored, frozen=True, kw_only=True):
@@ -110,23 +106,6 @@ class Memo(Stored, frozen=True, kw_only=True):
 
 class _Versioned(msgspec.Struct):
     version: int
-
-
-def encode(value: object, *, sort: bool = True) -> str:
-    """Sorted, equal values give equal text; but only keys that are text can be sorted."""
-    return msgspec.json.encode(value, enc_hook=str, order="deterministic" if sort else None).decode()
-
-
-def _decode_ids(_kind: type, text: Any) -> IdSet:
-    return IdSet.parse(str(text))
-
-
-def decode(text: str | bytes, model: type[T]) -> T | None:
-    """None if it is garbled."""
-    try:
-        return msgspec.json.decode(text, type=model, dec_hook=_decode_ids)
-    except (ValueError, RecursionError):
-        return None
 
 
 @functools.lru_cache(maxsize=4)  # a pass asks the Node for it many times

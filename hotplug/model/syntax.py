@@ -1,7 +1,6 @@
 """From bytes to a mapping: encodings, YAML and JSON, and the bound on aliases."""
 
 import codecs
-import json
 from typing import Any
 
 import yaml
@@ -77,6 +76,8 @@ def _load(text: str, source: str, strict: bool) -> object:
         return dict(pairs)
 
     if text.lstrip().startswith("{"):
+        import json  # slow to load, and few files are JSON
+
         try:  # JSON may be indented with tabs, which YAML refuses
             return json.loads(text, object_pairs_hook=unique)
         except json.JSONDecodeError:

@@ -16,7 +16,8 @@ from hotplug.model.kubelet import Kubelet, KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Machine
 from hotplug.model.node import Event, NodePatch
 from hotplug.model.resources import Figures, describe_move, size_of
-from hotplug.model.state import STATE, Restart, State, encode
+from hotplug.model.state import STATE, Restart, State
+from hotplug.model.stored import encode
 from hotplug.ops.repair import repair_state
 from hotplug.planning.conditions import events_between
 from hotplug.planning.observation import Observation

@@ -11,7 +11,8 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, Parts, Size
 from hotplug.model.node import PENDING, UNPLUGGED, Node
 from hotplug.model.resources import section, size_of
-from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, encode
+from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink
+from hotplug.model.stored import encode
 from hotplug.planning.admission import refused
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.unplug import room_for_pods

@@ -11,7 +11,8 @@ from hotplug.model.node import HEARTBEAT, PENDING, Condition, Node, NodePatch, P
 from hotplug.model.pod import Pod
 from hotplug.model.resources import SWAP_FIGURE, Figures, difference, differing
 from hotplug.model.settings import Settings
-from hotplug.model.state import STATE, State, encode
+from hotplug.model.state import STATE, State
+from hotplug.model.stored import encode
 from hotplug.planning import problems
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import conditions_to_write, pending_condition, unplug_condition
@@ -41,7 +42,7 @@ class MachinePlan:
     online: Parts = field(default_factory=Parts)
     arrivals: Parts = field(default_factory=Parts)
     probe: Hold | None = None
-    """If set, the patch is not safe to send until a dry run of this hold is in the observation."""
+    """If set, the patch is not safe to send until the policy's answer to this hold is in the observation."""
     patch: NodePatch = field(default_factory=NodePatch)
     lowers: bool = False
     cordon: NodePatch = field(default_factory=NodePatch)
@@ -54,6 +55,30 @@ class MachinePlan:
     def unfinished(self) -> bool:
         """Whether something that sends no signal could let a later pass do more."""
         return bool(self.skipped or self.problems or self.evict)
+
+    @property
+    def only_grows(self) -> bool:
+        """Whether it does no more than loosen kubepods, raise the Node and report."""
+        others = (c for c in self.changes if c.kind != "node" and (c.kind != "cgroup" or tightens(c)))
+        return not (self.lowers or self.cordon or any(others))
+
+
+def patch_through_policy(seen: Observation, plan: MachinePlan) -> NodePatch | None:
+    """A plain growth needs no dry run: write the kubelet's own figures, and let the policy raise them.
+
+    Whatever the policy does not hold is then not advertised, and the answer shows which. A node with any
+    trouble takes the dry run, so that a missing policy does not cost two stored writes at every retry.
+    """
+    pending = seen.node.conditions.get(PENDING) if seen.node else None
+    if plan.probe and plan.only_grows and not plan.unfinished and pending and not pending.active:
+        return replace(plan.patch, figures={**plan.patch.figures, **plan.probe.stale})
+    return None
+
+
+def made_on(node: Node, plan: MachinePlan) -> list[Change]:
+    """Those of the plan's changes to figures that `node` now shows."""
+    missed = {_field(key) for key in differing(node.figures, plan.patch.figures)}
+    return [change for change in plan.changes if change.kind == "node" and change.field not in missed]
 
 
 def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:

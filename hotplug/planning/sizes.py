@@ -88,12 +88,16 @@ def managed_statically(size: Size, config: KubeletConfig) -> frozenset[str]:
 
 def misread(stale: Figures, config: KubeletConfig) -> frozenset[str]:
     """Resources for which this configuration does not give the running kubelet's own figures."""
-    expected = figures_for(size_of(stale), config)
+    return _unexplained(stale, figures_for(size_of(stale), config))
+
+
+def _unexplained(stale: Figures, expected: Figures) -> frozenset[str]:
     return frozenset(
         resource_of(key)
         for key in expected.keys() & stale.keys()
         # A reservation such as 0.1Gi is no whole number of bytes.
-        if abs(difference(key, expected, stale)) > (0 if resource_of(key) == PODS else 2)
+        if expected[key] != stale[key]
+        and abs(difference(key, expected, stale)) > (0 if resource_of(key) == PODS else 2)
     )
 
 
@@ -103,8 +107,9 @@ def without_growth(size: Size, stale: Size, names: Collection[str]) -> Size:
 
 def figures_to_advertise(size: Size, stale: Figures, config: KubeletConfig) -> dict[str, str]:
     """What a kubelet started at `size` would report, for just the figures that this one reports."""
-    stale_size, doubtful = size_of(stale), misread(stale, config)
+    stale_size = size_of(stale)
     before = figures_for(stale_size, config)
+    doubtful = _unexplained(stale, before)
     after = figures_for({name: size.get(name, count) for name, count in stale_size.items()}, config)
     figures = dict(stale)
     for key in stale.keys() & after.keys():

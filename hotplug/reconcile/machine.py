@@ -12,15 +12,19 @@ from hotplug.host.cgroups import KubepodsGroup
 from hotplug.host.parts import bring_online
 from hotplug.host.store import pass_lock
 from hotplug.host.sysroot import HostError
+from hotplug.host.systemd import Line
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE
 from hotplug.model.node import UNPLUGGED, Event, Node, NodePatch, Problem, Reason
-from hotplug.model.state import STATE, Known, encode
+from hotplug.model.resources import Figures
+from hotplug.model.state import STATE, Known
+from hotplug.model.stored import encode
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import events_between
 from hotplug.planning.kubepods import RESOURCE_OF_FILE
-from hotplug.planning.machine import MachinePlan, plan_machine
+from hotplug.planning.machine import MachinePlan, made_on, patch_through_policy, plan_machine
 from hotplug.planning.observation import Observation
+from hotplug.reconcile.head_start import HeadStart
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.restart import launch
 
@@ -50,19 +54,21 @@ class MachinePass:
         seen = self._probed(suppose(self._observer.observe(errors)), errors)
         return MachineOutcome(seen=seen, plan=self._plan(seen), errors=errors)
 
-    def run(self, *, daemon: str = "", wait: float = 30) -> MachineOutcome:
+    def run(self, *, daemon: str = "", wait: float = 30, ahead: HeadStart | None = None) -> MachineOutcome:
         """`daemon` is a version to announce; `wait` is how long to wait for another process's pass."""
         applied: list[Change] = []
         events: list[Event] = []
         with pass_lock(self._edges.sysroot, LOCK, wait=wait):
             for attempt in range(1, CONFLICT_TRIES + 1):
                 errors: list[HotplugError] = []
-                seen = replace(self._observe(applied, errors, fresh=attempt > 1), daemon=daemon)
-                outcome = MachineOutcome(
-                    seen=seen, plan=self._plan(seen), applied=applied, events=events, errors=errors
-                )
+                if ahead and attempt == 1 and not daemon and (draft := ahead.standing_draft()):
+                    seen, plan = draft.seen, draft.plan
+                else:
+                    seen = replace(self._observe(applied, errors, fresh=attempt > 1), daemon=daemon)
+                    plan = self._plan(seen)
+                outcome = MachineOutcome(seen=seen, plan=plan, applied=applied, events=events, errors=errors)
                 try:
-                    self._apply(outcome)
+                    self._apply(outcome, ahead.line if ahead else None)
                     break
                 except ApiError as error:  # a conflict: the plan was made from an outdated Node
                     if attempt == CONFLICT_TRIES:
@@ -98,8 +104,13 @@ class MachinePass:
                 errors.append(error)
         return seen
 
-    def _apply(self, outcome: MachineOutcome) -> None:
+    def _probe(self, outcome: MachineOutcome) -> None:
         self._replan(outcome, self._probed(outcome.seen, outcome.errors, outcome.plan))
+
+    def _apply(self, outcome: MachineOutcome, line: Line | None) -> None:
+        first, direct = outcome.plan, patch_through_policy(outcome.seen, outcome.plan)
+        if not direct:
+            self._probe(outcome)
         writes: dict[str, list[Change]] = {}
         for change in outcome.plan.changes:
             if change.kind == "cgroup":
@@ -112,7 +123,11 @@ class MachinePass:
             self._publish(outcome, lowering)
             self._replan(outcome, outcome.seen, force=True)
         for resource, changes in writes.items():
-            self._write_kubepods(outcome, resource, changes)
+            self._write_kubepods(outcome, resource, changes, line)
+        if direct and outcome.plan is first:
+            self._publish_through_policy(outcome, direct)
+        elif direct:  # kubepods has failed, so this is no plain growth after all
+            self._probe(outcome)
         plan = outcome.plan
         if self._publish(outcome, plan) and self._send(outcome, plan.cordon):
             outcome.applied += [change for change in plan.changes if change.field == "unschedulable"]
@@ -123,13 +138,16 @@ class MachinePass:
         if force or seen is not outcome.seen:
             outcome.seen, outcome.plan = seen, self._plan(seen)
 
-    def _write_kubepods(self, outcome: MachineOutcome, resource: str, changes: list[Change]) -> None:
+    def _write_kubepods(
+        self, outcome: MachineOutcome, resource: str, changes: list[Change], line: Line | None
+    ) -> None:
         seen = outcome.seen
         try:
             group = KubepodsGroup.find(self._edges.sysroot, seen.kubelet.config)
             if group is None:
                 raise HostError("the cgroup has gone.")
-            group.write({c.field: str(c.desired) for c in changes}, page_size=seen.machine.page_size)
+            values = {change.field: str(change.desired) for change in changes}
+            group.write(values, page_size=seen.machine.page_size, line=line)
             outcome.applied += changes
         except HostError as error:
             problem = Problem(
@@ -143,17 +161,28 @@ class MachinePass:
         outcome.applied += [c for c in plan.changes if c.kind == "node" and c.field != "unschedulable"]
         return True
 
-    def _send(self, outcome: MachineOutcome, patch: NodePatch) -> bool:
+    def _publish_through_policy(self, outcome: MachineOutcome, patch: NodePatch) -> None:
+        """The plan that follows has nothing left to write, unless the policy has left something out."""
+        plan = outcome.plan
+        if (
+            plan.probe
+            and self._send(outcome, patch, coming=plan.patch.figures)
+            and (node := outcome.seen.node)
+        ):
+            outcome.applied += made_on(node, plan)
+            self._replan(outcome, replace(outcome.seen, holdable=plan.probe.held_in(node.figures)))
+
+    def _send(self, outcome: MachineOutcome, patch: NodePatch, *, coming: Figures | None = None) -> bool:
         before = outcome.seen.node
         if before is None or not patch:
             return before is not None
         if any(isinstance(error, ApiError) and not error.status for error in outcome.errors):
             return False  # one timeout in a pass is enough
         if patch.figures:  # first, so that a SIGKILL and a lost annotation together lose nothing
-            outcome.coming = {**before.figures, **patch.figures}
+            outcome.coming = {**before.figures, **(patch.figures if coming is None else coming)}
             self._remember_ahead(outcome)
         try:
-            after = self._edges.cluster().patch(before, patch)
+            after = self._edges.cluster(outcome.seen.kubelet).patch(before, patch)
         except HotplugError as error:
             if isinstance(error, ApiError) and error.status == 409:
                 raise

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hotplug.cluster.mirror import is_older
+from hotplug.host.cap import read_cap
 from hotplug.host.cgroups import KubepodsGroup, require_v2
-from hotplug.host.files import read_cap
 from hotplug.host.nominal import nominal_memory
 from hotplug.host.parts import Inventory, offline_among
 from hotplug.host.probes import boot_id
 from hotplug.host.store import is_locked
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Node, Problem, Reason
 from hotplug.model.restart import Wish
@@ -44,18 +45,28 @@ class Observer:
         self._stopwatches = stopwatches
         self._clock = clock
         self._wish = wish
+        self.cgroup_driver: str | None = None
+        """Whose kubepods was last found."""
 
-    def observe(self, errors: list[HotplugError], *, fresh: bool = False) -> Observation:
-        """An API server that is away is added to `errors`, and the rest is read all the same."""
+    def observe(
+        self, errors: list[HotplugError], *, fresh: bool = False, between: Callable[[], None] = lambda: None
+    ) -> Observation:
+        """An API server that is away is added to `errors`, and the rest is read all the same.
+
+        `between` is called between the slower reads, and may raise to give up.
+        """
         edges, sysroot, watches = self.edges, self.edges.sysroot, self._stopwatches
         kubelet = edges.kubelet()
         require_v2(sysroot)
         memo = self.records.memo.load(boot_id(sysroot))
-        node = self._node(errors, fresh=fresh, not_before=memo.resource_version)
+        node = self._node(kubelet, errors, fresh=fresh, not_before=memo.resource_version)
         offlining = is_locked(sysroot, OFFLINING)  # before the parts, so that a no means they are all seen
         # Parts before sizes: one that comes online between the two is then counted, not waited for.
+        between()
         present = self.inventory.present()
+        between()
         machine = edges.machine(kubelet)
+        between()
         state = recall(node, memo, machine.boot)
         offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
         steady = Steady()
@@ -79,16 +90,20 @@ class Observer:
             steady=steady,
             problems=self.records.trouble.load(machine.boot).problems,
         )
+        between()
         seen = self._with_cap(self._with_kubepods(seen))
+        between()
         if node and (prospect := look_ahead(edges, seen, actual, wish=self._wish, watches=watches)):
             seen = replace(seen, prospect=prospect)
         needs_pods = not state or loss(state.accepted, actual) or seen.prospect or state.cap
         return self._with_pods(seen, errors) if node and needs_pods else seen
 
-    def _node(self, errors: list[HotplugError], *, fresh: bool, not_before: str) -> Node | None:
+    def _node(
+        self, kubelet: Kubelet, errors: list[HotplugError], *, fresh: bool, not_before: str
+    ) -> Node | None:
         """`not_before` is the version that the last pass saw: a command's, it can be ahead of the watch."""
         try:
-            cluster = self.edges.cluster()
+            cluster = self.edges.cluster(kubelet)
             cached = cluster.cached_node() if self._stopwatches and not fresh else None
             behind = cached is None or is_older(cached.resource_version, not_before)
             return cached if cached and not behind else cluster.fetch_node()
@@ -103,6 +118,7 @@ class Observer:
         if not config.cgroups_per_qos:
             return seen
         group = KubepodsGroup.find(self.edges.sysroot, config)
+        self.cgroup_driver = group.driver if group else None
         try:
             if group is not None:
                 return replace(seen, kubepods=group.read())

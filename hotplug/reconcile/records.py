@@ -3,7 +3,8 @@
 from hotplug.host.store import Record
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.node import Problem
-from hotplug.model.state import Memo, Stored
+from hotplug.model.state import Memo
+from hotplug.model.stored import Stored
 
 
 class Scores(Stored, frozen=True):

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 # The file, its edits, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
 BREAKS = {
-    "ignoring the dry run": (
+    "ignoring the policy's answer": (
         "planning/publish.py",
         {"moved - seen.holdable": "moved - moved"},
         "advertised what the kubelet would take back",

@@ -1,6 +1,6 @@
 import pytest
 
-from hotplug.host.balloon import ballooned
+from hotplug.host.balloon import balloon_gauge
 from hotplug.host.sysroot import Sysroot
 
 VIRTIO = "sys/bus/virtio/drivers/virtio_balloon/virtio3/features"
@@ -23,4 +23,4 @@ def test_share_of_memtotal_by_driver(tmp_path, files, expected):
     for name, text in (files | {"proc/vmstat": "balloon_inflate 10\nballoon_deflate 3\n"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert ballooned(Sysroot(tmp_path), page_size=4096) == expected
+    assert balloon_gauge(Sysroot(tmp_path), page_size=4096)() == expected

@@ -3,7 +3,7 @@
 import socket
 import threading
 
-from jeepney import Parser, new_method_return
+from jeepney import DBusAddress, Parser, new_method_return, new_signal
 
 from hotplug.host.sysroot import Sysroot
 from hotplug.host.systemd import call
@@ -19,10 +19,13 @@ def serve(listener):
         # Whatever came behind BEGIN waits in its buffer until more arrives.
         if more := connection.recv(4096):
             (request,) = Parser().feed(greeting.partition(b"BEGIN\r\n")[2] + more)
+            connection.sendall(
+                new_signal(DBusAddress("/a", interface="a.b"), "New", "s", ("odd",)).serialise(9)
+            )
             connection.sendall(new_method_return(request, "o", ("/job/1",)).serialise(serial=1))
 
 
-def test_short_call_is_answered(tmp_path):
+def test_short_call_is_answered_behind_a_signal(tmp_path):
     (tmp_path / "run/systemd").mkdir(parents=True)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(tmp_path / "run/systemd/private"))

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hotplug.model.hold import Hold
 from hotplug.model.idset import IdSet
 from hotplug.model.quantity import parse_milli, parse_whole, spell_binary, spell_milli
-from hotplug.model.state import decode_state, encode
+from hotplug.model.state import decode_state
+from hotplug.model.stored import encode
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 STALE = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hotplug.cluster import policy as hold_policy
 from hotplug.cluster.api import ApiError
-from hotplug.host.files import read_cap
+from hotplug.host.cap import read_cap
 from hotplug.host.probes import boot_id
 from hotplug.model.node import PAUSED
 from hotplug.model.resources import describe, section

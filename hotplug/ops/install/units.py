@@ -15,7 +15,7 @@ from hotplug.host.unitfiles import read_service
 from hotplug.kubelet.flags import parse_flags
 from hotplug.kubelet.unit import quote
 from hotplug.model.settings import Settings
-from hotplug.model.state import Stored, decode, encode
+from hotplug.model.stored import Stored, decode, encode
 
 FOLDER = "/etc/systemd/system"
 DAEMON, DEVICES = "hotplug.service", "hotplug-devices.service"
