@@ -47,7 +47,7 @@ class Loops:
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self.observer = Observer(edges, stopwatches=self._stopwatches)
         self._machine = MachinePass(self.observer)
-        self._ahead = HeadStart(self.observer)
+        self._ahead = HeadStart(self.observer, wanted=lambda: self.machine.rehearsed)
         self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -77,12 +77,12 @@ class Loops:
         return again
 
     def _rehearse(self) -> None:
+        if not self._announced:  # with no Node in hand, it would only wait for the API server a second time
+            return
         with suppress(Exception):  # the machine is in mid-change; a fault that lasts, the pass will report
-            self._ahead.take(wanted=lambda: self.machine.rehearsed)
+            self._ahead.take()
 
     def _machine_pass(self) -> float | None:
-        if not self.machine.rehearsed:
-            self._ahead.draft = None
         began = self._ahead.draft.began if self._ahead.draft else time.monotonic()
         if self._dry_run:
             outcome = self._machine.preview()

@@ -109,9 +109,17 @@ def call(
     address: DBusAddress = _MANAGER,
     line: Line | None = None,
 ) -> Any:
-    """One call to the manager: on `line` if that is still unused, or else on a new one."""
+    """One call to the manager. Give an early `line` only for a call that is safe to repeat."""
     message = new_method_call(address, method, signature, body)
-    reply = (line if line and line.is_open else Line(sysroot)).ask(message, timeout)
+    reply = None
+    if line and line.is_open:
+        try:
+            reply = line.ask(message, timeout)
+        except NoAnswerError:
+            raise
+        except HostError:  # systemd may have executed itself anew since it was dialled
+            pass
+    reply = reply or Line(sysroot).ask(message, timeout)
     if reply.header.message_type is MessageType.error:
         detail = reply.body[0] if reply.body else reply.header.fields[HeaderFields.error_name]
         raise HostError(f"systemd refused {method}: {detail}")

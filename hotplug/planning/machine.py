@@ -75,12 +75,6 @@ def patch_through_policy(seen: Observation, plan: MachinePlan) -> NodePatch | No
     return None
 
 
-def made_on(node: Node, plan: MachinePlan) -> list[Change]:
-    """Those of the plan's changes to figures that `node` now shows."""
-    missed = {_field(key) for key in differing(node.figures, plan.patch.figures)}
-    return [change for change in plan.changes if change.kind == "node" and change.field not in missed]
-
-
 def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
     sizes = assess(seen, settings)
     if seen.kubelet.config.resizes_itself:
@@ -93,7 +87,7 @@ def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
     if is_paused(seen.node, seen.memo):
         waiting = (
             *plan.changes,
-            *(_figure_changes(node, publication.figures) if node and publication else ()),
+            *(figure_changes(node, publication.figures) if node and publication else ()),
         )
         found = (*plan.problems, problems.paused(node)) if node and waiting else plan.problems
         skipped = [Skipped(c.name, f"paused: {c.field} {c.current} → {c.desired}") for c in waiting]
@@ -159,7 +153,7 @@ def _plan_node(
     figures = publication.figures
     moved = differing(node.figures, figures)
     response = respond(seen, node, plan.sizes, figures, settings)
-    changes = _figure_changes(node, figures)
+    changes = figure_changes(node, figures)
     state = final = structs.replace(plan.sizes.state, cordon=response.cordon)
     cordon = NodePatch()
     if response.unschedulable is not None:
@@ -214,7 +208,7 @@ def _deadline(state: State, seen: Observation) -> float:
     return seen.now + _LOOK_AGAIN if seen.offlining else float("inf")
 
 
-def _figure_changes(node: Node, figures: Figures) -> list[Change]:
+def figure_changes(node: Node, figures: Figures) -> list[Change]:
     moved = sorted(differing(node.figures, figures), key=_order)
     return [Change("node", node.name, _field(key), node.figures[key], figures[key]) for key in moved]
 

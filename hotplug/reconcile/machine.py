@@ -22,7 +22,7 @@ from hotplug.model.stored import encode
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import events_between
 from hotplug.planning.kubepods import RESOURCE_OF_FILE
-from hotplug.planning.machine import MachinePlan, made_on, patch_through_policy, plan_machine
+from hotplug.planning.machine import MachinePlan, figure_changes, patch_through_policy, plan_machine
 from hotplug.planning.observation import Observation
 from hotplug.reconcile.head_start import HeadStart
 from hotplug.reconcile.observe import Observer
@@ -55,7 +55,10 @@ class MachinePass:
         return MachineOutcome(seen=seen, plan=self._plan(seen), errors=errors)
 
     def run(self, *, daemon: str = "", wait: float = 30, ahead: HeadStart | None = None) -> MachineOutcome:
-        """`daemon` is a version to announce; `wait` is how long to wait for another process's pass."""
+        """`daemon` is a version to announce; `wait` is how long to wait for another process's pass.
+
+        Only the daemon gives `ahead`.
+        """
         applied: list[Change] = []
         events: list[Event] = []
         with pass_lock(self._edges.sysroot, LOCK, wait=wait):
@@ -68,7 +71,7 @@ class MachinePass:
                     plan = self._plan(seen)
                 outcome = MachineOutcome(seen=seen, plan=plan, applied=applied, events=events, errors=errors)
                 try:
-                    self._apply(outcome, ahead.line if ahead else None)
+                    self._apply(outcome, ahead)
                     break
                 except ApiError as error:  # a conflict: the plan was made from an outdated Node
                     if attempt == CONFLICT_TRIES:
@@ -107,8 +110,9 @@ class MachinePass:
     def _probe(self, outcome: MachineOutcome) -> None:
         self._replan(outcome, self._probed(outcome.seen, outcome.errors, outcome.plan))
 
-    def _apply(self, outcome: MachineOutcome, line: Line | None) -> None:
-        first, direct = outcome.plan, patch_through_policy(outcome.seen, outcome.plan)
+    def _apply(self, outcome: MachineOutcome, ahead: HeadStart | None) -> None:
+        # Only a daemon is sure to come back, should a write without a dry run need undoing.
+        first, direct = outcome.plan, patch_through_policy(outcome.seen, outcome.plan) if ahead else None
         if not direct:
             self._probe(outcome)
         writes: dict[str, list[Change]] = {}
@@ -123,7 +127,7 @@ class MachinePass:
             self._publish(outcome, lowering)
             self._replan(outcome, outcome.seen, force=True)
         for resource, changes in writes.items():
-            self._write_kubepods(outcome, resource, changes, line)
+            self._write_kubepods(outcome, resource, changes, ahead.line if ahead else None)
         if direct and outcome.plan is first:
             self._publish_through_policy(outcome, direct)
         elif direct:  # kubepods has failed, so this is no plain growth after all
@@ -163,14 +167,12 @@ class MachinePass:
 
     def _publish_through_policy(self, outcome: MachineOutcome, patch: NodePatch) -> None:
         """The plan that follows has nothing left to write, unless the policy has left something out."""
-        plan = outcome.plan
-        if (
-            plan.probe
-            and self._send(outcome, patch, coming=plan.patch.figures)
-            and (node := outcome.seen.node)
-        ):
-            outcome.applied += made_on(node, plan)
-            self._replan(outcome, replace(outcome.seen, holdable=plan.probe.held_in(node.figures)))
+        plan, before = outcome.plan, outcome.seen.node
+        if not (plan.probe and before and self._send(outcome, patch, coming=plan.patch.figures)):
+            return
+        shown = (outcome.seen.node or before).figures
+        outcome.applied += figure_changes(before, shown)
+        self._replan(outcome, replace(outcome.seen, holdable=plan.probe.held_in(shown)))
 
     def _send(self, outcome: MachineOutcome, patch: NodePatch, *, coming: Figures | None = None) -> bool:
         before = outcome.seen.node
