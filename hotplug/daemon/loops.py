@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 
 import structlog
 
@@ -21,7 +20,7 @@ from hotplug.planning.changes import Change, Skipped
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerPass
 from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.head_start import HeadStart
+from hotplug.reconcile.head_start import HeadStart, TooEarlyError
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.steady import Stopwatches
@@ -39,15 +38,11 @@ class Loops:
         self._metrics = metrics
         self._dry_run = dry_run
         self._stopwatches = Stopwatches(edges.settings)
-        self.machine = Worker(
-            "machine",
-            lambda: self.guarded("machine", self._machine_pass),
-            rehearse=None if dry_run else self._rehearse,
-        )
+        self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self.observer = Observer(edges, stopwatches=self._stopwatches)
         self._machine = MachinePass(self.observer)
-        self._ahead = HeadStart(self.observer, wanted=lambda: self.machine.rehearsed)
+        self._ahead = HeadStart(self.observer, self.machine)
         self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -55,10 +50,15 @@ class Loops:
         self._container_inputs: object = None
         self.unplugged = False
 
+    def close(self) -> None:
+        self._ahead.close()
+
     def guarded(self, source: str, work: Callable[[], float | None]) -> float | None:
         """Whatever goes wrong, say it once and come back later."""
         try:
             again = work()
+        except TooEarlyError:
+            return self._settings.debounce
         except (BusyError, BalloonMovingError):
             return backoff(1, self._settings)
         except Exception as error:
@@ -76,19 +76,18 @@ class Loops:
         self._journal.working(source)
         return again
 
-    def _rehearse(self) -> None:
-        if not self._announced:  # with no Node in hand, it would only wait for the API server a second time
-            return
-        with suppress(Exception):  # the machine is in mid-change; a fault that lasts, the pass will report
-            self._ahead.take()
+    @property
+    def may_start_early(self) -> bool:
+        """With no Node in hand, an early pass would only wait for the API server a second time."""
+        return self._announced and not self._dry_run
 
     def _machine_pass(self) -> float | None:
-        began = self._ahead.draft.began if self._ahead.draft else time.monotonic()
+        began = time.monotonic()
         if self._dry_run:
             outcome = self._machine.preview()
         else:
             version = "" if self._announced else __version__
-            with closing(self._ahead):
+            with self._ahead:
                 outcome = self._machine.run(daemon=version, wait=_LOCK_WAIT, ahead=self._ahead)
         if any(event.reason == "NodeResized" for event in outcome.events):
             self._metrics.resizes.inc()

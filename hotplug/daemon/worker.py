@@ -3,64 +3,71 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 _NEVER = float("inf")
 _LONGEST_BURST = 1.0
-_LULL_IN_QUIETS = 0.05
-
-
-@dataclass(slots=True)
-class _Burst:
-    began: float
-    ends: float = _NEVER
-    lull: float = _NEVER
 
 
 class Worker:
-    """`work` returns the seconds until it wants to run again, or None to wait for a wake.
+    """`work` returns the seconds until it wants to run again, or None to wait for a wake."""
 
-    `rehearse` puts the wait for quiet to use: it is called when events pause, and must change nothing.
-    """
-
-    def __init__(
-        self, name: str, work: Callable[[], float | None], *, rehearse: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, name: str, work: Callable[[], float | None]) -> None:
         self._work = work
-        self._rehearse = rehearse
         self._changed = threading.Condition()
         self._timer = 0.0
-        self._burst: _Burst | None = None
+        self._burst: tuple[float, float] | None = None
+        self._start_early = False
         self._stopped = False
         self._busy_since: float | None = None
-        self.rehearsed = False
-        """Whether a rehearsal has begun since the last wake of any kind, and so is still good."""
+        self.early = False
+        """The present pass has begun within a burst, and must `await_quiet` before it changes anything."""
+        self.disturbed = False
+        """There has been a wake since the present pass began."""
         self.woken_at = time.monotonic()
         """When the first event behind the present pass arrived."""
         self.thread = threading.Thread(target=self._loop, name=name, daemon=True)
 
     def wake(self, after: float = 0) -> None:
         with self._changed:
-            self.rehearsed = False
+            self._disturb()
             due = time.monotonic() + after
             if due < self._timer:
                 self._timer = due
                 self._changed.notify()
 
-    def wake_when_quiet(self, quiet: float, *, rehearse: bool = False) -> None:
-        """Run once events have stopped for `quiet` seconds, or have gone on for too long. Timers wait too."""
+    def wake_when_quiet(self, quiet: float, *, early: bool = False) -> None:
+        """Run once events have stopped for `quiet` seconds, or have gone on for too long. Timers wait too.
+
+        `early` begins a pass at once as well. Unless that one sees the burst out, the usual one follows.
+        """
         with self._changed:
-            self.rehearsed = False
-            now, was = time.monotonic(), self._next() if self._burst else _NEVER
-            burst = self._burst = self._burst or _Burst(now)
-            burst.ends = min(now + quiet, burst.began + _LONGEST_BURST)
-            if rehearse and self._rehearse:
-                burst.lull = now + quiet * _LULL_IN_QUIETS
-            if self._next() < was:
+            self._disturb()
+            now, was = time.monotonic(), self._burst
+            self._burst = (was[0] if was else now, now + quiet)
+            self._start_early |= early
+            if was is None or early:
                 self._changed.notify()
+
+    def await_quiet(self) -> None:
+        """Returns at the burst's end, or as soon as the pass is disturbed."""
+        with self._changed:
+            while not self.disturbed and (wait := self._due() - time.monotonic()) > 0:
+                self._changed.wait(wait)
+            if not self.disturbed:
+                self._take_wakes()
+
+    def _disturb(self) -> None:
+        if self.early and not self.disturbed:
+            self._changed.notify()
+        self.disturbed = True
+
+    def _take_wakes(self) -> None:
+        self.woken_at = self._burst[0] if self._burst else time.monotonic()
+        self._timer, self._burst = _NEVER, None
 
     def stop(self) -> None:
         with self._changed:
+            self._disturb()
             self._stopped = True
             self._changed.notify()
 
@@ -77,29 +84,22 @@ class Worker:
         return not self.thread.is_alive() or (since is not None and time.monotonic() - since > patience)
 
     def _due(self) -> float:
-        return self._burst.ends if self._burst else self._timer
-
-    def _next(self) -> float:
-        return min(self._burst.lull, self._burst.ends) if self._burst else self._timer
+        return min(self._burst[1], self._burst[0] + _LONGEST_BURST) if self._burst else self._timer
 
     def _loop(self) -> None:
-        while step := self._await_step():
+        while True:
+            with self._changed:
+                while (wait := self._due() - time.monotonic()) > 0 and not (
+                    self._stopped or self._start_early
+                ):
+                    self._changed.wait(None if wait == _NEVER else wait)
+                if self._stopped:
+                    return
+                self.early, self.disturbed, self._start_early = wait > 0, False, False
+                if not self.early:
+                    self._take_wakes()
             self.beat()
-            again = step()
+            again = self._work()
             self._busy_since = None
             if again is not None:
                 self.wake(again)
-
-    def _await_step(self) -> Callable[[], float | None] | None:
-        with self._changed:
-            while not self._stopped and (wait := self._next() - time.monotonic()) > 0:
-                self._changed.wait(None if wait == _NEVER else wait)
-            if self._stopped:
-                return None
-            now, burst = time.monotonic(), self._burst
-            if burst and now < burst.ends:
-                burst.lull, self.rehearsed = _NEVER, True
-                return self._rehearse
-            self.woken_at = burst.began if burst else now
-            self._timer, self._burst = _NEVER, None
-            return self._work

@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -35,6 +35,8 @@ class Line:
     """
 
     def __init__(self, sysroot: Sysroot) -> None:
+        self.meanwhile: Callable[[], None] = lambda: None
+        """Called while systemd works on the request."""
         self._by_bus = not sysroot.exists(_PRIVATE) and sysroot.exists(_BUS)
         self._path = sysroot.path(_BUS if self._by_bus else _PRIVATE)
         with self._reaching():
@@ -65,6 +67,7 @@ class Line:
             if not stream.readline(4096).startswith(b"OK"):
                 raise HostError(f"{self._path}: systemd refused the connection. Run as root.")
             self._socket.sendall(request)
+            self.meanwhile()
             deadline = time.monotonic() + timeout
             while time.monotonic() < deadline:
                 header = _whole(stream.read(_HEADER), _HEADER)

@@ -1,8 +1,7 @@
 """The part of a growth that changes nothing, done while the daemon waits for events to go quiet."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Protocol
 
 from hotplug.host.cap import read_cap
 from hotplug.host.probes import read_size
@@ -12,60 +11,80 @@ from hotplug.planning.machine import MachinePlan, plan_machine
 from hotplug.planning.observation import Observation
 from hotplug.reconcile.observe import Observer
 
-
-class OvertakenError(Exception):
-    """Another event has come, so what has been read is of no use."""
+_NO_WAIT_IN_DEBOUNCES = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
-    began: float
-    seen: Observation
-    plan: MachinePlan
+class TooEarlyError(Exception):
+    """The pass has changed nothing, and is to be made again later."""
+
+
+class Turn(Protocol):
+    early: bool
+    """The pass has begun before events have gone quiet."""
+    disturbed: bool
+    """Something has happened since it began."""
+
+    def await_quiet(self) -> None: ...
 
 
 class HeadStart:
-    """It serves one pass, and is then closed. `wanted` is whether no event has come since `take` began."""
+    """Enter it around each pass."""
 
-    def __init__(self, observer: Observer, *, wanted: Callable[[], bool]) -> None:
-        self._wanted = wanted
+    def __init__(self, observer: Observer, turn: Turn) -> None:
         self._observer = observer
         self._edges = observer.edges
-        self.draft: Draft | None = None
+        self._turn = turn
         self.line: Line | None = None
+        """It outlasts a pass that was too early."""
 
-    def take(self) -> None:
-        """Only growth is drafted: what takes away needs the pods' latest use."""
-        began, self.draft, edges = time.monotonic(), None, self._edges
+    def take(self) -> tuple[Observation, MachinePlan] | None:
+        """Returns once it is time to act; None if the pass is not early. Call it under the pass's lock."""
+        if not self._turn.early:
+            return None
+        try:
+            seen, plan = self._draft()
+            ready = time.monotonic()
+            self._turn.await_quiet()
+            self._go_on()
+            waited = time.monotonic() - ready > _NO_WAIT_IN_DEBOUNCES * self._edges.settings.debounce
+            if waited and not self._still_true(seen):
+                raise TooEarlyError
+        except HotplugError:  # the machine is in mid-change; a fault that lasts, the next pass will report
+            raise TooEarlyError from None
+        return seen, plan
+
+    def _draft(self) -> tuple[Observation, MachinePlan]:
         if self.line is None and self._observer.cgroup_driver == "systemd":
-            self.line = Line(edges.sysroot)
+            self.line = Line(self._edges.sysroot)
         errors: list[HotplugError] = []
         seen = self._observer.observe(errors, between=self._go_on)
-        if not errors and (plan := plan_machine(seen, edges.settings)).only_grows:
-            self.draft = Draft(began, seen, plan)
+        plan = plan_machine(seen, self._edges.settings)
+        if errors or not plan.only_grows:  # what takes away needs the pods' latest use
+            raise TooEarlyError
+        return seen, plan
 
     def _go_on(self) -> None:
-        if not self._wanted():
-            raise OvertakenError
+        if self._turn.disturbed:
+            raise TooEarlyError
 
-    def standing_draft(self) -> Draft | None:
-        """Ask under the pass's lock. Events can be lost, and much that would spoil it sends none."""
-        if not (self.draft and self._wanted()):
-            return None
-        seen, edges = self.draft.seen, self._edges
-        try:
-            stands = (
-                self._observer.records.memo.load(seen.machine.boot) == seen.memo
-                and edges.kubelet().process == seen.kubelet.process
-                and read_cap(edges.sysroot, edges.settings.cap_file) == seen.cap
-                and read_size(edges.sysroot, root_dir=edges.storage_dir(seen.kubelet))
-                == (seen.machine.online, seen.machine.size)
-            )
-        except HotplugError:
-            return None
-        return self.draft if stands else None
+    def _still_true(self, seen: Observation) -> bool:
+        """Events can be lost, and a balloon, a cap and a new kubelet send none."""
+        edges = self._edges
+        size = read_size(edges.sysroot, root_dir=edges.storage_dir(seen.kubelet))
+        return (
+            size == (seen.machine.online, seen.machine.size)
+            and read_cap(edges.sysroot, edges.settings.cap_file) == seen.cap
+            and edges.kubelet().process == seen.kubelet.process
+        )
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not TooEarlyError:
+            self.close()
 
     def close(self) -> None:
-        if self.line:
-            self.line.close()
-        self.draft = self.line = None
+        line, self.line = self.line, None
+        if line:
+            line.close()

@@ -64,8 +64,8 @@ class MachinePass:
         with pass_lock(self._edges.sysroot, LOCK, wait=wait):
             for attempt in range(1, CONFLICT_TRIES + 1):
                 errors: list[HotplugError] = []
-                if ahead and attempt == 1 and not daemon and (draft := ahead.standing_draft()):
-                    seen, plan = draft.seen, draft.plan
+                if ahead and attempt == 1 and (draft := ahead.take()):
+                    seen, plan = draft
                 else:
                     seen = replace(self._observe(applied, errors, fresh=attempt > 1), daemon=daemon)
                     plan = self._plan(seen)
@@ -126,11 +126,15 @@ class MachinePass:
             lowering = self._plan(replace(outcome.seen, blocked=outcome.seen.blocked.union(writes)))
             self._publish(outcome, lowering)
             self._replan(outcome, outcome.seen, force=True)
+        line = ahead.line if ahead else None
+        if line and direct:
+            line.meanwhile = lambda: self._expect(outcome, first.patch.figures)
         for resource, changes in writes.items():
-            self._write_kubepods(outcome, resource, changes, ahead.line if ahead else None)
+            self._write_kubepods(outcome, resource, changes, line)
         if direct and outcome.plan is first:
             self._publish_through_policy(outcome, direct)
         elif direct:  # kubepods has failed, so this is no plain growth after all
+            outcome.coming = None
             self._probe(outcome)
         plan = outcome.plan
         if self._publish(outcome, plan) and self._send(outcome, plan.cordon):
@@ -180,9 +184,8 @@ class MachinePass:
             return before is not None
         if any(isinstance(error, ApiError) and not error.status for error in outcome.errors):
             return False  # one timeout in a pass is enough
-        if patch.figures:  # first, so that a SIGKILL and a lost annotation together lose nothing
-            outcome.coming = {**before.figures, **(patch.figures if coming is None else coming)}
-            self._remember_ahead(outcome)
+        if patch.figures:
+            self._expect(outcome, patch.figures if coming is None else coming)
         try:
             after = self._edges.cluster(outcome.seen.kubelet).patch(before, patch)
         except HotplugError as error:
@@ -194,6 +197,12 @@ class MachinePass:
         outcome.events += events_between(before, after)
         outcome.seen = _with_node(outcome.seen, after)
         return True
+
+    def _expect(self, outcome: MachineOutcome, figures: Figures) -> None:
+        """Before the patch, so that a SIGKILL and a lost annotation together lose nothing."""
+        if (node := outcome.seen.node) and (coming := {**node.figures, **figures}) != outcome.coming:
+            outcome.coming = coming
+            self._remember_ahead(outcome)
 
     def _evict(self, outcome: MachineOutcome) -> None:
         for pod in outcome.plan.evict:

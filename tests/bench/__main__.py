@@ -28,7 +28,6 @@ from tests.e2e.machine import RUN, Machine, Variant
 from tests.e2e.plugin import prepare
 
 TIMED = {
-    "commands": commands.measure,
     "containers": containers.measure,
     "latency": latency.measure,
     "resizes": resizes.measure,
@@ -36,7 +35,7 @@ TIMED = {
 }
 WAITING = ("idle", "balloon")
 LAB = {"lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
-NAMES = (*LAB, *TIMED, *WAITING)
+NAMES = (*LAB, "commands", *TIMED, *WAITING)
 
 
 class Run:
@@ -61,6 +60,8 @@ class Run:
             ProcessPoolExecutor(3, mp_context=spawn) as pool,
         ):
             programs = product.install(Path(folder))
+            # Its target is no ratio, so it must not share the host with the nodes that are started next.
+            self.attempt("commands", partial(commands.measure, programs))
 
             def start(watch, *arguments):
                 """In a process of its own. Returns once it has set its node up, or failed to."""

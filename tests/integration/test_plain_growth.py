@@ -1,5 +1,7 @@
 """A growth with no dry run: the write itself finds out what the policy holds."""
 
+from types import SimpleNamespace
+
 from hotplug.model.hold import HOLD_ANNOTATIONS
 from hotplug.reconcile.head_start import HeadStart
 from hotplug.reconcile.machine import MachinePass
@@ -16,7 +18,9 @@ def patches_of_a_run(rig, *, daemon=True):
     """What it reports as changed on the Node, and for each patch whether it was a dry run."""
     rig.api.requests.clear()
     observer = Observer(rig.edges())
-    outcome = MachinePass(observer).run(ahead=HeadStart(observer, wanted=bool) if daemon else None)
+    outcome = MachinePass(observer).run(
+        ahead=HeadStart(observer, SimpleNamespace(early=False)) if daemon else None
+    )
     dry = ["dryRun" in target for method, target in rig.api.requests if method == "PATCH"]
     return [change.field for change in outcome.applied if change.kind == "node"], dry
 

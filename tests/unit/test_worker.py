@@ -1,4 +1,4 @@
-"""The worker's rehearsals. A quiet time of 1 s makes a lull of 50 ms; each step waits for the test's word."""
+"""The worker's early passes. Each waits for the test's word on whether to see the burst out."""
 
 import queue
 
@@ -6,20 +6,19 @@ import pytest
 
 from hotplug.daemon.worker import Worker
 
-QUIET = 1.0
+QUIET = 0.9
 
 
 class Stage:
     def __init__(self):
         self.steps, self.go = queue.Queue(), queue.Queue()
-        self.worker = Worker("test", self._work, rehearse=self._rehearse)
+        self.worker = Worker("test", self._work)
 
     def _work(self):
-        self.steps.put("rehearsed pass" if self.worker.rehearsed else "pass")
-
-    def _rehearse(self):
-        self.steps.put("rehearsal")
-        self.go.get(timeout=30)
+        self.steps.put("early" if self.worker.early else "pass")
+        if self.worker.early and self.go.get(timeout=30):
+            self.worker.await_quiet()
+            self.steps.put("disturbed" if self.worker.disturbed else "quiet")
 
     def next(self):
         return self.steps.get(timeout=30)
@@ -35,32 +34,37 @@ def stage():
     stage.worker.thread.join()
 
 
-def test_a_pass_follows_its_rehearsal(stage):
-    stage.worker.wake_when_quiet(QUIET, rehearse=True)
-    assert stage.next() == "rehearsal"
-    stage.go.put(None)
-    assert stage.next() == "rehearsed pass"
+@pytest.fixture
+def early(stage):
+    stage.worker.wake_when_quiet(QUIET, early=True)
+    assert stage.next() == "early"
+    return stage
 
 
-def test_any_wake_spoils_a_rehearsal(stage):
-    stage.worker.wake_when_quiet(QUIET, rehearse=True)
-    assert stage.next() == "rehearsal"
-    stage.worker.wake()
-    stage.go.put(None)
-    assert stage.next() == "pass"
+def test_an_early_pass_that_sees_the_burst_out_is_the_only_one(early):
+    early.go.put(True)
+    assert early.next() == "quiet"
+    assert not early.worker.is_due()
 
 
-def test_an_event_during_a_rehearsal_brings_another(stage):
-    stage.worker.wake_when_quiet(QUIET, rehearse=True)
-    assert stage.next() == "rehearsal"
-    stage.worker.wake_when_quiet(QUIET, rehearse=True)
-    assert not stage.worker.rehearsed
-    stage.go.put(None)
-    assert stage.next() == "rehearsal"
-    stage.go.put(None)
-    assert stage.next() == "rehearsed pass"
+def test_the_usual_pass_follows_one_that_gives_up(early):
+    early.go.put(False)
+    assert early.next() == "pass"
 
 
-def test_there_is_no_rehearsal_unasked(stage):
+def test_any_wake_disturbs_it(early):
+    early.worker.wake(60)
+    early.go.put(True)
+    assert [early.next(), early.next()] == ["disturbed", "pass"]
+
+
+def test_another_event_begins_another(early):
+    early.worker.wake_when_quiet(QUIET, early=True)
+    early.go.put(True)
+    early.go.put(True)
+    assert [early.next() for _ in range(3)] == ["disturbed", "early", "quiet"]
+
+
+def test_no_pass_is_early_unasked(stage):
     stage.worker.wake_when_quiet(QUIET / 10)
     assert stage.next() == "pass"
