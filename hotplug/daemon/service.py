@@ -96,7 +96,7 @@ class Daemon:
                 return
             if ready and self._take_uevents():
                 # A check in the same burst would find only what the events have told, and prolong the wait.
-                check_at = max(check_at, time.monotonic() + 4 * self._settings.debounce)
+                check_at = max(check_at, time.monotonic() + min(4 * self._settings.debounce, interval))
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + interval

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 _NEVER = float("inf")
 _LONGEST_BURST = 1.0
+EARLY_PASSES_IN_A_BURST = 8
+"""Enough for a few CPUs or blocks, at two events each. In a storm, more would only burn CPU."""
 
 
 class Worker:
@@ -17,6 +19,7 @@ class Worker:
         self._timer = 0.0
         self._burst: tuple[float, float] | None = None
         self._start_early = False
+        self._early_passes = 0
         self._stopped = False
         self._busy_since: float | None = None
         self.early = False
@@ -38,23 +41,26 @@ class Worker:
     def wake_when_quiet(self, quiet: float, *, early: bool = False) -> None:
         """Run once events have stopped for `quiet` seconds, or have gone on for too long. Timers wait too.
 
-        `early` begins a pass at once as well. Unless that one sees the burst out, the usual one follows.
+        `early` begins a pass at once as well, a few times in a burst. Unless one of those sees the burst out,
+        the usual one follows.
         """
         with self._changed:
             self._disturb()
             now, was = time.monotonic(), self._burst
             self._burst = (was[0] if was else now, now + quiet)
+            early = early and self._early_passes < EARLY_PASSES_IN_A_BURST
             self._start_early |= early
             if was is None or early:
                 self._changed.notify()
 
-    def await_quiet(self) -> None:
-        """Returns at the burst's end, or as soon as the pass is disturbed."""
+    def await_quiet(self) -> bool:
+        """False as soon as the pass is disturbed. True at the burst's end: no other pass will follow."""
         with self._changed:
             while not self.disturbed and (wait := self._due() - time.monotonic()) > 0:
                 self._changed.wait(wait)
             if not self.disturbed:
                 self._take_wakes()
+            return not self.disturbed
 
     def _disturb(self) -> None:
         if self.early and not self.disturbed:
@@ -63,7 +69,7 @@ class Worker:
 
     def _take_wakes(self) -> None:
         self.woken_at = self._burst[0] if self._burst else time.monotonic()
-        self._timer, self._burst = _NEVER, None
+        self._timer, self._burst, self._early_passes = _NEVER, None, 0
 
     def stop(self) -> None:
         with self._changed:
@@ -96,7 +102,9 @@ class Worker:
                 if self._stopped:
                     return
                 self.early, self.disturbed, self._start_early = wait > 0, False, False
-                if not self.early:
+                if self.early:
+                    self._early_passes += 1
+                else:
                     self._take_wakes()
             self.beat()
             again = self._work()

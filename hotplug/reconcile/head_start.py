@@ -24,7 +24,7 @@ class Turn(Protocol):
     disturbed: bool
     """Something has happened since it began."""
 
-    def await_quiet(self) -> None: ...
+    def await_quiet(self) -> bool: ...
 
 
 class HeadStart:
@@ -38,19 +38,20 @@ class HeadStart:
         """It outlasts a pass that was too early."""
 
     def take(self) -> tuple[Observation, MachinePlan] | None:
-        """Returns once it is time to act; None if the pass is not early. Call it under the pass's lock."""
+        """Returns once it is time to act; None if the pass must read for itself. Call it under its lock."""
         if not self._turn.early:
             return None
         try:
             seen, plan = self._draft()
-            ready = time.monotonic()
-            self._turn.await_quiet()
-            self._go_on()
-            waited = time.monotonic() - ready > _NO_WAIT_IN_DEBOUNCES * self._edges.settings.debounce
-            if waited and not self._still_true(seen):
-                raise TooEarlyError
         except HotplugError:  # the machine is in mid-change; a fault that lasts, the next pass will report
             raise TooEarlyError from None
+        ready = time.monotonic()
+        if not self._turn.await_quiet():
+            raise TooEarlyError
+        # It must not give up from here on: in a storm, the next pass is a whole burst away.
+        waited = time.monotonic() - ready > _NO_WAIT_IN_DEBOUNCES * self._edges.settings.debounce
+        if self._turn.disturbed or (waited and not self._still_true(seen)):
+            return None
         return seen, plan
 
     def _draft(self) -> tuple[Observation, MachinePlan]:
@@ -70,12 +71,15 @@ class HeadStart:
     def _still_true(self, seen: Observation) -> bool:
         """Events can be lost, and a balloon, a cap and a new kubelet send none."""
         edges = self._edges
-        size = read_size(edges.sysroot, root_dir=edges.storage_dir(seen.kubelet))
-        return (
-            size == (seen.machine.online, seen.machine.size)
-            and read_cap(edges.sysroot, edges.settings.cap_file) == seen.cap
-            and edges.kubelet().process == seen.kubelet.process
-        )
+        try:
+            size = read_size(edges.sysroot, root_dir=edges.storage_dir(seen.kubelet))
+            return (
+                size == (seen.machine.online, seen.machine.size)
+                and read_cap(edges.sysroot, edges.settings.cap_file) == seen.cap
+                and edges.kubelet().process == seen.kubelet.process
+            )
+        except HotplugError:
+            return False
 
     def __enter__(self) -> None:
         pass

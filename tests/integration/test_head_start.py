@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hotplug.daemon import service
 from hotplug.reconcile.head_start import HeadStart, TooEarlyError
 from hotplug.reconcile.machine import MachinePass
 from hotplug.reconcile.observe import Observer
@@ -17,8 +18,12 @@ class Early:
         self.machine, self.ahead = MachinePass(observer), HeadStart(observer, self.turn)
         self.machine.run()
 
-    def run(self, while_waiting=lambda: None):
-        self.turn.await_quiet = while_waiting
+    def run(self, while_waiting=lambda: None, *, quiet=True):
+        def await_quiet():
+            while_waiting()
+            return quiet
+
+        self.turn.await_quiet = await_quiet
         with self.ahead:
             return self.machine.run(ahead=self.ahead)
 
@@ -73,19 +78,48 @@ def test_what_takes_away_waits_for_the_usual_pass(rig, early):
         early.run()
 
 
+def test_a_pass_that_is_disturbed_while_it_waits_changes_nothing(rig, early):
+    rig.machine.plug_cpus(2)
+    before = written(rig)
+    with pytest.raises(TooEarlyError):
+        early.run(quiet=False)
+    assert written(rig) == before
+
+
+def event_after_the_wait(rig, early):
+    rig.machine.plug_cpus(1)
+    early.turn.disturbed = True
+
+
+# What happens during the wait, and the CPUs that the Node must then have shown. The early plan says 4.
 SPOILERS = {
-    "an event": lambda _, early: setattr(early.turn, "disturbed", True),
-    "an unplug whose event is lost": lambda rig, _: rig.machine.unplug_cpus(1),
-    "a cap": lambda rig, _: rig.write("etc/hotplug/cap.yaml", "cpus: 3\n"),
-    "half a cap": lambda rig, _: rig.write("etc/hotplug/cap.yaml", "cpus: 3"),
-    "the kubelet's end": lambda rig, _: rig.node.kubelet.stop(),
+    "an event": (event_after_the_wait, ["2", "5"]),
+    "an unplug whose event is lost": (lambda rig, _: rig.machine.unplug_cpus(1), ["2", "3"]),
+    "memory that keeps moving": (lambda rig, _: rig.machine.shift_memory(2 << 20), ["2", "4"]),
+    "a cap": (lambda rig, _: rig.write("etc/hotplug/cap.yaml", "cpus: 3\n"), ["2", "3"]),
+    "the kubelet's end": (lambda rig, _: rig.node.kubelet.stop(), ["2"]),
 }
 
 
 @pytest.mark.parametrize("what", SPOILERS)
-def test_a_plan_that_is_overtaken_changes_nothing(rig, early, what):
+def test_a_plan_that_is_overtaken_is_made_again_in_the_same_pass(rig, early, what):
+    spoil, shown = SPOILERS[what]
     rig.machine.plug_cpus(2)
-    before = written(rig)
-    with pytest.raises(TooEarlyError):
-        early.run(lambda: SPOILERS[what](rig, early))
-    assert written(rig) == before
+    early.run(lambda: spoil(rig, early))
+    assert rig.capacities("cpu") == shown
+
+
+def test_a_cap_that_is_half_written_during_the_wait_is_reported(rig, early):
+    rig.machine.plug_cpus(2)
+    outcome = early.run(lambda: rig.write("etc/hotplug/cap.yaml", "cpus: 3"))
+    assert ["cap.yaml" in problem.message for problem in outcome.plan.problems] == [True]
+
+
+def test_a_long_debounce_does_not_put_off_the_periodic_check(rig, monkeypatch):
+    checks = []
+    monkeypatch.setattr(service, "fingerprint", lambda _: checks.append(None))
+    rig.start(debounce=3600)
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: rig.capacity("cpu") == "3")
+    checks.clear()
+    rig.wait_for(lambda: checks)

@@ -4,7 +4,7 @@ import queue
 
 import pytest
 
-from hotplug.daemon.worker import Worker
+from hotplug.daemon.worker import EARLY_PASSES_IN_A_BURST, Worker
 
 QUIET = 0.9
 
@@ -17,8 +17,7 @@ class Stage:
     def _work(self):
         self.steps.put("early" if self.worker.early else "pass")
         if self.worker.early and self.go.get(timeout=30):
-            self.worker.await_quiet()
-            self.steps.put("disturbed" if self.worker.disturbed else "quiet")
+            self.steps.put("quiet" if self.worker.await_quiet() else "disturbed")
 
     def next(self):
         return self.steps.get(timeout=30)
@@ -63,6 +62,19 @@ def test_another_event_begins_another(early):
     early.go.put(True)
     early.go.put(True)
     assert [early.next() for _ in range(3)] == ["disturbed", "early", "quiet"]
+
+
+def test_a_storm_gets_only_a_few_and_the_next_burst_its_own(stage, monkeypatch):
+    monkeypatch.setattr("hotplug.daemon.worker._LONGEST_BURST", 600)
+    for _ in range(EARLY_PASSES_IN_A_BURST):
+        stage.worker.wake_when_quiet(600, early=True)
+        assert stage.next() == "early"
+        stage.go.put(False)
+    stage.worker.wake_when_quiet(QUIET / 3, early=True)
+    assert stage.next() == "pass"
+    stage.worker.wake_when_quiet(600, early=True)
+    assert stage.next() == "early"
+    stage.go.put(False)
 
 
 def test_no_pass_is_early_unasked(stage):
