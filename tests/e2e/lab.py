@@ -320,6 +320,9 @@ class Lab(Machine):
             "hotplug": lambda: "\n" + self.journal(),
             "kubelet": lambda: "".join(f"\n{line[:300]}" for line in self.journal("kubelet", 6).splitlines()),
         }
+        # All that is left of a guest that has died, and the next boot discards it.
+        for log in ("qemu", "console", "tunnel"):
+            parts[log] = lambda log=log: (RUN / f"{log}.log").read_text(errors="replace")[-3000:]
         lines = [f"at {time.strftime('%X')}"]
         for name, read in parts.items():
             try:
