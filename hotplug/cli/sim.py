@@ -187,18 +187,22 @@ def unplug_device(name: str, sysroot: str | None) -> None:
 @command.command()
 @click.argument("name", required=False)
 @click.option("--times", type=_COUNT, metavar="N", help="Spoil only the next N calls.")
+@click.option("--seconds", type=_COUNT, metavar="N", help="How late the kubelet is; 15 by default.")
 @_node
-def fault(name: str | None, times: int | None, sysroot: str | None) -> None:
+def fault(name: str | None, times: int | None, seconds: int | None, sysroot: str | None) -> None:
     """Inject a fault. With no NAME, list them."""
     from hotplug.sim import FAULTS
 
     if name is None:
         for each, entry in FAULTS.items():
-            click.echo(f"{each:<18}{entry.effect}{' (takes --times)' * entry.counted}")
+            takes = " (takes --times)" * entry.counted + " (takes --seconds)" * entry.timed
+            click.echo(f"{each:<18}{entry.effect}{takes}")
     elif times and name in FAULTS and not FAULTS[name].counted:
         raise InputError(f"--times: {name} is not counted in calls. Leave the flag out.")
+    elif seconds and name in FAULTS and not FAULTS[name].timed:
+        raise InputError(f"--seconds: {name} is not measured in seconds. Leave the flag out.")
     else:
-        _order(sysroot, "Inject", name, times)
+        _order(sysroot, "Inject", name, times or seconds)
 
 
 @command.command()

@@ -10,7 +10,8 @@ node.machine  plug_/unplug_/online_/offline_ + cpus/memory, refuse_offline, shif
               set_swap, set_hugepages, set_disk, sync
 node.pods     add, delete, get, set_memory_use, set_ready, set_budget; container("namespace/pod/name")
               has pid, exec(), choose_score(), exit(reuse_pid=)
-node.kubelet  step, stop, start, restart, register, restart_container, evicted
+node.kubelet  step, report, prompt, stop, start, restart, register, restart_container, evicted, refused,
+              preempted; watch has node (its copy), lag, pause(), advance(n), resume()
 node.api      node, history, events, stored_writes, requests, condition, annotations, annotate,
               set_policy, fail, hang, stop, start, rotate_token, expire_watches, silence_watches,
               delete_node

@@ -120,6 +120,8 @@ class KubeletSettings(_Part, frozen=True):
     memory_manager_policy: Literal["None", "Static"] = "None"
     status_period: float = 10.0
     """Seconds between status updates. With 0 there is no timer, and only `step()` makes one."""
+    watch_lag: float = 0.0
+    """Seconds by which its copy of the Node is late."""
 
     def __post_init__(self) -> None:
         checks.version(self.version, "1.34.3")
@@ -132,6 +134,7 @@ class KubeletSettings(_Part, frozen=True):
         checks.within("podsPerCore", self.pods_per_core, 0, checks.MAX_CONTAINERS)
         checks.within("memoryThrottlingFactor", self.memory_throttling_factor, 0.01, 1)
         checks.within("statusPeriod", self.status_period, 0, 3600)
+        checks.within("watchLag", self.watch_lag, 0, 3600)
 
     @property
     def minor(self) -> int:

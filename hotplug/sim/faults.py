@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hotplug.sim.node import SimNode
 
 _STATE = "hotplug.internal/state"
+_WATCH_LAG_SECONDS = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Fault:
     inject: Callable[["SimNode", int | None], object]
     counted: bool = False
     """Whether it can be limited to a number of calls."""
+    timed: bool = False
+    """Whether it takes a number of seconds."""
 
 
 def _restart_runtime(node: "SimNode", _: object) -> None:
@@ -55,6 +58,10 @@ def _freeze_kubepods(node: "SimNode", _: object) -> None:
 def _pin_memory(node: "SimNode", _: object) -> None:
     memory = node.machine.memory
     node.machine.refuse_offline([max(memory.numa.keys() - memory.offline)])
+
+
+def _delay_watch(node: "SimNode", seconds: int | None) -> None:
+    node.kubelet.watch.lag = seconds or _WATCH_LAG_SECONDS
 
 
 FAULTS = {
@@ -105,6 +112,10 @@ FAULTS = {
     "kubepods-stuck": Fault("Nothing can change kubepods' limits", _freeze_kubepods),
     "kubelet-down": Fault("The kubelet is stopped", lambda node, _: node.kubelet.stop()),
     "kubelet-restart": Fault("The kubelet restarts", lambda node, _: node.kubelet.restart()),
+    "kubelet-lags": Fault("The kubelet hears of changes to the Node late", _delay_watch, timed=True),
+    "kubelet-stalls": Fault(
+        "The kubelet hears of no change to the Node", lambda node, _: node.kubelet.watch.pause()
+    ),
     "clock-forward": Fault("The node's clock jumps an hour on", lambda node, _: node.clock.jump(3600)),
     "clock-back": Fault("The node's clock jumps an hour back", lambda node, _: node.clock.jump(-3600)),
 }

@@ -109,11 +109,12 @@ class SimNode:
             if until_healed:
                 self._fault_hooks.append(hook)
 
-    def inject(self, fault: str, times: int | None = None) -> None:
+    def inject(self, fault: str, amount: int | None = None) -> None:
+        """`amount` is in calls for a fault that is counted, and in seconds for one that is timed."""
         if fault not in FAULTS:
             raise InputError(f'there is no fault "{fault}". {nearest(fault, FAULTS)}')
         with self.lock:
-            FAULTS[fault].inject(self, times)
+            FAULTS[fault].inject(self, amount)
 
     def heal(self) -> None:
         """End every fault, restore the description's policy, and let the kubelet catch up."""
@@ -127,6 +128,8 @@ class SimNode:
                 server.heal()
             if self.api.policy.state != self.description.policy:
                 self.api.set_policy(self.description.policy)
+            self.kubelet.watch.lag = self.description.kubelet.watch_lag
+            self.kubelet.watch.resume()
             self.kubelet.start()
             self.kubelet.register()
             self.kubelet.step()
@@ -177,6 +180,7 @@ class SimNode:
             runtime=self.runtime,
             api=self.api,
         )
+        stack.callback(self.kubelet.close)
         self.pods = Pods(self.api, self.kubelet)
         self.units = stack.enter_context(contextlib.closing(Units(world, self.systemd, self.kubelet)))
         self.services = stack.enter_context(contextlib.closing(Services(world, self.systemd)))

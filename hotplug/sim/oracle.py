@@ -1,9 +1,12 @@
 """What a freshly started kubelet would produce, beside what is there."""
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from hotplug.sim.api.errors import Json
 from hotplug.sim.api.patch import canonical
 from hotplug.sim.api.server import ApiServer
 from hotplug.sim.containers import SimContainer
@@ -11,6 +14,9 @@ from hotplug.sim.kernel.cgroups import Cgroups, Kubepods
 from hotplug.sim.kernel.processes import Processes
 from hotplug.sim.kubelet.kubelet import Kubelet
 from hotplug.sim.kubelet.rules import Limits, Rules, spell
+
+FENCE = "hotplug.internal/fence"
+FENCE_TAINT = "hotplug.internal/resizing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,18 @@ class Figures:
     """By namespace/pod/container."""
     bystanders: Mapping[int, int]
     """The OOM score of each host process that took over a container's PID."""
+    fence: str | None = None
+
+
+def fence_kind(node: Json) -> str | None:
+    """`taint` or `cordon` while hotplug's fence stands, and `unreadable` if its annotation is."""
+    if any(taint["key"] == FENCE_TAINT for taint in node["spec"].get("taints", ())):
+        return "taint"
+    if (text := node["metadata"].get("annotations", {}).get(FENCE)) is None:
+        return None
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(text)["kind"])
+    return "unreadable"
 
 
 def expected(kubelet: Kubelet, processes: Processes) -> Figures:
@@ -80,7 +98,8 @@ def observed(api: ApiServer, cgroups: Cgroups, kubelet: Kubelet, processes: Proc
                 swap, high = container.read("memory.swap.max"), container.read("memory.high")
                 containers[container.name] = ContainerFigures(main, swap, high, tuple(others))
     bystanders = {process.pid: processes.score(process) for process in processes.bystanders}
-    return Figures(node, cgroups.read(), containers, bystanders)
+    fence = fence_kind(api.node) if api.registered else None
+    return Figures(node, cgroups.read(), containers, bystanders, fence)
 
 
 def differences(found: object, wanted: object, path: str = "") -> Iterator[str]:

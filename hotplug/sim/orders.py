@@ -105,10 +105,10 @@ class UnplugDevice(Order, frozen=True):
 
 class Inject(Order, frozen=True):
     fault: str
-    times: int | None = None
+    amount: int | None = None
 
     def carry_out(self, node: SimNode) -> str:
-        node.inject(self.fault, self.times)
+        node.inject(self.fault, self.amount)
         return f"{FAULTS[self.fault].effect}. `hotplug sim heal` ends every fault."
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_whole
-from hotplug.sim.api.errors import ApiError
+from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.server import ApiServer
 from hotplug.sim.checks import Amount
 from hotplug.sim.containers import SimContainer
@@ -26,7 +26,8 @@ class Pods:
         self._budgets: dict[tuple[str, str], int] = {}
         self.evictions: list[str] = []
         """Pods that went through the Eviction API."""
-        api.on_node, api.evict, kubelet.on_failed = self._schedule, self._evict, self._vacate
+        api.evict, kubelet.on_failed = self._evict, self._vacate
+        api.node_handlers.append(lambda _: self._schedule())
 
     def __iter__(self) -> Iterator[SimPod]:
         with self._lock:
@@ -92,7 +93,7 @@ class Pods:
         self._budgets[spec.namespace, spec.name] = disruptions_allowed
 
     def _room(self) -> Counter[str]:
-        if not self._api.registered or self._api.node["spec"].get("unschedulable"):
+        if not self._api.registered or not schedulable(self._api.node):
             return Counter()
         return amounts(self._api.node["status"]["allocatable"])
 
@@ -125,6 +126,12 @@ class Pods:
             self.evictions.append(key)
             if not pod.workload.spec.static:  # Only its mirror would go, and come back.
                 self.delete(key)
+
+
+def schedulable(node: Json) -> bool:
+    """No simulated pod tolerates a cordon or a taint."""
+    taints = node["spec"].get("taints", ())
+    return not node["spec"].get("unschedulable") and all(t["effect"] == "PreferNoSchedule" for t in taints)
 
 
 def _key(name: str) -> str:

@@ -6,7 +6,9 @@ import msgspec
 
 from hotplug.model.quantity import parse_whole
 from hotplug.model.text import counted, human_bytes, printable, some
+from hotplug.sim.api.policy import MARKER
 from hotplug.sim.node import SimNode
+from hotplug.sim.oracle import fence_kind
 
 _SHOWN = 10
 
@@ -19,6 +21,8 @@ class Summary(msgspec.Struct, frozen=True):
     capacity: dict[str, str]
     """Empty while the Node is deleted."""
     allocatable: dict[str, str]
+    fence: str | None
+    """`taint` or `cordon` while hotplug keeps the scheduler away."""
     conditions: dict[str, str]
     """Those of hotplug's that are True, with their messages."""
     pods: dict[str, str]
@@ -36,7 +40,12 @@ def summarise(node: SimNode) -> Summary:
             cpus=len(node.machine.cpus.online),
             memory_bytes=node.machine.memory.total,
             capacity=status.get("capacity", {}),
-            allocatable=status.get("allocatable", {}),
+            allocatable={
+                name: size
+                for name, size in status.get("allocatable", {}).items()
+                if not name.startswith(MARKER)
+            },
+            fence=fence_kind(node.api.node) if node.api.registered else None,
             conditions={
                 each["type"]: each.get("message", "")
                 for each in status.get("conditions", ())
@@ -54,6 +63,8 @@ def render(summary: Summary) -> str:
         shown = sizes and f"cpu {sizes['cpu']}, memory {human_bytes(parse_whole(sizes['memory']))}"
         extended = "".join(f", {name} {amount}" for name, amount in sizes.items() if "/" in name)
         rows.append((label, f"{shown}{extended}" if shown else "the Node is deleted"))
+    if summary.fence:
+        rows.append(("Fence", f"{summary.fence}, until the kubelet has seen the raise"))
     phases = []
     for phase, count in Counter(summary.pods.values()).items():
         names = some([name for name, each in summary.pods.items() if each == phase], 3)

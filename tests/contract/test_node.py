@@ -154,7 +154,7 @@ def test_policy_holds_only_a_sound_hold_and_a_dry_run_shows_it(node):
     assert cpus(node.patch({"metadata": hold(node)}, path="?dryRun=All"))[0] == "2"
 
     node.set_policy("older")
-    assert tried(swap=f"{size},4096") == ("3", size)
+    assert tried(swap=f"{size},4096") == ("3", 4096)
     node.set_policy("absent")
     assert tried(swap=f"{size},4096") == ("2", size)
     assert (cpus(node.get()), "hotplug" in str(node.get()["metadata"].get("annotations"))) == (

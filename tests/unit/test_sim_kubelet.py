@@ -11,6 +11,7 @@ from hotplug.sim.kubelet.workload import Workload
 
 GIB = 1 << 30
 WEB = Pod("web", {"memory": "512Mi"}, {"memory": "1Gi"})
+MARKER = "hotplug.internal/marker-1"
 BIG = Pod("big", {"cpu": "2200m", "memory": "2Gi"})
 
 
@@ -33,6 +34,15 @@ def members(*kinds_and_requests):
         Container(f"c{n}", {"memory": request, "cpu": 1}, kind=kind)
         for n, (kind, request) in enumerate(kinds_and_requests)
     )
+
+
+def raise_cpus(node):
+    allocatable = {"cpu": "2800m", MARKER: "0"}
+    node.api.patch_node("sim", {"status": {"allocatable": allocatable}}, agent="test", status=True)
+
+
+def marked(node):
+    return MARKER in node.api.node["status"]["allocatable"]
 
 
 def test_the_default_node_has_a_real_guests_figures():
@@ -127,6 +137,74 @@ def test_a_plain_patch_is_reverted_and_a_pod_bound_meanwhile_fails():
         node.kubelet.step()
         assert node.api.node["status"]["allocatable"]["cpu"] == "1800m"
         assert (pod.phase, pod.reason) == ("Failed", "OutOfcpu")
+
+
+def test_a_pod_is_refused_by_a_kubelet_that_has_not_heard_of_the_raise():
+    with simulate(Pod("big", {"cpu": "2200m"})) as node:
+        node.kubelet.watch.pause()
+        raise_cpus(node)
+        assert (node.pods.get("big").reason, node.kubelet.refused) == ("OutOfcpu", ["default/big"])
+        node.kubelet.watch.advance()
+        assert node.pods.add(Pod("next", {"cpu": "2200m"})).phase == "Running"
+
+
+def test_a_critical_pod_preempts_no_more_than_it_must():
+    fixed = Pod("fixed", limits={"cpu": "600m", "memory": "64Mi"})
+    critical = Pod("critical", {"cpu": "1"}, priority_class="system-cluster-critical")
+    with simulate(fixed, Pod("web", {"cpu": "600m"}), Pod("idle"), critical) as node:
+        node.kubelet.watch.pause()
+        raise_cpus(node)
+        assert [pod.reason or pod.phase for pod in node.pods] == ["Running", "Preempting", *["Running"] * 2]
+        assert (node.kubelet.preempted, node.kubelet.refused) == (["default/web"], [])
+
+
+def test_a_status_write_carries_only_what_differs_from_the_kubelets_copy():
+    with simulate() as node:
+        raise_cpus(node)
+        node.kubelet.watch.pause()
+        later = {"capacity": {"cpu": "9"}, "allocatable": {"hotplug.internal/marker-2": "0"}}
+        node.api.patch_node("sim", {"status": later}, agent="test", status=True)
+        node.kubelet.report()
+        status = node.api.node["status"]
+        assert (status["capacity"]["cpu"], status["allocatable"]["cpu"]) == ("9", "1800m")
+        assert [name for name in status["allocatable"] if "/" in name] == ["hotplug.internal/marker-2"]
+
+
+def test_a_starting_kubelet_lists_the_node_afresh():
+    with simulate(watch_lag=3600) as node:
+        raise_cpus(node)
+        node.kubelet.step()
+        assert marked(node)
+        node.kubelet.restart()
+        assert not marked(node)
+
+
+def test_a_late_watch_delivers_after_its_lag():
+    with simulate(watch_lag=0.1) as node:
+        node.kubelet.prompt = True
+        raise_cpus(node)
+        node.wait_for(lambda: not marked(node))
+        raised, reverted = node.api.history[-2:]
+        assert reverted.time - raised.time >= 0.1
+
+
+@pytest.mark.parametrize(
+    ("fault", "cure"),
+    [
+        ("kubelet-down", lambda node: node.kubelet.start(report=False)),
+        ("kubelet-stalls", lambda node: node.kubelet.watch.resume()),
+        ("api-down", lambda node: node.api.start()),
+    ],
+)
+def test_a_prompt_kubelet_reports_once_it_is_able_to(fault, cure):
+    with simulate() as node:
+        node.kubelet.prompt = True
+        node.inject(fault)
+        raise_cpus(node)
+        node.kubelet.report()
+        assert marked(node)
+        cure(node)
+        node.wait_for(lambda: not marked(node))
 
 
 def test_the_timer_reverts_by_itself():

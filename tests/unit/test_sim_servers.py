@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -87,7 +88,7 @@ def test_a_hold_outlasts_the_kubelets_tries_and_makes_them_no_ops(node, call):
 
     node.api.set_policy("older")
     node.kubelet.step()
-    assert (node.observed().node.capacity["cpu"], node.observed().node.swap) == ("3", 2147479552)
+    assert (node.observed().node.capacity["cpu"], node.observed().node.swap) == ("3", 0)
     assert call("DELETE", POLICY, token=node.api.admin_token)[0] == 200
     node.kubelet.step()
     assert node.differences() == []
@@ -204,6 +205,63 @@ def test_a_cordon_keeps_pods_pending(node, call):
     assert pod.phase == "Pending"
     call("PATCH", NODE, {"spec": {"unschedulable": None}})
     assert pod.phase == "Running"
+
+
+def test_only_an_admin_may_change_taints_and_they_keep_pods_pending(node, call):
+    theirs = {"key": "gpu", "value": "busy", "effect": "PreferNoSchedule"}
+    ours = {"key": "hotplug.internal/resizing", "effect": "NoSchedule"}
+
+    def taint(*taints, query="", **more):
+        return call("PATCH", NODE + query, {"spec": {"taints": list(taints)}}, **more)[0]
+
+    admin = {"token": node.api.admin_token}
+    assert (taint(theirs, **admin), taint(theirs), taint(), taint(ours, ours, **admin)) == (
+        200,
+        200,
+        403,
+        422,
+    )
+    assert (taint(theirs, ours, query="?dryRun=All"), taint(theirs, ours, **admin)) == (403, 200)
+    pod = node.pods.add(Pod("late"))
+    assert (pod.phase, node.differences()) == ("Pending", ["fence: taint, expected None"])
+    taint(theirs, **admin)
+    assert (pod.phase, node.api.node["spec"]) == ("Running", {"taints": [theirs]})
+
+
+def test_a_cordon_is_managed_by_whoever_changed_it(node, call):
+    def managers():
+        return [(e["manager"], e["fieldsV1"]) for e in node.api.node["metadata"].get("managedFields", ())]
+
+    call("PATCH", NODE, {"spec": {"unschedulable": True}})
+    node.api.patch_node("sim", {"spec": {"unschedulable": True}}, agent="kubectl/v1")
+    assert managers() == [("test", {"f:spec": {"f:unschedulable": {}}})]
+    call("PATCH", NODE, {"spec": {"unschedulable": False}})
+    assert managers() == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "marker", "cpus"), [("current", "0", "3"), ("current", None, "2"), ("older", "0", "2")]
+)
+def test_a_partial_patch_is_held_only_while_a_marker_stands(node, call, policy, marker, cpus):
+    node.api.set_policy(policy)
+    both = hold(node, stale="capacity/cpu=2,capacity/pods=110", target="capacity/cpu=3,capacity/pods=120")
+    call("PATCH", STATUS, both | {"status": {"allocatable": {"hotplug.internal/marker-1": marker}}})
+    _, answer = call("PATCH", STATUS, {"status": {"capacity": {"cpu": "2"}}})
+    assert answer["status"]["capacity"]["cpu"] == cpus
+
+
+def test_a_prompt_kubelet_deletes_a_marker_only_after_the_write_is_answered(node, call):
+    marker, seen = "hotplug.internal/marker-1", []
+
+    def linger(_):
+        time.sleep(0.05)  # Nothing may happen, so there is no condition to wait for.
+        seen.append(marker in node.api.node["status"]["allocatable"])
+
+    node.kubelet.prompt = True
+    node.on_write(linger)
+    call("PATCH", STATUS, {"status": {"allocatable": {marker: "0"}}})
+    node.wait_for(lambda: marker not in node.api.node["status"]["allocatable"])
+    assert seen == [True]
 
 
 def test_an_update_rounds_to_pages_and_ignores_the_score(node, runtime):

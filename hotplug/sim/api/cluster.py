@@ -16,6 +16,7 @@ from hotplug.sim.world import World
 
 _REMEMBERED = 10_000
 _ANNOTATION_BYTES = 256 << 10
+_TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,8 @@ class Cluster:
         """The method and URL of the latest requests."""
         self.stored_writes: Counter[str] = Counter()
         """By User-Agent, up to its slash: `hotplug`, `kubelet`. No-ops and dry runs are not stored."""
-        self.on_node: Callable[[], object] = lambda: None
+        self.node_handlers: list[Callable[[Json | None], object]] = []
+        """Called in order with each stored version of the Node, and with None when it is deleted."""
         self.evict: Callable[[str, bool], object] = lambda key, dry_run: None
 
     @property
@@ -76,6 +78,7 @@ class Cluster:
         """It stays away until the kubelet restarts or is told to register."""
         with self.world.lock:
             self.nodes.delete(self.node_name)
+            self._notify(None)
 
     def expire_watches(self) -> None:
         with self.world.lock:
@@ -116,6 +119,7 @@ class Cluster:
                 self.policy.mutate(old, _validated(new))
             ignored = "spec" if status else "status"
             new = _validated(new) | {ignored: old[ignored]}
+            _record_cordon_manager(old, new, agent)
             return new if dry_run or new == old else self._store(new, agent)
 
     def count(self, agent: str) -> None:
@@ -127,8 +131,31 @@ class Cluster:
         if node["metadata"]["name"] == self.node_name:
             self.history.append(NodeVersion(node, agent, time.monotonic()))
             del self.history[:-_REMEMBERED]
-            self.on_node()
+            self._notify(node)
         return node
+
+    def _notify(self, node: Json | None) -> None:
+        for handler in tuple(self.node_handlers):
+            handler(node)
+
+
+def _record_cordon_manager(old: Json, new: Json, agent: str) -> None:
+    """Of managedFields, only spec.unschedulable. A write of the same value does not take it over."""
+    cordoned = new["spec"].get("unschedulable")
+    if cordoned != old["spec"].get("unschedulable"):
+        new["metadata"].pop("managedFields", None)
+        if cordoned:
+            entry = {"manager": agent.partition("/")[0], "operation": "Update", "apiVersion": "v1"}
+            fields = {"fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}
+            new["metadata"]["managedFields"] = [entry | fields]
+
+
+def _check_taints(taints: list[Json]) -> None:
+    names = [(taint.get("key"), taint.get("effect")) for taint in taints]
+    if not all(key and effect in _TAINT_EFFECTS for key, effect in names):
+        raise ApiError(422, "spec.taints: Invalid value: each needs a key and a supported effect")
+    if len(set(names)) < len(names):
+        raise ApiError(422, "spec.taints: Duplicate value: taints must be unique by key and effect pair")
 
 
 def _validated(node: Json) -> Json:
@@ -139,7 +166,8 @@ def _validated(node: Json) -> Json:
         raise ApiError(422, "metadata.annotations: Invalid value: must be strings")
     if sum(len(key) + len(value) for key, value in annotations.items()) > _ANNOTATION_BYTES:
         raise ApiError(422, f"metadata.annotations: Too long: may not be more than {_ANNOTATION_BYTES} bytes")
-    for owner, name in ((metadata, "annotations"), (node["spec"], "unschedulable")):
+    _check_taints(node["spec"].get("taints", []))
+    for owner, name in ((metadata, "annotations"), (node["spec"], "unschedulable"), (node["spec"], "taints")):
         if not owner.get(name):
             owner.pop(name, None)
     for section in ("capacity", "allocatable"):

@@ -13,6 +13,7 @@ NAME = "hotplug-hold"
 POLICIES, BINDINGS = "mutatingadmissionpolicies", "mutatingadmissionpolicybindings"
 KINDS = {POLICIES: "MutatingAdmissionPolicy", BINDINGS: "MutatingAdmissionPolicyBinding"}
 _PREFIX = "hotplug.internal/"
+MARKER = f"{_PREFIX}marker-"
 _SOUND = re.compile(
     r"(capacity|allocatable)/(cpu=[0-9]{1,9}m|[^/=]+=[0-9]{1,9}[kM]?|"
     r"(memory|ephemeral-storage|hugepages-[0-9A-Za-z]+)=[0-9]+([kMGTP]|[KMGTP]i)?)"
@@ -26,13 +27,13 @@ class HoldPolicy:
         self.set(state)
 
     def set(self, state: Policy) -> None:
-        """`older` cannot hold swap. `unserved` is a cluster with the feature gate off."""
+        """`older` takes no notice of markers. `unserved` is a cluster with the feature gate off."""
         self.version = ""
         if state != "unserved" and self._minor >= 32:
             self.version = "v1alpha1" if self._minor < 34 else "v1beta1" if self._minor < 36 else "v1"
         self._objects.clear()
         if self.version and state != "absent":
-            held = ["stale", "target", *(["swap"] if state == "current" else [])]
+            held = ["stale", "target", "swap", *(["marker-"] if state == "current" else [])]
             specs = {
                 POLICIES: {"simulated": [_PREFIX + name for name in held]},
                 BINDINGS: {"policyName": NAME},
@@ -47,7 +48,7 @@ class HoldPolicy:
             return "unserved"
         if (POLICIES, NAME) not in self._objects or (BINDINGS, NAME) not in self._objects:
             return "absent"
-        return "current" if f"{_PREFIX}swap" in json.dumps(self._objects[POLICIES, NAME]) else "older"
+        return "current" if MARKER in json.dumps(self._objects[POLICIES, NAME]) else "older"
 
     def exists(self, plural: str, name: str) -> bool:
         return (plural, name) in self._objects
@@ -81,7 +82,7 @@ class HoldPolicy:
     def mutate(self, old: Json, new: Json) -> None:
         """Admit an update of nodes/status, changing `new` in place."""
         state = self.state
-        if state not in ("current", "older") or not _matches(new):
+        if state not in ("current", "older") or not _matches(new, heed_markers=state == "current"):
             return
         annotations, status = new["metadata"]["annotations"], new["status"]
         for entry in annotations[f"{_PREFIX}target"].split(","):
@@ -90,23 +91,29 @@ class HoldPolicy:
             status.setdefault(section, {})[resource] = quantity
         swap = re.fullmatch(r"([0-9]{1,15}),([0-9]{1,15})", annotations.get(f"{_PREFIX}swap", ""))
         info = status["nodeInfo"]
-        if state == "current" and swap and info.get("swap", {}).get("capacity", 0) == int(swap[1]):
+        if swap and info.get("swap", {}).get("capacity", 0) == int(swap[1]):
             info.pop("swap", None)
             if int(swap[2]):
                 info["swap"] = {"capacity": int(swap[2])}
         _keep_heartbeats(old["status"].get("conditions", ()), status.get("conditions", ()))
 
 
-def _matches(node: Json) -> bool:
+def _matches(node: Json, *, heed_markers: bool) -> bool:
     try:
         annotations, status = node["metadata"]["annotations"], node["status"]
+        targets = annotations[f"{_PREFIX}target"].split(",")
+        # While a marker stands, the kubelet may be patching from an old copy, and send only some figures.
+        marked = heed_markers and any(name.startswith(MARKER) for name in status["allocatable"])
+
+        def holds(entry: str) -> bool:
+            section, name = entry.split("/")[0], entry.split("/")[1].split("=")[0]
+            found = status[section][name]
+            return bool(found == entry.split("=")[1] or (marked and f"{section}/{name}={found}" in targets))
+
         return (
             annotations[f"{_PREFIX}boot-id"] == status["nodeInfo"]["bootID"]
-            and all(
-                status[entry.split("/")[0]][entry.split("/")[1].split("=")[0]] == entry.split("=")[1]
-                for entry in annotations[f"{_PREFIX}stale"].split(",")
-            )
-            and all(_SOUND.fullmatch(entry) for entry in annotations[f"{_PREFIX}target"].split(","))
+            and all(holds(entry) for entry in annotations[f"{_PREFIX}stale"].split(","))
+            and all(_SOUND.fullmatch(entry) for entry in targets)
         )
     except (LookupError, TypeError):  # failurePolicy: Ignore
         return False

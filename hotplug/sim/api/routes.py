@@ -102,7 +102,11 @@ def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) 
     if request.content_type not in (_STRATEGIC, _MERGE):
         raise ApiError(415, f"the body of the request was in an unknown format: {request.content_type}")
     patch = request.document()
-    _allow(cluster, request, name == cluster.node_name and "taints" not in (patch.get("spec") or {}))
+    _allow(cluster, request, name == cluster.node_name)
+    if not request.admin and "taints" in (spec := patch.get("spec") or {}):
+        taints = cluster.nodes.get(name).value["spec"].get("taints", [])
+        if (spec["taints"] or []) != taints:
+            raise ApiError(403, f'nodes "{name}" is forbidden: node "{name}" is not allowed to modify taints')
     strategic = request.content_type == _STRATEGIC
     return cluster.patch_node(
         name, patch, agent=request.agent, status=status, strategic=strategic, dry_run=request.dry_run

@@ -53,6 +53,8 @@ class ApiServer(Cluster):
         self._listener = Listener(world, address, self._serve)
         self._switches = Switches()
         self._retry_after = 1
+        self.answering: set[socket.socket] = set()
+        """The connections on which a patch awaits an answer that will come."""
         self.admin_token = self._issue(ADMIN_KUBECONFIG)
         self.rotate_token()
 
@@ -113,8 +115,13 @@ class ApiServer(Cluster):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with connection.makefile("rb") as stream:
             while parsed := self._read(stream):
-                if not self._handle(connection, *parsed):
-                    return
+                if parsed[0].method == "PATCH":
+                    self.answering.add(connection)
+                try:
+                    if not self._handle(connection, *parsed):
+                        return
+                finally:
+                    self.answering.discard(connection)
 
     def _read(self, stream: BinaryIO) -> tuple[Request, dict[str, str]] | None:
         words = stream.readline(8192).decode("latin-1").split()
@@ -163,6 +170,7 @@ class ApiServer(Cluster):
         if switch and isinstance(switch.effect, str):
             if reply and isinstance(reply[1], Watch):
                 self._forget(reply[1])
+            self.answering.discard(connection)
             switch.healed.wait()
             return False
         match reply:

@@ -34,6 +34,9 @@ def _configuration(description: Description, rules: Rules) -> str:
         "evictionHard": {name: str(value) for name, value in settings.eviction_hard.items()},
         "maxPods": settings.max_pods,
     }
+    if settings.status_period:
+        config["nodeStatusUpdateFrequency"] = f"{settings.status_period:f}".rstrip("0").rstrip(".") + "s"
+        config["nodeStatusReportFrequency"] = "5m"  # It would otherwise follow the line above.
     if settings.cgroup_root.strip("/"):
         config["cgroupRoot"] = settings.cgroup_root
     if settings.reserved_system_cpus != "":

@@ -13,9 +13,12 @@ from hotplug.sim.kernel.processes import Process
 from hotplug.sim.kubelet import files
 from hotplug.sim.kubelet.checkpoints import KubeletStartError, restore
 from hotplug.sim.kubelet.pod import SimPod
+from hotplug.sim.kubelet.preemption import victims
+from hotplug.sim.kubelet.prompt import PromptReports
 from hotplug.sim.kubelet.rules import Measurement, Rules
 from hotplug.sim.kubelet.runner import Runner
 from hotplug.sim.kubelet.status import Reporter
+from hotplug.sim.kubelet.watch import NodeWatch
 from hotplug.sim.kubelet.workload import amounts, shortfall
 from hotplug.sim.runtime import Runtime
 from hotplug.sim.systemd import Systemd
@@ -41,6 +44,7 @@ class Kubelet:
         self._machine, self._cgroups, self._systemd = machine, cgroups, systemd
         self._runtime, self._api = runtime, api
         self.runner = Runner(host, cgroups, runtime)
+        self.watch: NodeWatch = NodeWatch(api, description.kubelet.watch_lag)
         self.rules = self.measure()
         """What the running kubelet, or the last one, works from."""
         self.process: Process | None = None
@@ -49,12 +53,32 @@ class Kubelet:
         """The admitted pods by UID, oldest first."""
         self.evicted: list[str] = []
         """Pods that it evicted because kubepods neared its memory limit."""
+        self.refused: list[str] = []
+        """Pods that it failed because they did not fit its copy of the Node."""
+        self.preempted: list[str] = []
+        """Pods that it killed to fit a critical one in."""
         self.on_failed: Callable[[SimPod], object] = lambda pod: None
         self.on_running: Callable[[bool], object] = lambda running: None
         self._used: Counter[str] = Counter()
         self._arrived: dict[str, SimPod] = {}
         self._deleted: list[SimPod] = []
+        self._prompt: PromptReports | None = None
         files.install(self._world.tree, description, self.rules)
+
+    @property
+    def prompt(self) -> bool:
+        """Whether a marker in its copy of the Node brings a status write at once, as if a period passed."""
+        return self._prompt is not None
+
+    @prompt.setter
+    def prompt(self, on: bool) -> None:
+        with self._world.lock:
+            if self._prompt:
+                self._prompt.close()
+            self._prompt = PromptReports(self._api, self.watch, self.report) if on else None
+
+    def close(self) -> None:
+        self.prompt = False
 
     def measure(self) -> Rules:
         """The rules of a kubelet started now."""
@@ -81,6 +105,7 @@ class Kubelet:
                 [("memory.max", top.memory_max), ("cpu.weight", top.cpu_weight), ("cpuset.cpus", top.cpus)]
             )
             self.on_running(True)
+            self.watch.relist()
             # Every pod is admitted again, against the Node as it stands before the first report.
             again, self.pods, self._used = self.pods, {}, Counter()
             for pod in again.values():
@@ -106,18 +131,28 @@ class Kubelet:
         with self._world.lock:
             if self.process and not self._api.registered:
                 self._reporter.register()
+                self.watch.relist()
+
+    def report(self) -> bool:
+        """Only the status write of a step. Says whether it was able to make one."""
+        with self._world.lock:
+            if not (self.process and self._api.up):
+                return False
+            if self._may_register:
+                self._may_register = False
+                self.register()
+            node = self.watch.node
+            if node is None or not self._api.registered:
+                return False
+            self._reporter.report(node, runtime_up=self._runtime.up)
+            return True
 
     def step(self) -> None:
         """One status period: report, restart what has exited, and evict under memory pressure."""
         with self._world.lock:
             if not self.process:
                 return
-            if self._api.up:
-                if self._may_register:
-                    self._may_register = False
-                    self.register()
-                if self._api.registered:
-                    self._reporter.report(runtime_up=self._runtime.up)
+            self.report()
             self.sync_pods()
             if self._runtime.up:
                 for pod in self.pods.values():
@@ -156,18 +191,28 @@ class Kubelet:
 
     def _admit(self, pod: SimPod) -> None:
         allocatable = Counter(self.rules.allocatable)
-        if self._api.registered:
-            allocatable = amounts(self._api.node["status"]["allocatable"])
+        if node := self.watch.node:
+            allocatable = amounts(node["status"]["allocatable"])
         requests = pod.workload.requests
-        # The real kubelet makes room for a critical pod by preemption; this one just lets it in.
-        if (name := shortfall(requests, self._used, allocatable)) and not pod.workload.critical:
+        if pod.workload.critical:
+            self._preempt(pod, allocatable)
+        if name := shortfall(requests, self._used, allocatable):
             figures = f"requested: {requests[name]}, used: {self._used[name]}, capacity: {allocatable[name]}"
+            self.refused.append(pod.key)
             self._fail(pod, f"OutOf{name}", f"Node didn't have enough resource: {name}, {figures}")
             return
         self.pods[pod.uid] = pod
         self._used.update(requests)
         if self._runtime.up:
             self._run(pod)
+
+    def _preempt(self, pod: SimPod, allocatable: Counter[str]) -> None:
+        requests = pod.workload.requests
+        lacking = +Counter({name: self._used[name] + requests[name] - allocatable[name] for name in requests})
+        if lacking:
+            for victim in victims(pod.workload, lacking, self.pods.values()):
+                self.preempted.append(victim.key)
+                self._fail(victim, "Preempting", "Preempted in order to admit critical pod")
 
     def _run(self, pod: SimPod) -> None:
         if pod not in self._deleted and self.runner.run(pod, self.rules):

@@ -48,12 +48,14 @@ class Reporter:
         self._api.create_node(node, agent=self._agent)
         self._reported = self._clock.ticks()
 
-    def report(self, *, runtime_up: bool) -> None:
-        found = self._api.node["status"]
+    def report(self, node: Json, *, runtime_up: bool) -> None:
+        """`node` is the kubelet's copy. What agrees with that is not sent, whatever the Node now says."""
+        found = node["status"]
         wanted = self._status(found, runtime_up=runtime_up)
         due = self._reported is None or self._clock.ticks() - self._reported >= _REPORT_TICKS
-        if due or _differs(found, wanted):
-            self._api.patch_node(self._api.node_name, {"status": wanted}, agent=self._agent, status=True)
+        patch = _changes(found, wanted)
+        if due or _is_news(patch):
+            self._api.patch_node(self._api.node_name, {"status": patch}, agent=self._agent, status=True)
             self._reported = self._clock.ticks()
 
     def _status(self, found: Json, *, runtime_up: bool) -> Json:
@@ -76,12 +78,33 @@ class Reporter:
         }
 
 
-def _differs(found: Json, wanted: Json) -> bool:
-    """Quantities count by value, and heartbeats not at all."""
-    states = {(each["type"], each["status"]) for each in found.get("conditions", ())}
-    return not (
-        amounts(wanted["capacity"]).items() <= amounts(found["capacity"]).items()
-        and amounts(wanted["allocatable"]).items() <= amounts(found["allocatable"]).items()
-        and all(found["nodeInfo"].get(name) == value for name, value in wanted["nodeInfo"].items())
-        and all((each["type"], each["status"]) in states for each in wanted["conditions"])
+def without_capacity(status: Json) -> list[str]:
+    """The extended resources that the kubelet deletes from allocatable."""
+    return [name for name in status["allocatable"] if "/" in name and name not in status["capacity"]]
+
+
+def _changes(found: Json, wanted: Json) -> Json:
+    """A strategic merge patch. Quantities count by value."""
+    patch: Json = {"nodeInfo": _changed_fields(found["nodeInfo"], wanted["nodeInfo"])}
+    for section in ("capacity", "allocatable"):
+        changed = _changed_fields(amounts(found[section]), amounts(wanted[section]))
+        patch[section] = {name: wanted[section][name] for name in changed}
+    patch["allocatable"] |= dict.fromkeys(without_capacity(found))
+    old = {each["type"]: each for each in found.get("conditions", ())}
+    patch["conditions"] = [
+        {"type": each["type"]} | changed
+        for each in wanted["conditions"]
+        if (changed := _changed_fields(old.get(each["type"], {}), each))
+    ]
+    return {name: value for name, value in patch.items() if value}
+
+
+def _changed_fields(old: Json, new: Json) -> Json:
+    return {name: value for name, value in new.items() if old.get(name) != value}
+
+
+def _is_news(patch: Json) -> bool:
+    """Whether it has more than heartbeats."""
+    return bool(patch.keys() - {"conditions"}) or any(
+        each.keys() - {"type", "lastHeartbeatTime"} for each in patch.get("conditions", ())
     )
