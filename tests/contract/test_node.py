@@ -122,6 +122,23 @@ def test_hold_stands_against_the_kubelet_that_it_fits_and_no_other(node):
     assert node.pod_status("big")["phase"] == "Running"
 
 
+def test_kubelet_deletes_a_marker_and_until_then_the_hold_survives_a_partial_patch(node):
+    marker = "hotplug.internal/marker-1"
+    node.patch({"metadata": hold(node)})
+    stale_cpus = {"capacity": {"cpu": "2"}, "allocatable": {"cpu": "1800m"}}
+    marked = stale_cpus | {"allocatable": {"cpu": "1800m", marker: "0"}}
+
+    def tried(status):
+        return cpus(node.patch({"status": status}, path="/status?dryRun=All"))
+
+    assert (tried(marked), tried(stale_cpus)) == (("3", "2800m"), ("2", "1800m"))
+
+    assert marker in node.patch({"status": {"allocatable": {marker: "0"}}})["status"]["allocatable"]
+    node.let_kubelet_write()
+    node.wait_for(lambda: marker not in node.get()["status"]["allocatable"])
+    assert cpus(node.get()) == ("3", "2800m")
+
+
 def test_policy_holds_only_a_sound_hold_and_a_dry_run_shows_it(node):
     before = node.get()
     size = swap(before)
