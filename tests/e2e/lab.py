@@ -1,13 +1,11 @@
 """The lab as a cluster: its Node, pods, kubelet and hold policy, and hotplug installed on it."""
 
-import contextlib
 import json
 import os
 import re
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
 import yaml
 
@@ -16,6 +14,8 @@ from tests.e2e.machine import HERE, ROOT, RUN, Machine
 
 ADMISSION = "/apis/admissionregistration.k8s.io"
 OLDER_POLICY = HERE / "fixtures" / "older-policy.yaml"
+MARKER = "hotplug.internal/marker-"
+TAINT = "hotplug.internal/resizing"
 DROP_INS = "/etc/kubernetes/kubelet.conf.d"
 # Controllers first, or they would replace the pods.
 LEFTOVERS = [
@@ -27,32 +27,34 @@ LEFTOVERS = [
 ]
 
 
+def export(commit, folder):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
 def project_source(scratch):
     """The work tree; with NODELAB_FROM_HEAD=1, the last commit."""
-    if os.environ.get("NODELAB_FROM_HEAD") != "1":
-        return ROOT
-    archive = subprocess.run(["git", "-C", ROOT, "archive", "HEAD"], check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-    return scratch
+    return export("HEAD", scratch) if os.environ.get("NODELAB_FROM_HEAD") == "1" else ROOT
 
 
 class Lab(Machine):
-    def start(self, *, kubelet=None, fresh=False):
+    def start(self, *, kubelet=None, fresh=False, late_watch=False):
         """Gives a node as it boots. Where it can, it resets the running lab, which is far quicker."""
         if not fresh and self.nodelab("running", check=False).returncode == 0:
             try:
-                return self._reset(kubelet)
+                return self._reset(kubelet, late_watch)
             except (AssertionError, ApiError, OSError, subprocess.TimeoutExpired) as error:
                 print(f"booting a new lab, as the reset failed: {error}")
         self.nodelab("up", "--no-kubelet")
         (RUN / "mem-total").write_text(str(self.mem_total()))
-        return self._reset(kubelet)
+        return self._reset(kubelet, late_watch)
 
-    def _reset(self, kubelet):
+    def _reset(self, kubelet, late_watch):
+        self._late_watch = late_watch
+        self.nodelab("lag", 0)
         self.api, self.kubelet_api = Api(RUN), Api(RUN, "kubelet")
-        # QEMU has a session of its own, and against another session a plain `nice` counts for nothing.
-        with contextlib.suppress(OSError):
-            Path(f"/proc/{int((RUN / 'qemu.pid').read_text())}/autogroup").write_text("-5")
+        self.set_priority(-5)
         try:
             self.api.get("/version")
         except OSError:
@@ -71,6 +73,9 @@ class Lab(Machine):
         )
         if kubelet:
             self.kubelet_drop_in(kubelet)
+        if late_watch:
+            self.nodelab("late-watch")
+            self.settings({})
         self.start_kubelet()
 
     # The Node
@@ -111,6 +116,16 @@ class Lab(Machine):
             expected,
             timeout,
         )
+
+    def wait_open(self, timeout=120):
+        """Waits until no fence stands, and the kubelet has deleted every marker."""
+
+        def check():
+            node = self.node()
+            assert (fence(node), markers(node)) == (None, []), (fence(node), markers(node))
+            return True
+
+        self.wait_for("the fence and the markers to go", check, timeout)
 
     def events(self, reason):
         return self.api.get(f"/api/v1/events?fieldSelector=reason={reason}")["items"]
@@ -223,6 +238,22 @@ class Lab(Machine):
         self.run("bash", stdin="systemctl stop kubelet\n" + (HERE / "nodelab/forget-pods.sh").read_text())
         self.api.delete(NODE)
 
+    def reboot(self):
+        """Reboots the guest and starts its kubelet. Every CPU that was ever plugged comes up online."""
+        before = self.mem_total()
+        self.nodelab("reboot")
+        self.boot_memory += self.mem_total() - before  # it differs by a page or so from boot to boot
+        (RUN / "mem-total").write_text(str(self.boot_memory))
+        self.sh("echo $EPOCHSECONDS >/run/lab-reset")
+
+    def lag(self, seconds):
+        """From now on, the kubelet hears of each change of its Node so much later."""
+        assert self._late_watch, "mark the test with lab(late_watch=True)"
+        self.nodelab("lag", seconds)
+
+    def signal(self, unit, name):
+        self.sh(f"systemctl kill --kill-whom main --signal {name} {unit}")
+
     def stop_api(self):
         self.nodelab("stop-api")
 
@@ -237,7 +268,7 @@ class Lab(Machine):
         return None if minor < 32 else "v1alpha1" if minor < 34 else "v1beta1" if minor < 36 else "v1"
 
     def policy_holds(self):
-        """Which of "size" and "swap" the installed policy holds, by a dry run."""
+        """Which of "size", "swap" and "crossing" (writes) the installed policy holds, by dry runs."""
         status = self.node()["status"]
         swap = status["nodeInfo"].get("swap", {}).get("capacity", 0)
         hold = {
@@ -246,13 +277,22 @@ class Lab(Machine):
             "target": "capacity/pods=777",
             "swap": f"{swap},777",
         }
-        body = {
-            "metadata": {"annotations": {f"hotplug.internal/{key}": value for key, value in hold.items()}}
-        }
-        after = self.api.patch(f"{NODE}/status?dryRun=All", body)["status"]
+
+        def dry_run(hold, **status):
+            annotations = {f"hotplug.internal/{key}": value for key, value in hold.items()}
+            body = {"metadata": {"annotations": annotations}, "status": status}
+            return self.api.patch(f"{NODE}/status?dryRun=All", body)["status"]
+
+        after = dry_run(hold)
+        crossed = dry_run(
+            hold | {"stale": f"{hold['stale']},capacity/cpu=1", "target": "capacity/pods=777,capacity/cpu=9"},
+            capacity={"cpu": "9"},
+            allocatable={f"{MARKER}0": "0"},
+        )
         held = {
             "size": after["capacity"]["pods"] == "777",
             "swap": after["nodeInfo"].get("swap") == {"capacity": 777},
+            "crossing": crossed["capacity"]["pods"] == "777",
         }
         return {name for name in held if held[name]}
 
@@ -261,8 +301,8 @@ class Lab(Machine):
         text = (file or ROOT / "manifests" / f"policy-{self.policy_version}.yaml").read_text()
         for item, path in zip(yaml.safe_load_all(text), self._policy_paths(), strict=True):
             self.api.apply(path, item | {"apiVersion": f"admissionregistration.k8s.io/{self.policy_version}"})
-        swap = "hotplug.internal/swap" in text and not self.variant.k8s.startswith("1.32.")
-        self.wait_equal("the policy", self.policy_holds, {"size", "swap"} if swap else {"size"}, timeout=30)
+        holds = {"size": True, "swap": not self.variant.k8s.startswith("1.32."), "crossing": MARKER in text}
+        self.wait_equal("the policy", self.policy_holds, {name for name in holds if holds[name]}, timeout=30)
 
     def remove_policy(self):
         if self.policy_version:
@@ -276,10 +316,10 @@ class Lab(Machine):
 
     # hotplug
 
-    def install(self):
-        """Installs the project from a wheel, and the units from that wheel. Starts nothing."""
+    def install(self, commit=None):
+        """Installs the project, or one commit, from a wheel, with that wheel's units. Starts nothing."""
         with tempfile.TemporaryDirectory() as scratch:
-            self.nodelab("install", project_source(scratch))
+            self.nodelab("install", export(commit, scratch) if commit else project_source(scratch))
         manifests = "/opt/project/lib/python*/site-packages/hotplug/manifests"
         self.sh(f"find {manifests} -name '*.service' -exec cp -t /etc/systemd/system {{}} +")
 
@@ -291,6 +331,8 @@ class Lab(Machine):
         return json.loads(self.hotplug("plan -o json").stdout)
 
     def settings(self, settings):
+        if self._late_watch:  # or hotplug would follow the kubelet through the relay
+            settings = {"kubeconfig": "/etc/kubernetes/kubelet.conf"} | settings
         self.write("/etc/hotplug/config.yaml", yaml.safe_dump(settings))
 
     def start_daemon(self, *, wait=True):
@@ -306,6 +348,7 @@ class Lab(Machine):
         """What a failed test needs to show."""
         parts = {
             "node": lambda: {key: self.node()["status"][key] for key in ("capacity", "allocatable")},
+            "spec": lambda: self.node()["spec"],
             "annotations": self.annotations,
             "conditions": lambda: "".join(
                 f"\n  {each['type']}={each['status']} {each.get('reason')}: {each.get('message')}"
@@ -330,6 +373,23 @@ class Lab(Machine):
             except Exception as error:
                 lines.append(f"{name}: unreadable ({error!r})")
         return "\n".join(lines)
+
+
+def fence(node):
+    """The kind of fence that hotplug has recorded on a Node, or None."""
+    record = node["metadata"].get("annotations", {}).get("hotplug.internal/fence")
+    return record and json.loads(record)["kind"]
+
+
+def closed_by(node):
+    """What keeps the scheduler off a Node, whoever set it: a set of "taint" (hotplug's) and "cordon"."""
+    spec = node["spec"]
+    tainted = any(taint["key"] == TAINT for taint in spec.get("taints", []))
+    return {kind for kind, found in (("taint", tainted), ("cordon", spec.get("unschedulable"))) if found}
+
+
+def markers(node):
+    return [key for key in node["status"].get("allocatable", {}) if key.startswith(MARKER)]
 
 
 def to_bytes(quantity):

@@ -1,5 +1,6 @@
 """The lab's guest as a machine: booting it, running commands in it, and plugging its hardware."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -106,6 +107,11 @@ class Machine:
 
         self.wait_for(what, check, timeout)
 
+    def set_priority(self, niceness):
+        # QEMU has a session of its own, and against another session a plain `nice` counts for nothing.
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{int((RUN / 'qemu.pid').read_text())}/autogroup").write_text(str(niceness))
+
     def qmp(self, command, **arguments):
         return json.loads(self.nodelab("qmp", command, json.dumps(arguments)).stdout)
 
@@ -118,10 +124,14 @@ class Machine:
     def set_cpu(self, number, *, online):
         self.sh(f"echo {int(online)} >/sys/devices/system/cpu/cpu{number}/online")
 
-    def add_cpu(self):
-        """Brings one more CPU online and gives its number. QEMU cannot unplug one, so spares are reused."""
+    def spare_cpu(self):
+        """The number of a CPU that is plugged but offline. QEMU cannot unplug one, so spares are reused."""
         spares = self.sh("grep -l 0 /sys/devices/system/cpu/cpu?/online", check=False).split()
-        number = int(Path(spares[0]).parent.name.removeprefix("cpu")) if spares else self.plug_cpu()
+        return int(Path(spares[0]).parent.name.removeprefix("cpu")) if spares else self.plug_cpu()
+
+    def add_cpu(self):
+        """Brings one more CPU online and gives its number."""
+        number = self.spare_cpu()
         self.set_cpu(number, online=True)
         return number
 

@@ -16,7 +16,8 @@ def register_markers(config):
     config.addinivalue_line("markers", "smoke: the short real-node test that CI runs")
     config.addinivalue_line(
         "markers",
-        "lab(policy=True, install=True, kubelet=None, fresh=False, **variant): how to prepare the real node",
+        "lab(policy=True, install=True, kubelet=None, fresh=False, late_watch=False, **variant): "
+        "how to prepare the real node",
     )
 
 
@@ -31,9 +32,9 @@ def lab_lock():
             Machine(Variant()).nodelab("down")
 
 
-def prepare(*, policy=True, install=True, kubelet=None, fresh=False, **variant):
+def prepare(*, policy=True, install=True, kubelet=None, fresh=False, late_watch=False, **variant):
     lab = Lab(Variant(**variant))
-    lab.start(kubelet=kubelet, fresh=fresh)
+    lab.start(kubelet=kubelet, fresh=fresh, late_watch=late_watch)
     if policy:
         lab.apply_policy()
     else:

@@ -1,5 +1,6 @@
 # Runs in the guest: takes back what a test may have done, and leaves the kubelet stopped.
 shopt -s nullglob extglob
+systemctl kill --signal CONT kubelet 2>/dev/null
 systemctl stop 'hotplug*' 'lab-*.service' kubelet
 for root in /sys/fs/cgroup/{,*/}?(*-)kubepods?(.slice)/; do echo 1 >"$root/cgroup.kill"; done
 systemctl start containerd
