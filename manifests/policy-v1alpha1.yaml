@@ -13,6 +13,12 @@
 #   hotplug.internal/swap     optional; both swap sizes in bytes: STALE,TARGET
 # Every stale figure must match, so after a reboot, or a kubelet restart at another size, the kubelet
 # has the last word even if hotplug is gone.
+#
+# There is one exception. A kubelet patches only what differs from its own copy of the Node, so a write that
+# crosses one of hotplug's carries some stale figures and leaves the others at their targets. hotplug therefore
+# puts a marker, hotplug.internal/marker-N, into allocatable with each change, and while one is there a figure
+# also matches if it equals its target. A kubelet deletes a marker as soon as its copy has it. A restarted
+# one, whose copy is fresh, does so in its first write, and so still has the last word.
 apiVersion: admissionregistration.k8s.io/v1alpha1
 kind: MutatingAdmissionPolicy
 metadata: {name: hotplug-hold}
@@ -29,7 +35,10 @@ spec:
     - name: kubelet-is-stale
       expression: >-
         object.metadata.annotations['hotplug.internal/stale'].split(',').all(entry,
-          object.status[entry.split('/')[0]][entry.split('/')[1].split('=')[0]] == entry.split('=')[1])
+          object.status[entry.split('/')[0]][entry.split('/')[1].split('=')[0]] == entry.split('=')[1] ||
+          (object.status.allocatable.exists(key, key.startsWith('hotplug.internal/marker-')) &&
+            (entry.split('=')[0] + '=' + object.status[entry.split('/')[0]][entry.split('/')[1].split('=')[0]])
+              in object.metadata.annotations['hotplug.internal/target'].split(',')))
     # `Ignore` forgives an expression that fails, but not a patch that makes the Node invalid. A target such as
     # 3GB would get all the kubelet's status writes refused, so one bad entry switches the hold off.
     - name: target-is-sound

@@ -29,10 +29,11 @@ def test_binding_names_the_policy():
     assert binding["spec"]["policyName"] == policy["metadata"]["name"]
 
 
-def test_policy_only_adds_swap_to_the_older_one():
+def test_policy_differs_from_the_older_one_only_by_matching_more_under_a_marker():
     # Replacing the policy under a hold must not change what that hold means.
     policy, _ = yaml.safe_load_all(text("v1beta1"))
     older, _ = yaml.safe_load_all((ROOT / "tests/e2e/fixtures/older-policy.yaml").read_text())
-    addition = policy["spec"]["mutations"].pop()
-    assert "hotplug.internal/swap" in addition["jsonPatch"]["expression"]
+    ours, theirs = (each["spec"]["matchConditions"][1].pop("expression") for each in (policy, older))
+    assert ours.startswith(theirs.removesuffix(")") + " ||")
+    assert "hotplug.internal/marker-" in ours
     assert policy == older
