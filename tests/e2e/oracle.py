@@ -5,6 +5,7 @@ from tests.e2e.api import PODS
 
 def record(lab):
     """Every figure that hotplug answers for, as the API server and the kernel have it."""
+    lab.wait_open()
     status, kernel = lab.node()["status"], lab.show()
     return {
         "capacity": status["capacity"],

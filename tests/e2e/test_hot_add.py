@@ -164,6 +164,7 @@ def test_growth_after_kubelet_restarts_with_and_without_the_daemon_and_by_virtio
         lab.wait_for("the old kubelet's hold to go", lambda: "target" not in lab.annotations())
         grow(lab, 512)
         expected.wait_resized(lab, 4)
+        lab.wait_open()
 
         lab.stop_daemon()
         lab.restart_kubelet()

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.e2e import pods
-from tests.e2e.lab import project_source
+from tests.e2e.lab import closed_by, project_source
 from tests.e2e.machine import ROOT, RUN
 
 BLOCKS = dict(
@@ -57,7 +57,7 @@ def traces(lab):
         each["type"] for each in lab.node()["status"]["conditions"] if each["type"].startswith("Hot")
     ]
     files = lab.sh("find /etc/systemd /usr/local/share /run/hotplug -name '*hotplug*'", check=False).split()
-    return [*lab.annotations(), *conditions, *files]
+    return [*lab.annotations(), *closed_by(lab.node()), *conditions, *files]
 
 
 def daemon_pid(lab):
@@ -69,7 +69,7 @@ def test_from_the_bundle_to_a_grown_node_and_back(operator, lab):
     kubelet = lab.kubelet_pid()
     operator("unpack")
     assert "The hold policy is in force" in operator("policy", ADMIN).stdout
-    assert lab.policy_holds() == {"size", "swap"}
+    assert lab.policy_holds() == {"size", "swap", "crossing"}
     assert operator("install").stdout.splitlines().count("A hot-add will reach the scheduler.") == 2
     assert lab.sh(f"readlink /proc/{daemon_pid(lab)}/exe") == "/opt/hotplug/python/bin/python3"
     lab.wait_condition("HotPlugPending", "False")
@@ -113,6 +113,7 @@ def test_an_orphaned_hold_is_released_and_a_static_node_leaves_at_its_new_size(o
     assert "will not reach the scheduler: under the static CPU manager" in lab.hotplug("install").stdout
     lab.add_memory(256)
     lab.wait_size(2)
+    lab.wait_open()
     lab.stop_daemon()
     lab.nodelab(*BLOCKS["release"].replace("NAME", "lab").split())
     lab.wait_size(2, lab.boot_memory, timeout=40)

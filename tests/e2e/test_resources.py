@@ -4,7 +4,7 @@ import re
 import shlex
 
 from tests.e2e import expected, oracle, pods
-from tests.e2e.lab import OLDER_POLICY, to_bytes
+from tests.e2e.lab import to_bytes
 from tests.e2e.machine import GIB, MIB
 
 WRITE_HUGE_PAGES = """
@@ -110,23 +110,3 @@ def test_pods_use_memory_on_a_new_numa_node(lab):
     lab.wait_for("pages on the new node", lambda: used() >= 32 * MIB)
     assert lab.show()["containers"]["burstable/main"]["mems"] == "0-1"
     oracle.assert_matches_kubelet(lab)
-
-
-def test_older_policy_holds_all_but_swap(lab):
-    lab.apply_policy(OLDER_POLICY)
-    lab.create(pods.BURSTABLE)
-    lab.start_daemon()
-    with lab.record_node() as node:
-        before = node_swap(lab.node())
-        swap = lab.add_swap()
-        lab.add_cpu()
-        lab.wait_size(3)
-        expected.wait_container(lab)
-        assert lab.wait_condition("HotPlugPending", "True")["reason"] == "OutdatedHoldPolicy"
-        lab.wait_status_writes(2)
-        assert node.history(node_swap) == [before]
-
-        lab.apply_policy()
-        expected.wait_resized(lab, 3)
-        assert node.history(node_swap) == [before, swap]
-        assert node.capacity("cpu") == ["2", "3"]

@@ -95,8 +95,10 @@ def test_cordon_and_evict_responses(lab):
     lab.start_daemon()
     cpu = lab.add_cpu()
     crowd(lab)
+    lab.wait_open()
     lab.set_cpu(cpu, online=False)
     lab.wait_for("the cordon", lambda: lab.node()["spec"].get("unschedulable"))
+    assert "fence" not in lab.annotations()
     assert "no longer fit" in lab.wait_condition(LOST, "True")["message"]
     lab.set_cpu(cpu, online=True)
     lab.wait_condition(LOST, "False")

@@ -17,6 +17,7 @@ def grow_and_compare(lab):
         lab.wait_ready("big")
         expected.wait_resized(lab, 3)
         oracle.wait_converged(lab)
+        lab.wait_open()
         # What systemd does not know of, it would undo here.
         lab.stop_daemon()
         lab.sh("systemctl daemon-reload")
