@@ -18,6 +18,7 @@ from tests.bench import (
     device_rows,
     idle,
     lab_policy,
+    lab_raises,
     lab_resize,
     latency,
     product,
@@ -34,7 +35,7 @@ TIMED = {
     "devices": device_rows.measure,
 }
 WAITING = ("idle", "balloon")
-LAB = {"lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
+LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
 NAMES = (*LAB, "commands", *TIMED, *WAITING)
 
 
@@ -84,12 +85,13 @@ class Run:
             )
             self.attempt("balloon", lambda: started["balloon"][0].result())
 
-    def on_lab(self):
+    def on_lab(self, raises):
+        measures = LAB | {"lab-raises": partial(lab_raises.measure, count=raises)}
         with open(f"{RUN.parent}.lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             keep = os.environ.get("NODELAB_KEEP") == "1" or (RUN / "variant").exists()
             try:
-                for name, measure in LAB.items():
+                for name, measure in measures.items():
                     self.attempt(name, lambda measure=measure: measure(prepare()))
             finally:
                 if not keep:
@@ -105,7 +107,12 @@ def main():
     parser.add_argument(
         "--output", type=Path, default=ROOT / "build/bench", metavar="DIR", help="build/bench"
     )
+    parser.add_argument(
+        "--raises", type=int, default=lab_raises.RAISES, metavar="N", help="for lab-raises: %(default)s"
+    )
     options = parser.parse_args()
+    if not 1 <= options.raises <= lab_raises.MOST_RAISES:
+        parser.error(f"--raises must be from 1 to {lab_raises.MOST_RAISES}.")
     names = [name for name in NAMES if name in options.only and not (options.no_lab and name in LAB)]
     if not names:
         parser.error("--no-lab leaves nothing of --only to run.")
@@ -120,7 +127,7 @@ def main():
     if set(names) - LAB.keys():
         run.on_simulator()
     if LAB.keys() & names:
-        run.on_lab()
+        run.on_lab(options.raises)
     results = {name: run.results[name] for name in names if name in run.results}
     print(save(options.output, host, results, run.errors))
     if "containers" in results:

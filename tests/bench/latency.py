@@ -14,22 +14,21 @@ ROUNDS = 20
 def measure(programs):
     pauses = random.Random(1)
     silent, caps, newcomers = [], [], []
-    with running(programs, describe()) as (node, daemon):
+    with running(programs, describe(status_period=0)) as (node, daemon):
 
-        def moves(resource, action):
+        def moves(read, action):
             # The daemon looks once a second, so a change must fall anywhere in that second.
             time.sleep(pauses.random())
-            before = capacity(node, resource)
-            return seconds_until(lambda: capacity(node, resource) != before, action)
+            before = read()
+            return seconds_until(lambda: read() != before, action)
 
+        # A raise is timed to kubepods, as on the Node it may wait for its fence.
+        for _ in range(ROUNDS):
+            silent.append(moves(node.cgroups.read, partial(node.machine.shift_memory, 62 << 20)))
+        daemon.settle()
         for turn in range(ROUNDS):
-            if turn % 2:
-                silent.append(moves("memory", partial(node.machine.shift_memory, 62 << 20)))
-            else:
-                silent.append(moves("ephemeral-storage", partial(node.machine.set_disk, f"{9 + turn}Gi")))
-        for turn in range(ROUNDS):
-            cap = f"cpus: {4 + turn % 2}"
-            caps.append(moves("cpu", partial(node.tree.write, "etc/hotplug/cap.yaml", cap)))
+            lower = partial(node.tree.write, "etc/hotplug/cap.yaml", f"memory: {16384 - 64 * turn}Mi")
+            caps.append(moves(partial(capacity, node, "memory"), lower))
         node.tree.remove("etc/hotplug/cap.yaml")
         node.machine.plug_memory("16Gi")
         daemon.settle()
@@ -39,10 +38,10 @@ def measure(programs):
     return [
         at_most(
             1500,
-            Series.of_seconds("A change that sends no event, to the Node", silent),
+            Series.of_seconds("Memory that comes with no event, to kubepods", silent),
             "the kubelet's machine-info period: 5 min",
         ),
-        at_most(2000, Series.of_seconds("A cap file, to the Node", caps)),
+        at_most(2000, Series.of_seconds("A lower cap, to the Node", caps)),
         at_most(2000, Series.of_seconds("A new container's stale values, corrected", newcomers)),
     ]
 

@@ -67,6 +67,8 @@ class Daemon:
         unit = (ROOT / "manifests/hotplug.service").read_text()
         environment = clean_environment() | dict(re.findall(r"^Environment=(\w+)=(.*)$", unit, re.MULTILINE))
         environment["HOTPLUG_METRICS_ADDRESS"] = "127.0.0.1:0"  # several run at once
+        # A fence lifts only on a status write, so a kubelet with no timer must answer each marker.
+        self._node.kubelet.prompt = not self._node.description.kubelet.status_period
         self._log = tempfile.TemporaryFile()
         self.process = subprocess.Popen(self._command, env=environment, stderr=self._log)
         try:

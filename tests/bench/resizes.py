@@ -9,6 +9,7 @@ from tests.bench.results import Row, Series, at_most, number
 RESIZES, WARM_UP = 1000, 100
 FLAT_MIB = 1
 BURSTS = 5
+MOST_WRITES = 7  # a raise takes three writes of the Node: fence, raise and lift
 NPD_LIMIT = "node-problem-detector's limit: 80 MiB"
 
 
@@ -18,7 +19,7 @@ def measure(programs):
 
 def writes(programs):
     stored, resizes = [], []
-    with running(programs, describe()) as (node, daemon):
+    with running(programs, describe(status_period=0)) as (node, daemon):
         machine = node.machine
 
         def observe(*actions):
@@ -40,7 +41,7 @@ def writes(programs):
         for _ in range(BURSTS):
             resizes.append(observe(lambda: burst(machine)))
     return [
-        at_most(5, Series("Stored API writes for a resize", stored, "")),
+        at_most(MOST_WRITES, Series("Stored API writes for a resize", stored, "")),
         Row(
             Series("Resizes made of a burst of 1,024 events", resizes, ""),
             target="1",
@@ -57,7 +58,7 @@ def burst(machine):
 
 def memory(programs, resizes=RESIZES):
     resident = []
-    with running(programs, describe()) as (node, daemon):
+    with running(programs, describe(status_period=0)) as (node, daemon):
         for _ in range(resizes):
             node.runtime.updates.clear()
             seconds_until(lambda: len(node.runtime.updates) >= 110, lambda: node.machine.plug_memory("128Mi"))
