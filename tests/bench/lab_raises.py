@@ -52,21 +52,21 @@ def rounds(lab, count):
 def try_raise(lab, watch, name, requests, hot_add, pause):
     """Gives the seconds from the hot-add to the pod's binding, and the pod's last status."""
     due = time.monotonic() + pause
-    lab.create(pods.pod(name, requests, script="true", restartPolicy="Never"), wait=False)
+    lab.create(pods.pod(name, requests), wait=False)
     lab.wait_unschedulable(name)
     # Each round ends in step with the kubelet's writes, so only a random pause puts the next out of step.
     time.sleep((due - time.monotonic()) % STATUS_PERIOD)
     began = time.monotonic()
     hot_add()
 
-    def ended():
+    def decided():
         status = lab.pod(name)["status"]
-        return status["phase"] in ("Succeeded", "Failed") and status
+        return status["phase"] in ("Running", "Failed") and status
 
-    status = lab.wait_for(f"{name} to end", ended, timeout=300)
+    status = lab.wait_for(f"{name} to run or fail", decided, timeout=300)
     bound = watch.first(lambda pod: pod["metadata"]["name"] == name and "nodeName" in pod["spec"])
     assert bound > began, f"{name} did not need its raise"
-    lab.api.delete(f"{PODS}/{name}")
+    lab.api.delete(f"{PODS}/{name}?gracePeriodSeconds=0")  # frees its requests at once for the next pod
     return bound - began, status
 
 
