@@ -1,7 +1,7 @@
 import click
 
 from hotplug.cli.installed import like_the_daemon
-from hotplug.cli.options import Invocation
+from hotplug.cli.options import Invocation, unwind_on_signals
 from hotplug.cli.render import dump, say
 
 
@@ -11,6 +11,7 @@ def command(call: Invocation) -> None:
     """Take the machine's present size as normal, which clears HotUnplugDetected."""
     from hotplug.ops.accept import accept_size
 
+    unwind_on_signals()
     name, lost = accept_size(call.edges)
     if call.json:
         dump({"node": name, "lost_cpus": lost.cpus, "lost_memory_bytes": lost.memory})

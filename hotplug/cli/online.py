@@ -2,7 +2,7 @@ import click
 from msgspec import structs
 
 from hotplug.cli.installed import like_the_daemon
-from hotplug.cli.options import Invocation
+from hotplug.cli.options import Invocation, unwind_on_signals
 from hotplug.cli.plan import show_plan
 from hotplug.cli.render import dump, say
 from hotplug.cli.report import print_report
@@ -18,6 +18,7 @@ def command(call: Invocation, *, dry_run: bool, leave_offline: bool) -> None:
     """Bring up the CPUs and memory blocks that hotplug saw arrive offline, and no others."""
     if dry_run and leave_offline:
         raise click.UsageError("Give --dry-run or --leave-offline, not both.")
+    unwind_on_signals()
     edges = call.edges
     edges.kubelet()  # fail before the slow imports
     from hotplug.ops.accept import accept_offline

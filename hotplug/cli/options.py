@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,13 @@ _OPTIONS = (
     click.option("--cri-endpoint", metavar="SOCKET", help="The container runtime, if not the kubelet's."),
     click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format."),
 )
+
+
+def unwind_on_signals() -> None:
+    """Have SIGTERM and SIGHUP end a command as Ctrl-C does, so that it leaves no fence or half a shrink."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup has its say
+            signal.signal(number, signal.default_int_handler)
 
 
 def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..., None]:

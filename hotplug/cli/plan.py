@@ -40,4 +40,4 @@ def show_plan(
         what_if=bool(cpus or memory),
         by=by + " --restart-kubelet" * restart,
     )
-    return bool(report.changes)
+    return bool(report.changes or report.fence)

@@ -57,7 +57,8 @@ def print_report(
 ) -> None:
     lost = [each for each in report.machine.plan.conditions if each.active and each.type == UNPLUGGED]
     if json:
-        dump({"changes": report.changes, "skipped": report.skipped, "problems": report.problems})
+        found = {"changes": report.changes, "skipped": report.skipped, "problems": report.problems}
+        dump(found | {"fence": report.fence})
         return
     say(f"What if: {_headline(report)}" if what_if else _headline(report), bold=True)
     if report.changes:
@@ -67,6 +68,9 @@ def print_report(
         say()
         say("Skipped:")
         table(((each.name, each.reason) for each in report.skipped), indent=2)
+    if report.fence:
+        say()
+        say(f"The Node is fenced by a {report.fence}, until the kubelet has seen its new size.")
     for reason, message in [(c.type, c.message) for c in lost] + [
         (p.reason, p.message) for p in report.problems
     ]:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from hotplug.cli.installed import like_the_daemon
-from hotplug.cli.options import Invocation
+from hotplug.cli.options import Invocation, unwind_on_signals
 from hotplug.cli.plan import show_plan
 from hotplug.cli.report import print_report
 
@@ -26,6 +26,7 @@ def command(call: Invocation, *, once: bool, dry_run: bool, restart_kubelet: boo
     elif dry_run:
         show_plan(call, restart=restart_kubelet)
     else:
+        unwind_on_signals()
         call.edges.kubelet()  # fail before the slow imports
         from hotplug.ops.restart import run_once_restarting
 

@@ -1,11 +1,10 @@
-import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from hotplug.cli.installed import like_the_daemon
-from hotplug.cli.options import CPUS, DURATION, MEMORY, Invocation
+from hotplug.cli.options import CPUS, DURATION, MEMORY, Invocation, unwind_on_signals
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
 from hotplug.model import machine
@@ -65,8 +64,7 @@ def prepare(
                 raise NoFitError(rehearsal.fit)
             _print_rehearsal(rehearsal, json=call.json)
             return
-        for number in (signal.SIGTERM, signal.SIGHUP):  # as Ctrl-C does, these put everything back
-            signal.signal(number, signal.default_int_handler)
+        unwind_on_signals()
         prepared = shrink.prepare(call.edges, request, say=lambda text: say(text, err=call.json))
     except NoFitError as error:
         if call.json:
@@ -88,6 +86,7 @@ def finish(call: Invocation) -> None:
     call.edges.kubelet()
     from hotplug.ops import shrink
 
+    unwind_on_signals()
     size = shrink.finish(call.edges).plan.sizes.actual
     if call.json:
         dump({"cpus": size[machine.CPU] // 1000, "memory_bytes": size[machine.MEMORY]})
@@ -102,6 +101,7 @@ def abort(call: Invocation) -> None:
     call.edges.kubelet()
     from hotplug.ops import shrink
 
+    unwind_on_signals()
     aborted = shrink.abort(call.edges)
     if call.json:
         dump({"aborted": aborted})

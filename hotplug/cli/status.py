@@ -58,6 +58,7 @@ def _age(seconds: int | None) -> str:
 
 def _row(status: "Status") -> tuple[str, ...]:
     flags = {"held": status.held, "paused": status.paused, "capped": status.cap, "shrinking": status.shrink}
+    flags["fenced"] = bool(status.fence)
     words = [word for word, on in flags.items() if on] + [c.reason for c in status.conditions if c.status]
     return (
         status.node,
@@ -99,6 +100,7 @@ def _print(status: "Status") -> None:
     restart = status.last_restart
     notes = {
         "Paused": status.paused and "no change is made until the annotation is removed",
+        "Fenced": status.fence and f"by a {status.fence}, until the kubelet has seen the new size",
         "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "A kubelet restart would refuse": ", ".join(status.refused_pods or ()),

@@ -3,7 +3,7 @@ from contextlib import closing
 import click
 
 from hotplug.cli.installed import Account, as_installed, refuse_with_cluster
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.options import Invocation, common, unwind_on_signals
 from hotplug.cli.render import dump
 
 
@@ -19,6 +19,7 @@ def command(call: Invocation, *, cluster: bool, force: bool, restart_kubelet: bo
 
     Refuses if running pods would no longer fit the size that the kubelet started with.
     """
+    unwind_on_signals()
     account = Account(quiet=call.json)
     if cluster:
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)

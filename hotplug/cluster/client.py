@@ -10,7 +10,7 @@ from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
 from hotplug.model.errors import HotplugError
 from hotplug.model.hold import Hold, hold_patch
-from hotplug.model.node import Event, Node, NodePatch
+from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
 from hotplug.model.state import STATE, State
 from hotplug.model.stored import encode
@@ -52,9 +52,18 @@ class Cluster:
         """Fails with status 409 if the Node is no longer `node`."""
         if not patch:
             return node
-        path = self._path if patch.unschedulable is not None else f"{self._path}/status"
-        body = patch_body(patch, resource_version=node.resource_version)
-        return self.nodes.note(self.api.request("PATCH", path, body=body, content_type=STRATEGIC_MERGE))
+        return self.nodes.note(self._send(patch, resource_version=node.resource_version))
+
+    def dry_run(self, patch: NodePatch) -> Node:
+        """The Node as the API server's admission would leave it."""
+        return read_node(self._send(patch, resource_version=None, query={"dryRun": "All"}))
+
+    def _send(
+        self, patch: NodePatch, *, resource_version: str | None, query: dict[str, str] | None = None
+    ) -> bytes:
+        path = self._path if patch.is_of_spec else f"{self._path}/status"
+        body = patch_body(patch, resource_version=resource_version)
+        return self.api.request("PATCH", path, query=query, body=body, content_type=STRATEGIC_MERGE)
 
     def update(self, change: Callable[[Node], NodePatch]) -> Node:
         """Read, change and write the Node, again if another writer came between."""
@@ -82,13 +91,21 @@ class Cluster:
 
         return self.update(patch)
 
-    def holdable(self, hold: Hold) -> frozenset[str]:
-        """The figures that the installed policy would hold: play the kubelet's write as a dry run."""
-        body = patch_body(NodePatch(figures=hold.stale, annotations=hold_patch(hold)), resource_version=None)
-        answer = self.api.request(
-            "PATCH", f"{self._path}/status", query={"dryRun": "All"}, body=body, content_type=STRATEGIC_MERGE
+    def holdable(self, hold: Hold) -> bool:
+        """Whether the installed policy keeps this hold: play the kubelet's write as a dry run."""
+        return hold.shows_in(
+            self.dry_run(NodePatch(figures=hold.stale, annotations=hold_patch(hold))).figures
         )
-        return hold.held_in(read_node(answer).figures)
+
+    def may_taint(self, node: Node) -> bool:
+        """A kubelet's credentials may not."""
+        try:
+            self.dry_run(NodePatch(taints=(*node.taints, FENCE_TAINT)))
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            return False
+        return True
 
     def post_event(self, event: Event) -> None:
         now = time.time()

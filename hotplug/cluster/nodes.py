@@ -6,10 +6,23 @@ from typing import Any
 import msgspec
 
 from hotplug.cluster.api import decode
+from hotplug.model.fence import MARKER_PREFIX
 from hotplug.model.hold import PREFIX
 from hotplug.model.kubelet import parse_version
-from hotplug.model.node import PENDING, UNPLUGGED, Condition, Node, NodePatch
+from hotplug.model.node import PENDING, UNPLUGGED, Condition, Node, NodePatch, Taint
 from hotplug.model.resources import SWAP_FIGURE, is_sized
+
+_FIELD_MANAGER = "hotplug"
+"""The API server takes it from the User-Agent."""
+
+
+class _Fields(msgspec.Struct):
+    spec: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict, name="f:spec")
+
+
+class _ManagedFields(msgspec.Struct):
+    manager: str = ""
+    fields: _Fields = msgspec.field(default_factory=_Fields, name="fieldsV1")
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -17,10 +30,19 @@ class _Metadata(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     annotations: dict[str, str] | None = None
     labels: dict[str, str] | None = None
+    managed_fields: list[_ManagedFields] | None = None
+
+
+class _Taint(msgspec.Struct, rename="camel", omit_defaults=True):
+    key: str
+    effect: str
+    value: str = ""
+    time_added: str | None = None
 
 
 class _Spec(msgspec.Struct):
     unschedulable: bool = False
+    taints: list[_Taint] | None = None
 
 
 class _Condition(msgspec.Struct, rename="camel"):
@@ -85,7 +107,13 @@ def read_node(raw: bytes) -> Node:
             for each in status.conditions or []
             if each.type in ("Ready", PENDING, UNPLUGGED)
         },
+        markers=frozenset(name for name in status.allocatable if name.startswith(MARKER_PREFIX)),
         unschedulable=wire.spec.unschedulable,
+        cordoned_by_other=any(
+            each.manager != _FIELD_MANAGER and "f:unschedulable" in each.fields.spec
+            for each in wire.metadata.managed_fields or []
+        ),
+        taints=tuple(Taint(t.key, t.effect, t.value, t.time_added or "") for t in wire.spec.taints or []),
         labels=wire.metadata.labels or {},
     )
 
@@ -99,9 +127,11 @@ def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, A
     metadata: dict[str, Any] = {"resourceVersion": resource_version} if resource_version else {}
     if patch.annotations:
         metadata["annotations"] = dict(patch.annotations)
-    if patch.unschedulable is not None:
-        return {"metadata": metadata, "spec": {"unschedulable": patch.unschedulable or None}}
+    if patch.is_of_spec:
+        return {"metadata": metadata, "spec": _spec(patch)}
     status: dict[str, Any] = {}
+    if patch.markers:
+        status["allocatable"] = {name: "0" if present else None for name, present in patch.markers.items()}
     for key, text in patch.figures.items():
         section, _, name = key.partition("/")
         swap = key == SWAP_FIGURE
@@ -122,3 +152,12 @@ def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, A
     if conditions := conditions + [{"type": name, "$patch": "delete"} for name in patch.drop_conditions]:
         status["conditions"] = conditions
     return {"metadata": metadata, "status": status}
+
+
+def _spec(patch: NodePatch) -> dict[str, Any]:
+    spec: dict[str, Any] = {}
+    if patch.unschedulable is not None:
+        spec["unschedulable"] = patch.unschedulable or None
+    if patch.taints is not None:
+        spec["taints"] = [_Taint(t.key, t.effect, t.value, t.added or None) for t in patch.taints] or None
+    return spec

@@ -8,10 +8,12 @@ import yaml
 from hotplug.cluster.api import Api, ApiError, decode
 from hotplug.cluster.client import Cluster
 from hotplug.host.manifests import manifest
-from hotplug.model.hold import POLICY_NAME, Hold
+from hotplug.model.fence import MARKER_PREFIX
+from hotplug.model.hold import POLICY_NAME, Hold, hold_patch
 from hotplug.model.kubelet import Version, parse_version
-from hotplug.model.node import Node
-from hotplug.model.resources import SWAP_FIGURE, amount, resource_of, spell
+from hotplug.model.machine import CPU
+from hotplug.model.node import Node, NodePatch
+from hotplug.model.resources import amount, spell
 
 GROUP = "admissionregistration.k8s.io"
 VERSIONS = ("v1", "v1beta1", "v1alpha1")
@@ -19,7 +21,7 @@ _PLURALS = {
     "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
     "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
 }
-_PROBED = "capacity/cpu"
+_PROBED = ("capacity/cpu", "allocatable/cpu")
 Force = Literal["current", "older", "none"]
 
 
@@ -93,17 +95,23 @@ def delete_policy(api: Api, version: str) -> list[str]:
 
 
 def can_probe(node: Node) -> bool:
-    needed = {_PROBED, "allocatable/cpu", "capacity/memory", "allocatable/memory"}
+    needed = {*_PROBED, "capacity/memory", "allocatable/memory"}
     return bool(node.boot) and needed <= node.figures.keys()
 
 
 def in_force(api: Api, node: Node) -> Force:
-    """By a dry run of a made-up hold, which a kubelet's rights allow. `older` cannot hold swap."""
-    keys = {_PROBED, SWAP_FIGURE} & node.figures.keys()
-    grown = {key: spell(resource_of(key), amount(resource_of(key), node.figures[key]) + 1000) for key in keys}
+    """By dry runs of a made-up hold, which a kubelet's rights allow. `older` drops it at a crossing write."""
+    grown = {key: spell(CPU, amount(CPU, node.figures[key]) + 1000) for key in _PROBED}
     hold = Hold.between(boot=node.boot, stale=node.figures, target={**node.figures, **grown})
-    held = Cluster(api, node.name).holdable(hold) if hold else frozenset()
-    return "current" if held == keys else "older" if held else "none"
+    cluster = Cluster(api, node.name)
+    if not (hold and cluster.holdable(hold)):
+        return "none"
+    crossing = NodePatch(
+        figures={**hold.stale, _PROBED[0]: grown[_PROBED[0]]},
+        markers={f"{MARKER_PREFIX}probe": True},
+        annotations=hold_patch(hold),
+    )
+    return "current" if hold.shows_in(cluster.dry_run(crossing).figures) else "older"
 
 
 def _path(version: str, kind: str) -> str:

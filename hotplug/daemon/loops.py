@@ -20,7 +20,6 @@ from hotplug.planning.changes import Change, Skipped
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerPass
 from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.head_start import HeadStart, TooEarlyError
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.steady import Stopwatches
@@ -42,7 +41,6 @@ class Loops:
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self.observer = Observer(edges, stopwatches=self._stopwatches)
         self._machine = MachinePass(self.observer)
-        self._ahead = HeadStart(self.observer, self.machine)
         self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -50,15 +48,22 @@ class Loops:
         self._container_inputs: object = None
         self.unplugged = False
 
-    def close(self) -> None:
-        self._ahead.close()
+    def stop(self) -> None:
+        """A pass may be cut at any point, so a slow one is not waited for. But no fence is left standing."""
+        self._machine.cancel()
+        for worker in (self.machine, self.containers):
+            worker.stop()
+        self.containers.join(1)
+        self.machine.join(self._settings.api_timeout if self._machine.may_be_fenced else 1)
+        try:
+            self._machine.end_fence(patience=self._settings.fence_timeout / 4)
+        except HotplugError as error:
+            log.error("the Node stays fenced until hotplug runs again", error=str(error))
 
     def guarded(self, source: str, work: Callable[[], float | None]) -> float | None:
         """Whatever goes wrong, say it once and come back later."""
         try:
             again = work()
-        except TooEarlyError:
-            return self._settings.debounce
         except (BusyError, BalloonMovingError):
             return backoff(1, self._settings)
         except Exception as error:
@@ -76,19 +81,13 @@ class Loops:
         self._journal.working(source)
         return again
 
-    @property
-    def may_start_early(self) -> bool:
-        """With no Node in hand, an early pass would only wait for the API server a second time."""
-        return self._announced and not self._dry_run
-
     def _machine_pass(self) -> float | None:
         began = time.monotonic()
         if self._dry_run:
             outcome = self._machine.preview()
         else:
             version = "" if self._announced else __version__
-            with self._ahead:
-                outcome = self._machine.run(daemon=version, wait=_LOCK_WAIT, ahead=self._ahead)
+            outcome = self._machine.run(daemon=version, wait=_LOCK_WAIT)
         if any(event.reason == "NodeResized" for event in outcome.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)
@@ -108,7 +107,7 @@ class Loops:
 
         self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
         # What this pass acted on may come and go between two checks, which would then see no change.
-        wrote = not self._dry_run and (outcome.applied or plan.patch)
+        wrote = not self._dry_run and (outcome.applied or plan.steps)
         return min(
             self._settings.check_interval if wrote else HEARTBEAT,
             HEARTBEAT if plan.due is None else max(plan.due - time.time(), 0) + self._settings.debounce,

@@ -75,14 +75,9 @@ class Daemon:
 
     def _finish(self) -> None:
         self._stopped.set()
-        for worker in self._workers:
-            worker.stop()
-        for worker in self._workers:
-            if worker.thread.is_alive():
-                worker.thread.join(1)  # a pass may be cut at any point, so a slow one need not be waited for
+        self._loops.stop()
         if self._uevents:
             self._uevents.close()
-        self._loops.close()
         self._edges.close()
 
     def _listen(self, last: object) -> None:
@@ -112,8 +107,8 @@ class Daemon:
                 elif self._journal.is_news("stuck"):
                     log.error("a loop is stuck; leaving the watchdog to restart the daemon")
 
-    def _look_again(self, *, early: bool = False) -> None:
-        self._loops.machine.wake_when_quiet(self._settings.debounce, early=early)
+    def _look_again(self) -> None:
+        self._loops.machine.wake_when_quiet(self._settings.debounce)
         # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
         self._loops.containers.wake(self._settings.check_interval + self._settings.debounce)
 
@@ -136,7 +131,7 @@ class Daemon:
                 self._uevents = None
                 self.metrics.errors.labels("uevents").inc()
                 self._journal.failing("uevents", str(error))
-        self._look_again(early=self._loops.may_start_early)
+        self._look_again()
         return True
 
     def _keep(self, source: str, watch: Callable[[], float]) -> None:

@@ -88,13 +88,13 @@ class KubepodsGroup:
                     raise
         return used
 
-    def write(self, values: Mapping[str, str], *, page_size: int, line: systemd.Line | None = None) -> None:
+    def write(self, values: Mapping[str, str], *, page_size: int) -> None:
         """Set cgroup files, and read them back."""
         if self.driver == "systemd":
             # The unit first, or systemd would undo the file at its next reload. The file too, as systemd
             # answers before it has written it.
             properties = [_property(name, value) for name, value in values.items()]
-            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties, line=line)
+            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties)
         for name, value in values.items():
             self._sysroot.write(f"{self.path}/{name}", value)
             found = self._sysroot.read(f"{self.path}/{name}")

@@ -12,6 +12,7 @@ from hotplug.model.kubelet import KubeletConfig, Threshold
 from hotplug.model.machine import CPU, MEMORY, STORAGE
 from hotplug.model.quantity import parse_whole
 from hotplug.model.resources import amount
+from hotplug.model.settings import Duration
 
 T = TypeVar("T")
 _Scalar = str | int | float
@@ -49,6 +50,7 @@ class _Fields(msgspec.Struct, rename="camel"):
     fail_swap_on: bool = True
     memory_throttling_factor: float | None = None
     container_runtime_endpoint: str = ""
+    node_status_update_frequency: _Scalar = ""
     ignore_eviction: bool = msgspec.field(default=False, name="flag:ignoreEviction")
     root_dir: str = msgspec.field(default="", name="flag:rootDir")
     kubeconfig: str = msgspec.field(default="", name="flag:kubeconfig")
@@ -104,11 +106,20 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
             for entry in fields.reserved_memory
         },
         gates=gates,
+        status_period=_status_period(fields.node_status_update_frequency),
         root_dir=fields.root_dir or _DEFAULT.root_dir,
         cri_endpoint=fields.container_runtime_endpoint or _DEFAULT.cri_endpoint,
         kubeconfig=fields.kubeconfig or None,
         hostname_override=fields.hostname_override.strip().lower() or None,
     )
+
+
+def _status_period(text: _Scalar) -> float:
+    """kubeadm writes `0s` for the default. It only paces the fence, so no spelling is worth an error."""
+    try:
+        return float(Duration.parse(text))
+    except ValueError:
+        return _DEFAULT.status_period
 
 
 def _threshold(text: str) -> Threshold:

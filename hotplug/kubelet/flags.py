@@ -73,6 +73,7 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "cpu-manager-policy-options": ("cpuManagerPolicyOptions", _pairs),
     "memory-manager-policy": ("memoryManagerPolicy", _last),
     "container-runtime-endpoint": ("containerRuntimeEndpoint", _last),
+    "node-status-update-frequency": ("nodeStatusUpdateFrequency", _last),
     # These have no field in the kubelet's file; the names are ours.
     "experimental-allocatable-ignore-eviction": ("flag:ignoreEviction", lambda values: _truth(values[-1])),
     "root-dir": ("flag:rootDir", _last),

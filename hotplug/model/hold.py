@@ -50,7 +50,7 @@ class Hold:
     def annotations(self) -> dict[str, str]:
         written = {BOOT_ID: self.boot, STALE: _spell_list(self.stale), TARGET: _spell_list(self.target)}
         if SWAP_FIGURE in self.target:
-            # Apart from the lists, so that a policy that predates swap still holds the rest.
+            # Apart from the lists, as swap is a number in nodeInfo and no quantity.
             written[SWAP] = f"{self.stale[SWAP_FIGURE]},{self.target[SWAP_FIGURE]}"
         return written
 
@@ -62,10 +62,6 @@ class Hold:
 
     def shows_in(self, figures: Figures) -> bool:
         return not differing(figures, self.stale | self.target)
-
-    def held_in(self, answer: Figures) -> frozenset[str]:
-        """The figures that the policy has turned into the target, in its answer to a write of the stale."""
-        return frozenset(differing(self.stale, self.target)) - frozenset(differing(answer, self.target))
 
 
 def hold_patch(hold: Hold | None) -> dict[str, str | None]:

@@ -50,6 +50,7 @@ class KubeletConfig:
     reserved_memory: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     """The memory manager's reservations, by NUMA node and resource."""
     gates: Mapping[str, bool] = field(default_factory=dict)
+    status_period: float = 10
     root_dir: str = "/var/lib/kubelet"
     cri_endpoint: str = "unix:///run/containerd/containerd.sock"
     kubeconfig: str | None = None

@@ -1,13 +1,16 @@
 """The Node object, and a change to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Literal
 
+from hotplug.model.fence import FENCE, TAINT_KEY, Fence, FenceKind, decode_fence
 from hotplug.model.hold import HOLD_ANNOTATIONS, PREFIX, Hold
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.resources import Figures
 from hotplug.model.state import STATE, State, decode_state
+from hotplug.model.stored import decode
 
 PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
@@ -19,6 +22,8 @@ class Reason(StrEnum):
 
     PAUSED = "Paused"
     KUBEPODS_FAILED = "KubepodsUpdateFailed"
+    FENCE_FAILED = "FenceFailed"
+    RAISE_UNCONFIRMED = "RaiseUnconfirmed"
     RESTART_FAILED = "KubeletRestartFailed"
     RUNTIME_UNAVAILABLE = "RuntimeUnavailable"
     CONTAINER_FAILED = "ContainerUpdateFailed"
@@ -31,12 +36,15 @@ class Reason(StrEnum):
     NO_POLICY = "NoHoldPolicy"
     OFFLINE_ARRIVALS = "OfflineArrivals"
     BAD_CAP = "BadCapFile"
-    OLD_POLICY = "OutdatedHoldPolicy"
+    FENCED = "Fenced"
+    RAISE_DEFERRED = "RaiseDeferred"
 
 
 FAILURES = frozenset(
     {
         Reason.KUBEPODS_FAILED,
+        Reason.FENCE_FAILED,
+        Reason.RAISE_UNCONFIRMED,
         Reason.RESTART_FAILED,
         Reason.RUNTIME_UNAVAILABLE,
         Reason.CONTAINER_FAILED,
@@ -68,6 +76,17 @@ class Event:
     warning: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    effect: str
+    value: str = ""
+    added: str = ""
+
+
+FENCE_TAINT = Taint(TAINT_KEY, "NoSchedule")
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
     name: str
@@ -78,7 +97,11 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Only hotplug's own."""
     conditions: Mapping[str, Condition] = field(default_factory=dict)
+    markers: frozenset[str] = frozenset()
     unschedulable: bool = False
+    cordoned_by_other: bool = False
+    """The API server names another writer for the cordon, so it has been lifted and set again since ours."""
+    taints: tuple[Taint, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -88,6 +111,42 @@ class Node:
     @property
     def paused(self) -> bool:
         return self.annotations.get(PAUSED, "false").strip().lower() not in ("false", "no", "off", "0")
+
+    @property
+    def pending_reason(self) -> str:
+        return self.conditions[PENDING].reason if PENDING in self.conditions else ""
+
+    @property
+    def pending_message(self) -> str:
+        return self.conditions[PENDING].message if PENDING in self.conditions else ""
+
+    @property
+    def fence(self) -> Fence | None:
+        return decode_fence(self.annotations[FENCE]) if FENCE in self.annotations else None
+
+    @property
+    def has_fence_taint(self) -> bool:
+        return any(taint.key == TAINT_KEY for taint in self.taints)
+
+    @property
+    def taints_without_fence(self) -> tuple[Taint, ...] | None:
+        """None if that is what it has."""
+        return tuple(t for t in self.taints if t.key != TAINT_KEY) if self.has_fence_taint else None
+
+    @property
+    def fence_kind(self) -> FenceKind | None:
+        """None unless a fence, or something left of one, is on the Node."""
+        return "taint" if self.has_fence_taint else self.fence.kind if self.fence else None
+
+    @property
+    def cordon_owner(self) -> Literal["operator", "unplug", "fence"] | None:
+        if not self.unschedulable:
+            return None
+        if self.cordoned_by_other:
+            return "operator"
+        if (state := decode(self.annotations.get(STATE, ""), State)) and state.cordon == "ours":
+            return "unplug"
+        return "fence" if self.fence and self.fence.owns_cordon else "operator"
 
     @property
     def state(self) -> State | None:
@@ -124,16 +183,38 @@ class Node:
         hold = self.standing_hold
         return {**self.figures, **hold.stale} if hold else self.figures
 
+    def after(self, patch: "NodePatch") -> "Node":
+        """As the patch will leave it."""
+        annotations = {**self.annotations, **patch.annotations}
+        markers = dict.fromkeys(self.markers, True) | dict(patch.markers)
+        return replace(
+            self,
+            figures={**self.figures, **patch.figures},
+            annotations={name: text for name, text in annotations.items() if text is not None},
+            conditions={**self.conditions, **{each.type: each for each in patch.conditions}},
+            markers=frozenset(name for name, present in markers.items() if present),
+            unschedulable=self.unschedulable if patch.unschedulable is None else patch.unschedulable,
+            taints=self.taints if patch.taints is None else patch.taints,
+        )
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class NodePatch:
-    """One atomic write. `unschedulable` cannot go with figures or conditions: it is not status."""
+    """One atomic write: of annotations, and of either the status or the spec."""
 
     figures: Figures = field(default_factory=dict)
+    markers: Mapping[str, bool] = field(default_factory=dict)
+    """False removes one."""
     annotations: Mapping[str, str | None] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
     drop_conditions: tuple[str, ...] = ()
     unschedulable: bool | None = None
+    taints: tuple[Taint, ...] | None = None
+    """All of them, as the API server replaces the whole list."""
+
+    @property
+    def is_of_spec(self) -> bool:
+        return self.unschedulable is not None or self.taints is not None
 
     def __bool__(self) -> bool:
         return self != NodePatch()

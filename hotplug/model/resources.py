@@ -101,6 +101,27 @@ def differing(old: Figures, new: Figures) -> list[str]:
     return [key for key in new if old.get(key) != new[key] and difference(key, old, new)]
 
 
+def lowest(figures: Figures, bounds: Figures) -> dict[str, str]:
+    """`figures`, with none above its bound. Swap has none, as no pod is scheduled by it."""
+    return _bounded(figures, bounds, -1)
+
+
+def highest(figures: Figures, bounds: Figures) -> dict[str, str]:
+    return _bounded(figures, bounds, 1)
+
+
+def _bounded(figures: Figures, bounds: Figures, sign: int) -> dict[str, str]:
+    keys = (figures.keys() & bounds.keys()) - {SWAP_FIGURE}
+    return {**figures, **{key: bounds[key] for key in keys if sign * difference(key, figures, bounds) > 0}}
+
+
+def rises(old: Figures, new: Figures) -> bool:
+    """Whether `new` offers the scheduler more of anything."""
+    return any(
+        key.startswith("allocatable/") and difference(key, old, new) > 0 for key in differing(old, new)
+    )
+
+
 def describe(resource: str, count: int) -> str:
     if resource == CPU:
         return f"{count}m CPU" if count % 1000 else counted(count // 1000, "CPU")

@@ -57,6 +57,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     online_memory: bool = False
     memory_zone: Literal["online", "online_movable", "online_kernel"] = "online"
 
+    fence: bool = True
+    fence_timeout: Duration = Duration(60)
+
     on_unplug: Literal["report", "cordon", "evict"] = "report"
     balloon: Literal["follow", "ignore"] = "follow"
     balloon_settle: Duration = Duration(30)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from hotplug.model.errors import HotplugError
+from hotplug.model.fence import FenceHistory
 from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
@@ -85,6 +86,7 @@ class State(Stored, frozen=True, kw_only=True):
     shrink: Shrink | None = None
     cordon: Literal["ours", "overridden"] | None = None
     restart: Restart | None = None
+    fence: FenceHistory | None = None
 
 
 class Known(Stored, frozen=True, kw_only=True):

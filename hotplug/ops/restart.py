@@ -66,7 +66,7 @@ def _preview(edges: Edges, wish: Wish) -> MachineOutcome:
         reasons = [
             p.message for p in plan.problems if p.reason in (Reason.RESTART_BLOCKED, Reason.RESTART_SCHEDULED)
         ]
-        reasons += [f"The Node is left alone: {each.reason}." for each in plan.skipped if each.name == "node"]
+        reasons += [f"The Node is left alone: {plan.node_left_alone}."] * bool(plan.node_left_alone)
         if reasons:
             raise HotplugError(f"the kubelet was not restarted. {reasons[0]}")
     return outcome

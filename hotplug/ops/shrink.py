@@ -18,7 +18,6 @@ from hotplug.model.state import STATE, Ceiling, Shrink, State
 from hotplug.ops.shrink_fit import Fit, check_fit, make_fit
 from hotplug.ops.shrink_parts import choose_parts, take_offline
 from hotplug.planning.changes import Change
-from hotplug.planning.kubepods import NAME as KUBEPODS
 from hotplug.planning.observation import Observation
 from hotplug.planning.shrink import shrink_to, slack_for, still_plugged
 from hotplug.reconcile.edges import Edges
@@ -28,6 +27,12 @@ from hotplug.reconcile.once import run_machine
 
 _GRACE = 60  # past the timeout, after which the daemon undoes the work of a command that was killed
 _RESTORE_TRIES = 20
+_ABORT_FAILURES = (
+    Reason.ONLINE_FAILED,
+    Reason.KUBEPODS_FAILED,
+    Reason.FENCE_FAILED,
+    Reason.RAISE_UNCONFIRMED,
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -102,7 +107,7 @@ def _prepare(
     evicted = make_fit(edges, sizes, ceiling, evict=request.evict, deadline=deadline, say=say)
     say("The running pods fit.")
     outcome = _amend(edges, ceiling, ready=True)
-    if any(each.name == KUBEPODS for each in outcome.plan.skipped):
+    if outcome.plan.kubepods.above_target:
         raise HotplugError("the pods' use of memory has just risen, and no longer fits. Try again.")
     say("Tightened kubepods.")
 
@@ -147,7 +152,7 @@ def abort(edges: Edges) -> bool:
     for _ in range(_RESTORE_TRIES):
         plan = _checked(run_machine(edges)).plan
         for problem in plan.problems:
-            if problem.reason in (Reason.ONLINE_FAILED, Reason.KUBEPODS_FAILED):
+            if problem.reason in _ABORT_FAILURES:
                 raise HotplugError(problem.message)
         if plan.sizes.state.shrink is None:
             return True

@@ -8,6 +8,7 @@ from hotplug.cluster.nodes import timestamp
 from hotplug.host.probes import CPUS, boot_id, read_ids
 from hotplug.kubelet.pinned import pinned_cpus
 from hotplug.model.errors import HotplugError
+from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, Parts, Size
 from hotplug.model.node import PENDING, UNPLUGGED, Node
 from hotplug.model.resources import section, size_of
@@ -57,6 +58,8 @@ class Status:
     paused: bool
     held: bool
     cordoned_by_hotplug: bool
+    """For an unplug."""
+    fence: FenceKind | None
     actual: Amounts | None
     stale: Amounts | None
     advertised: Amounts | None
@@ -110,7 +113,8 @@ def from_node(node: Node) -> Status:
         heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
         paused=node.paused,
         held=node.standing_hold is not None,
-        cordoned_by_hotplug=bool(state and state.cordon == "ours" and node.unschedulable),
+        cordoned_by_hotplug=bool(state) and node.cordon_owner == "unplug",
+        fence=node.fence_kind,
         actual=_of_extent(state.actual, state.balloon) if state else None,
         stale=_of_size(size_of(node.kubelet_figures)),
         advertised=_of_size(size_of(node.figures)),
@@ -191,7 +195,7 @@ def node_status(edges: Edges, cluster: Cluster) -> Status:
         status,
         actual=_of_size(seen.machine.size),
         accepted=_of_extent(sizes.state.accepted),
-        offline_arrivals=report.machine.plan.arrivals,
+        offline_arrivals=seen.offline - sizes.state.seen,
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(len(possible - online), None),

@@ -64,6 +64,12 @@ def events_between(before: Node, after: Node) -> list[Event]:
     events = []
     if move := describe_move(size_of(before.figures), size_of(after.figures)):
         events.append(Event("NodeResized", f"Capacity changed: {move}."))
+    if (before.cordon_owner, after.cordon_owner) == ("unplug", "operator") and not before.current_state:
+        message = (
+            "hotplug cordoned this node before it rebooted, and cannot tell whether it has been drained "
+            f"since. To open it: `kubectl uncordon {after.name}`."
+        )
+        events.append(Event("CordonKept", message, warning=True))
     old, new = before.conditions.get(UNPLUGGED), after.conditions.get(UNPLUGGED)
     if new and new.active and not (old and old.message.partition(". ")[0] == new.message.partition(". ")[0]):
         events.append(Event("HotUnplugDetected", new.message, warning=True))

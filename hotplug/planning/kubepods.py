@@ -1,6 +1,6 @@
 """The limits of the cgroup that holds every pod."""
 
-from collections.abc import Collection
+from dataclasses import dataclass
 
 from hotplug.model.arithmetic import cpu_weight, kubepods_share, threshold_bytes
 from hotplug.model.kubelet import KubeletConfig
@@ -9,9 +9,12 @@ from hotplug.model.quantity import MIB
 from hotplug.model.text import human_bytes
 from hotplug.planning.changes import Change, Skipped, limit_value, same_pages
 from hotplug.planning.observation import Observation
+from hotplug.planning.sizes import misread
+from hotplug.planning.stale import kubepods_is_witness
+from hotplug.planning.steps import SetKubepods
+from hotplug.planning.target import Assessment
 
 NAME = "kubepods"
-RESOURCE_OF_FILE = {"memory.max": MEMORY, "cpu.weight": CPU, "cpuset.cpus": CPU}
 _LEAST_LIMIT = 64 * MIB
 
 
@@ -29,45 +32,60 @@ def safe_use(*, limit: int, config: KubeletConfig) -> int:
     return max(0, limit * 10 // 11 - _threshold(limit, config))
 
 
-def was_set_for(seen: Observation, size: Size) -> bool:
-    group, config = seen.kubepods, seen.kubelet.config
-    return (
-        group is not None
-        and group.cpu_weight == cpu_weight(kubepods_share(CPU, size[CPU], config))
-        and same_pages(group.memory_max, kubepods_share(MEMORY, size[MEMORY], config), seen.machine.page_size)
-    )
+@dataclass(frozen=True, slots=True)
+class KubepodsPlan:
+    writes: tuple[SetKubepods, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    above_target: bool = False
+    """The pods use too much for memory.max to come down all the way."""
 
 
-def tightens(change: Change) -> bool:
-    loosens = isinstance(change.current, int) and change.current < int(change.desired)
-    return change.field != "cpuset.cpus" and not loosens
+def plan_kubepods(seen: Observation, sizes: Assessment) -> KubepodsPlan:
+    group, config, known = seen.kubepods, seen.kubelet.config, seen.memo.known
+    if group is None or config.resizes_itself or seen.uninstalling:
+        return KubepodsPlan()
+    leave = sizes.misread
+    if sizes.stale is None:
+        leave = sizes.static | (misread(known.stale, config) if known else frozenset())
+    wanted = kubepods_share(MEMORY, sizes.usable[MEMORY], config)
+    limit = wanted if MEMORY in leave else _next_limit(group, wanted, seen)
+    both = (_memory_write(seen, group, limit), _cpu_write(seen, group, sizes.usable))
+    writes = tuple(write for write in both if write.limits and write.resource not in leave)
+    if sizes.stale is None and not known:  # nothing vouches for our reading of the configuration yet
+        writes = tuple(write for write in writes if not write.tightens)
+    if writes and sizes.stale is None and kubepods_is_witness(seen, sizes.usable):
+        reason = "left as the new kubelet set it, until the hold is released"
+        return KubepodsPlan(skipped=(Skipped(NAME, reason),), above_target=True)
+    if same_pages(limit, wanted, seen.machine.page_size):
+        return KubepodsPlan(writes)
+    reason = f"memory.max falls to {human_bytes(wanted)} only as the pods' use falls, so none is evicted"
+    return KubepodsPlan(writes, (Skipped(NAME, reason),), above_target=True)
 
 
-def plan_kubepods(
-    seen: Observation, size: Size, *, leave: Collection[str]
-) -> tuple[list[Change], list[Skipped]]:
-    group, config = seen.kubepods, seen.kubelet.config
-    changes: list[Change] = []
-    skipped: list[Skipped] = []
+def kubepods_changes(group: Kubepods | None, write: SetKubepods) -> tuple[Change, ...]:
     if group is None:
-        return changes, skipped
-    if MEMORY not in leave:
-        wanted = kubepods_share(MEMORY, size[MEMORY], config)
-        limit = _next_limit(group, wanted, seen)
-        if not same_pages(group.memory_max, limit, seen.machine.page_size):
-            changes.append(Change("cgroup", NAME, "memory.max", limit_value(group.memory_max), limit))
-        if not same_pages(limit, wanted, seen.machine.page_size):
-            reason = (
-                f"memory.max falls to {human_bytes(wanted)} only as the pods' use falls, so none is evicted"
-            )
-            skipped.append(Skipped(NAME, reason))
-    if CPU not in leave:
-        weight = cpu_weight(kubepods_share(CPU, size[CPU], config))
-        if group.cpu_weight != weight:
-            changes.append(Change("cgroup", NAME, "cpu.weight", group.cpu_weight, weight))
-        if group.cpus and group.cpus != seen.machine.online and not config.static_cpus:
-            changes.append(Change("cgroup", NAME, "cpuset.cpus", str(group.cpus), str(seen.machine.online)))
-    return changes, skipped
+        return ()
+    current: dict[str, int | str] = {
+        "memory.max": limit_value(group.memory_max),
+        "cpu.weight": group.cpu_weight,
+        "cpuset.cpus": str(group.cpus),
+    }
+    return tuple(Change("cgroup", NAME, file, current[file], value) for file, value in write.limits.items())
+
+
+def _memory_write(seen: Observation, group: Kubepods, limit: int) -> SetKubepods:
+    limits = {} if same_pages(group.memory_max, limit, seen.machine.page_size) else {"memory.max": limit}
+    return SetKubepods(MEMORY, limits, tightens=group.memory_max is None or limit < group.memory_max)
+
+
+def _cpu_write(seen: Observation, group: Kubepods, size: Size) -> SetKubepods:
+    config, limits = seen.kubelet.config, dict[str, int | str]()
+    weight = cpu_weight(kubepods_share(CPU, size[CPU], config))
+    if group.cpu_weight != weight:
+        limits["cpu.weight"] = weight
+    if group.cpus and group.cpus != seen.machine.online and not config.static_cpus:
+        limits["cpuset.cpus"] = str(seen.machine.online)
+    return SetKubepods(CPU, limits, tightens=weight < group.cpu_weight)
 
 
 def _next_limit(group: Kubepods, wanted: int, seen: Observation) -> int:

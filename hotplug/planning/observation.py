@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hotplug.model.fence import FenceKind
 from hotplug.model.kubelet import Kubelet
-from hotplug.model.machine import Kubepods, Machine, Parts
+from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
 from hotplug.model.node import Node, Problem
 from hotplug.model.pod import Pod
 from hotplug.model.restart import Prospect
 from hotplug.model.state import Ceiling, Memo, State
+from hotplug.planning.steps import Action, SetKubepods, StepFailure
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -22,6 +24,7 @@ class Steady:
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Observation:
     now: float
+    uptime: float = 0
     machine: Machine
     kubelet: Kubelet
     kubepods: Kubepods | None
@@ -42,12 +45,34 @@ class Observation:
     steady: Steady = Steady()
     daemon: str = ""
     """A version to announce."""
-    holdable: frozenset[str] | None = None
-    """The dry run's answer to `MachinePlan.probe`; None if it was not asked."""
-    blocked: frozenset[str] = frozenset()
-    """Resources whose kubepods limits are not in place, and so may not be raised."""
+    holdable: bool | None = None
+    """Whether the policy kept, in a dry run, the hold that is wanted. None if that is not known."""
+    fence_kind: FenceKind | None = None
+    """The fence that these credentials may set. None if that is not known."""
+    kubepods_unreadable: bool = False
+    failures: tuple[StepFailure, ...] = ()
     problems: tuple[Problem, ...] = ()
     prospect: Prospect | None = None
+    asked_at: float | None = None
+    """The uptime at which a command began. It gets one fence without waiting its turn."""
+    uninstalling: bool = False
+    """Raise the Node to the kubelet's own figures, and leave the rest."""
+
+    @property
+    def own_node(self) -> Node | None:
+        """Another boot's Node is either not yet written by the kubelet, or not this machine's at all."""
+        return self.node if self.node and self.node.boot == self.machine.boot else None
+
+    def failed(self, kind: type[Action]) -> bool:
+        return any(isinstance(failure.action, kind) for failure in self.failures)
+
+    @property
+    def blocked(self) -> frozenset[str]:
+        """Resources whose kubepods limits are not in place, and so may not be raised."""
+        if self.kubepods_unreadable:
+            return frozenset({CPU, MEMORY})
+        actions = (failure.action for failure in self.failures)
+        return frozenset(action.resource for action in actions if isinstance(action, SetKubepods))
 
 
 def recall(node: Node | None, memo: Memo, boot: str) -> State | None:

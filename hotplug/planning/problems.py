@@ -6,6 +6,7 @@ from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, Parts, Size
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
+from hotplug.planning.steps import BringOnline, SetKubepods, StepFailure
 
 
 def _move(old: Size, new: Size, names: Collection[str]) -> str:
@@ -38,12 +39,44 @@ def no_policy(node: Node, stale: Size, target: Size) -> Problem:
     )
 
 
-def old_policy(stale: Size, target: Size, names: Collection[str]) -> Problem:
+def fenced(kind: str) -> Problem:
     return Problem(
-        Reason.OLD_POLICY,
-        f"The installed policy cannot hold {_move(stale, target, names) or ', '.join(sorted(names))}. "
-        "Run `hotplug install --cluster` as a cluster admin to install or update it.",
+        Reason.FENCED,
+        f"The Node is closed to the scheduler by a {kind} until the kubelet has seen its new size. "
+        "That is taking longer than usual; check the kubelet's connection to the API server.",
     )
+
+
+def raise_unconfirmed(timeout: float) -> Problem:
+    return Problem(
+        Reason.RAISE_UNCONFIRMED,
+        f"The kubelet did not show within {timeout:g} s that it had seen the Node's new size, so the raise "
+        "was taken back. It will be tried again. Check that the kubelet runs and reaches the API server.",
+    )
+
+
+def raise_deferred() -> Problem:
+    return Problem(
+        Reason.RAISE_DEFERRED,
+        "The size keeps moving, so the next raise waits: its fence may close the Node to the scheduler "
+        "for only a fifth of the time. `hotplug run --once` raises it now.",
+    )
+
+
+def step_failed(failure: StepFailure) -> Problem:
+    match failure.action:
+        case SetKubepods(resource):
+            return Problem(
+                Reason.KUBEPODS_FAILED, f"Cannot set the {resource} limits of kubepods: {failure.message}"
+            )
+        case BringOnline():
+            return Problem(Reason.ONLINE_FAILED, f"Cannot bring online: {failure.message}")
+        case _:
+            return Problem(
+                Reason.FENCE_FAILED,
+                f"Cannot close or open the Node to the scheduler: {failure.message} "
+                "hotplug needs the right to patch its Node.",
+            )
 
 
 def static_manager(stale: Size, actual: Size, names: Collection[str], config: KubeletConfig) -> Problem:

@@ -1,12 +1,14 @@
 """Which figures go on the Node. Never any that the kubelet would take back or refuse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotplug.model.hold import Hold
 from hotplug.model.machine import CPU, MEMORY, PODS
 from hotplug.model.node import Node, Problem
-from hotplug.model.resources import SWAP_FIGURE, Figures, difference, differing, resource_of, size_of
+from hotplug.model.resources import Figures, figures_for, highest, lowest, resource_of, rises, size_of
+from hotplug.model.settings import Settings
 from hotplug.planning import problems
+from hotplug.planning.fence import Permission, permission_to_raise
 from hotplug.planning.observation import Observation
 from hotplug.planning.sizes import figures_to_advertise
 from hotplug.planning.target import Assessment
@@ -15,55 +17,78 @@ from hotplug.planning.target import Assessment
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Publication:
     figures: Figures
-    hold: Hold | None = None
-    probe: Hold | None = None
+    held_against: Figures | None = None
+    """The kubelet's own figures. None releases the hold, and a raise then cannot be put off or undone."""
+    fenced: bool = True
+    """False if a raise must go without."""
+    deferred: bool = False
+    """A raise is waiting for its fence."""
     problems: tuple[Problem, ...] = ()
 
+    def unproven_hold(self, node: Node) -> Hold | None:
+        """The hold that the policy must be shown to keep before these figures are written."""
+        hold = Hold.between(boot=node.boot, stale=self.held_against or self.figures, target=self.figures)
+        return None if hold == node.hold and hold and hold.shows_in(node.figures) else hold
 
-def plan_publication(seen: Observation, node: Node, sizes: Assessment) -> Publication:
-    stale, config = sizes.stale, seen.kubelet.config
-    if stale is None:  # the hold's kubelet has gone: release it, and leave the status to the next one
-        shown = size_of(node.figures)
-        behind = any(shown.get(name) != sizes.target[name] for name in (CPU, MEMORY))
-        figures = dict(node.figures)
-        if sizes.state.cap_lifted and (known := seen.memo.known):
-            uncapped = figures_to_advertise(sizes.target, known.stale, config)
-            higher = [
-                key for key in figures.keys() & uncapped.keys() if difference(key, figures, uncapped) > 0
-            ]
-            figures |= {key: uncapped[key] for key in higher}
-        return Publication(figures=figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
+    def needs_new_fence(self, node: Node) -> bool:
+        return self.fenced and rises(node.figures, self.figures) and not node.fence
 
-    found = []
-    stale_size = sizes.stale_size
-    if grown := {name for name in sizes.static & stale_size.keys() if sizes.actual[name] > stale_size[name]}:
-        found.append(problems.static_manager(stale_size, sizes.actual, grown, config))
-    if doubtful := {
-        name for name in sizes.misread if sizes.actual.get(name) not in (stale_size.get(name), None)
-    }:
-        found.append(problems.config_mismatch(doubtful))
 
-    figures = figures_to_advertise(sizes.target, stale, config)
-    wanted = Hold.between(boot=node.boot, stale=stale, target=figures)
-    unproven = wanted is not None and not (wanted == node.hold and wanted.shows_in(node.figures))
-    no_policy = False
-    if unproven and seen.holdable is not None:
-        moved = set(differing(stale, figures))
-        if missed := moved - seen.holdable:
-            figures |= {key: stale[key] for key in missed}
-            no_policy = not seen.holdable and moved != {SWAP_FIGURE}  # an older one holds all but swap
-            if no_policy:
-                found.append(problems.no_policy(node, stale_size, sizes.target))
-            else:
-                found.append(problems.old_policy(stale_size, sizes.target, {resource_of(k) for k in missed}))
-    blocked = seen.blocked | ({PODS} if CPU in seen.blocked else set())
-    # Without a policy, the kubelet's own figures come back regardless.
-    if blocked and not no_policy:
-        raised = (key for key in figures if difference(key, node.figures, figures) > 0)
-        figures |= {key: node.figures[key] for key in raised if resource_of(key) in blocked}
-    return Publication(
+def plan_publication(seen: Observation, node: Node, sizes: Assessment, settings: Settings) -> Publication:
+    permission = permission_to_raise(seen, node, settings)
+    publication = _publication(seen, node, sizes, permission)
+    if permission is Permission.AFTER_LIFT and rises(node.figures, publication.figures):
+        publication = replace(publication, figures=lowest(publication.figures, node.figures), deferred=True)
+    return replace(publication, fenced=settings.fence and permission is not Permission.NEVER)
+
+
+def _publication(seen: Observation, node: Node, sizes: Assessment, permission: Permission) -> Publication:
+    if seen.kubelet.config.resizes_itself:
+        return _leave_to_kubelet(seen, node, sizes)
+    if sizes.stale is None:
+        return _between_kubelets(seen, node, sizes)
+    if seen.uninstalling:
+        wanted = highest(node.figures, sizes.stale)
+    else:
+        wanted = figures_to_advertise(sizes.target, sizes.stale, seen.kubelet.config)
+        blocked = seen.blocked | ({PODS} if CPU in seen.blocked else set())
+        wanted = lowest(wanted, {k: v for k, v in node.figures.items() if resource_of(k) in blocked})
+    figures = wanted
+    if permission is not Permission.NOW and rises(node.figures, wanted):
+        # A figure that a crossing write has knocked down comes back with the kubelet's next write anyway.
+        held = node.hold.target if node.hold and permission is not Permission.NEVER else {}
+        figures = lowest(wanted, highest(node.figures, held))
+    publication = Publication(
         figures=figures,
-        hold=Hold.between(boot=node.boot, stale=stale, target=figures),
-        probe=wanted if unproven and seen.holdable is None else None,
-        problems=tuple(found),
+        held_against=sizes.stale,
+        deferred=rises(figures, wanted),
+        problems=_withheld_growth(seen, sizes),
     )
+    if seen.holdable is False and publication.unproven_hold(node):
+        no_policy = problems.no_policy(node, sizes.stale_size, sizes.target)
+        return Publication(figures=sizes.stale, problems=(*publication.problems, no_policy))
+    return publication
+
+
+def _leave_to_kubelet(seen: Observation, node: Node, sizes: Assessment) -> Publication:
+    """An old hold may be advertising more than the machine has, which cannot wait for the next report."""
+    actual = figures_for(sizes.actual, seen.kubelet.config) if node.has_hold_annotations else {}
+    return Publication(figures=lowest(node.figures, actual))
+
+
+def _between_kubelets(seen: Observation, node: Node, sizes: Assessment) -> Publication:
+    """The hold's kubelet has gone: release it, and leave the status to the next one."""
+    shown, figures = size_of(node.figures), node.figures
+    behind = any(shown.get(name) != sizes.target[name] for name in (CPU, MEMORY))
+    if sizes.state.cap_lifted and (known := seen.memo.known):
+        figures = highest(figures, figures_to_advertise(sizes.target, known.stale, seen.kubelet.config))
+    return Publication(figures=figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
+
+
+def _withheld_growth(seen: Observation, sizes: Assessment) -> tuple[Problem, ...]:
+    found, reported, actual = [], sizes.stale_size, sizes.actual
+    if grown := {name for name in sizes.static & reported.keys() if actual[name] > reported[name]}:
+        found.append(problems.static_manager(reported, actual, grown, seen.kubelet.config))
+    if doubtful := {name for name in sizes.misread if actual.get(name) not in (reported.get(name), None)}:
+        found.append(problems.config_mismatch(doubtful))
+    return tuple(found)

@@ -1,9 +1,10 @@
 """Learn what the running kubelet reports, from a Node that may be showing our figures instead."""
 
+from hotplug.model.arithmetic import cpu_weight, kubepods_share
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.node import Node
 from hotplug.model.resources import Figures, differing, size_of
-from hotplug.planning.kubepods import was_set_for
+from hotplug.planning.changes import same_pages
 from hotplug.planning.observation import Observation
 
 _ESSENTIAL = frozenset({"capacity/cpu", "allocatable/cpu", "capacity/memory", "allocatable/memory"})
@@ -35,7 +36,16 @@ def kubepods_is_witness(seen: Observation, usable: Size) -> bool:
 def _outlived(seen: Observation) -> bool:
     """A new kubelet of the old one's size is held too, and the Node cannot show it. Its kubepods can."""
     held = _earlier_hold(seen)
-    return held is not None and was_set_for(seen, held[0]) and not was_set_for(seen, held[1])
+    return held is not None and _was_set_for(seen, held[0]) and not _was_set_for(seen, held[1])
+
+
+def _was_set_for(seen: Observation, size: Size) -> bool:
+    group, config = seen.kubepods, seen.kubelet.config
+    return (
+        group is not None
+        and group.cpu_weight == cpu_weight(kubepods_share(CPU, size[CPU], config))
+        and same_pages(group.memory_max, kubepods_share(MEMORY, size[MEMORY], config), seen.machine.page_size)
+    )
 
 
 def _earlier_hold(seen: Observation) -> tuple[Size, Size] | None:

@@ -9,6 +9,7 @@ from hotplug.model.state import VERSION, Extent, Shrink, State
 from hotplug.planning.admission import refused
 from hotplug.planning.observation import Observation
 from hotplug.planning.sizes import Actual, next_accepted
+from hotplug.planning.steps import BringOnline
 
 _READMISSION = 60
 
@@ -17,9 +18,7 @@ def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> Stat
     state = seen.state or _first_state(seen, actual, stale)
     shrink = state.shrink
     if shrink and _is_over(seen, shrink):
-        failed = any(problem.reason is Reason.ONLINE_FAILED for problem in seen.problems)
-        if failed or not to_restore(seen, shrink):
-            shrink = None
+        shrink = shrink if to_restore(seen, shrink) and not seen.failed(BringOnline) else None
     accepted = next_accepted(state.accepted, actual, state.shrink)
     cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in seen.problems)
     measured = seen.nominal_memory
@@ -83,8 +82,7 @@ def _first_state(seen: Observation, actual: Actual, stale: Figures | None) -> St
         actual=actual.extent,
         accepted=accepted,
         seen=seen.present,
-        # A cordon, the time of a restart and the cap file all outlive a reboot.
-        cordon=earlier.cordon if earlier else None,
+        # These two outlive a reboot. Our claim to a cordon does not: a drain before it left no trace.
         restart=earlier.restart if earlier else None,
         cap=earlier.cap if earlier else None,
     )

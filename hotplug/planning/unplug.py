@@ -1,10 +1,8 @@
-"""The response to a surprise unplug: report, cordon or evict."""
+"""Whether the pods still fit after a surprise unplug, and which would have to go."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from hotplug.model.machine import CPU, MEMORY, PODS, Size
-from hotplug.model.node import Node
 from hotplug.model.pod import Pod
 from hotplug.model.resources import Figures, figures_for, section
 from hotplug.model.settings import Settings
@@ -16,9 +14,6 @@ from hotplug.planning.target import Assessment
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Response:
     pods_fit: bool | None
-    cordon: Literal["ours", "overridden"] | None
-    unschedulable: bool | None
-    """None leaves it as it is."""
     evict: tuple[Pod, ...]
 
 
@@ -27,19 +22,7 @@ def room_for_pods(seen: Observation, sizes: Assessment) -> Size:
     return section(figures_for(sizes.actual, seen.kubelet.config), "allocatable")
 
 
-def respond(
-    seen: Observation, node: Node, sizes: Assessment, figures: Figures, settings: Settings
-) -> Response:
-    cordon, unschedulable = sizes.state.cordon, None
-    if sizes.lost and settings.on_unplug == "cordon":
-        if cordon is None and not node.unschedulable:
-            cordon, unschedulable = "ours", True
-        elif cordon and not node.unschedulable:
-            cordon = "overridden"  # someone has lifted it, so any later cordon is theirs
-    else:
-        unschedulable = False if cordon == "ours" and node.unschedulable else None
-        cordon = None
-
+def respond(seen: Observation, sizes: Assessment, figures: Figures, settings: Settings) -> Response:
     fit, victims = None, None
     if sizes.lost and seen.pods is not None:
         room, shown = room_for_pods(seen, sizes), section(figures, "allocatable")
@@ -51,4 +34,4 @@ def respond(
         lowered = all(shown.get(name, 0) <= count + 2 for name, count in room.items())
         if settings.on_unplug == "evict" and not fit and lowered:
             victims = choose_victims(seen.pods, room, seen.usage)
-    return Response(pods_fit=fit, cordon=cordon, unschedulable=unschedulable, evict=tuple(victims or ()))
+    return Response(pods_fit=fit, evict=tuple(victims or ()))

@@ -9,7 +9,7 @@ from hotplug.model.state import State
 from hotplug.planning.nominal import reaches
 
 SILENT_AFTER = 2 * HEARTBEAT + 60
-_PASSING = (Reason.WAITING_FOR_KUBELET, Reason.RESTART_SCHEDULED)
+_PASSING = (Reason.WAITING_FOR_KUBELET, Reason.RESTART_SCHEDULED, Reason.FENCED, Reason.RAISE_DEFERRED)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -35,6 +35,8 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
 
     missing = lacking({CPU: 0, MEMORY: 0, **size_of(node.figures)})
     pending, ready = node.conditions.get(PENDING), node.conditions.get("Ready")
+    if node.fence_kind:
+        return Progress(waiting_for="The Node is fenced until the kubelet has seen its new size.")
     if pending and pending.reason in _PASSING and (missing or pending.reason == Reason.WAITING_FOR_KUBELET):
         return Progress(waiting_for=pending.message)
     if not missing:

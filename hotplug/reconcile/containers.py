@@ -15,7 +15,6 @@ from hotplug.model.resources import size_of
 from hotplug.model.text import counted, some
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.containers import ContainerObservation, ContainerPlan, plan_containers
-from hotplug.planning.machine import SELF_RESIZING
 from hotplug.planning.observation import recall
 from hotplug.planning.sizes import actual_size
 from hotplug.reconcile.backoff import backoff
@@ -75,9 +74,8 @@ class ContainerPass:
         require_v2(edges.sysroot)
         cluster, config = edges.cluster(), kubelet.config
         node = (cluster.cached_node() if watches else None) or cluster.fetch_node()
-        if node.paused or config.resizes_itself:
-            skipped = Skipped("containers", "paused" if node.paused else SELF_RESIZING)
-            return ContainerOutcome(plan=ContainerPlan(skipped=(skipped,)))
+        if node.paused:
+            return ContainerOutcome(plan=ContainerPlan(skipped=(Skipped("containers", "paused"),)))
         pods = cluster.pods.items() if watches else None
         pods = cluster.pods.refresh() if pods is None else pods
         machine = suppose(edges.machine(kubelet))

@@ -83,6 +83,11 @@ class Edges:
         except NoKubeletError as error:
             raise NoKubeletError(f"{error} For another machine, give --node-name and --kubeconfig.") from None
 
+    @property
+    def last_cluster(self) -> "Cluster | None":
+        """It outlasts a kubelet whose files can no longer be read."""
+        return self._cluster
+
     def admin_api(self) -> "Api":
         """With the credentials that kubectl would use."""
         path = self.settings.kubeconfig or _user_kubeconfig()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from hotplug.cluster.api import ApiError
 from hotplug.cluster.mirror import is_older
 from hotplug.host.cap import read_cap
 from hotplug.host.cgroups import KubepodsGroup, require_v2
@@ -14,9 +15,9 @@ from hotplug.host.store import is_locked
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.kubelet import Kubelet
-from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Node, Problem, Reason
 from hotplug.model.restart import Wish
+from hotplug.planning.machine import dry_runs_needed
 from hotplug.planning.observation import Observation, Steady, parts_to_watch, recall
 from hotplug.planning.sizes import actual_size, loss
 from hotplug.reconcile.edges import Edges
@@ -38,6 +39,7 @@ class Observer:
         stopwatches: Stopwatches | None = None,
         clock: Callable[[], float] = time.time,
         wish: Wish = "later",
+        uninstalling: bool = False,
     ) -> None:
         self.edges = edges
         self.records = Records(edges.sysroot)
@@ -45,16 +47,32 @@ class Observer:
         self._stopwatches = stopwatches
         self._clock = clock
         self._wish = wish
-        self.cgroup_driver: str | None = None
-        """Whose kubepods was last found."""
+        self._uninstalling = uninstalling
+        self._asked_at = None if stopwatches else time.monotonic()
 
-    def observe(
-        self, errors: list[HotplugError], *, fresh: bool = False, between: Callable[[], None] = lambda: None
+    def snapshot(
+        self,
+        errors: list[HotplugError],
+        *,
+        fresh: bool = False,
+        suppose: Callable[[Observation], Observation] = lambda seen: seen,
     ) -> Observation:
-        """An API server that is away is added to `errors`, and the rest is read all the same.
+        """An observation, with the dry runs that its plan depends on."""
+        seen, settings = suppose(self.observe(errors, fresh=fresh)), self.edges.settings
+        try:
+            hold, fence = dry_runs_needed(seen, settings)
+            if hold:
+                seen = replace(seen, holdable=self.edges.cluster(seen.kubelet).holdable(hold))
+                fence = fence if seen.holdable else dry_runs_needed(seen, settings)[1]
+            if fence and seen.node:
+                may_taint = self.edges.cluster(seen.kubelet).may_taint(seen.node)
+                seen = replace(seen, fence_kind="taint" if may_taint else "cordon")
+        except ApiError as error:
+            errors.append(error)
+        return seen
 
-        `between` is called between the slower reads, and may raise to give up.
-        """
+    def observe(self, errors: list[HotplugError], *, fresh: bool = False) -> Observation:
+        """An API server that is away is added to `errors`, and the rest is read all the same."""
         edges, sysroot, watches = self.edges, self.edges.sysroot, self._stopwatches
         kubelet = edges.kubelet()
         require_v2(sysroot)
@@ -62,11 +80,8 @@ class Observer:
         node = self._node(kubelet, errors, fresh=fresh, not_before=memo.resource_version)
         offlining = is_locked(sysroot, OFFLINING)  # before the parts, so that a no means they are all seen
         # Parts before sizes: one that comes online between the two is then counted, not waited for.
-        between()
         present = self.inventory.present()
-        between()
         machine = edges.machine(kubelet)
-        between()
         state = recall(node, memo, machine.boot)
         offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
         steady = Steady()
@@ -77,6 +92,7 @@ class Observer:
         measured = state and state.overhead is not None and state.actual.memory == actual.memory
         seen = Observation(
             now=self._clock(),
+            uptime=time.monotonic(),
             machine=machine,
             kubelet=kubelet,
             kubepods=None,
@@ -88,11 +104,11 @@ class Observer:
             offlining=offlining,
             nominal_memory=None if measured else nominal_memory(sysroot, present.blocks),
             steady=steady,
+            asked_at=self._asked_at,
+            uninstalling=self._uninstalling,
             problems=self.records.trouble.load(machine.boot).problems,
         )
-        between()
         seen = self._with_cap(self._with_kubepods(seen))
-        between()
         if node and (prospect := look_ahead(edges, seen, actual, wish=self._wish, watches=watches)):
             seen = replace(seen, prospect=prospect)
         needs_pods = not state or loss(state.accepted, actual) or seen.prospect or state.cap
@@ -118,7 +134,6 @@ class Observer:
         if not config.cgroups_per_qos:
             return seen
         group = KubepodsGroup.find(self.edges.sysroot, config)
-        self.cgroup_driver = group.driver if group else None
         try:
             if group is not None:
                 return replace(seen, kubepods=group.read())
@@ -128,7 +143,7 @@ class Observer:
         except HostError as error:
             message = f"Cannot read kubepods: {error}"
         found = (Problem(Reason.KUBEPODS_FAILED, message),) if message else ()
-        return replace(seen, blocked=frozenset({CPU, MEMORY}), problems=seen.problems + found)
+        return replace(seen, kubepods_unreadable=True, problems=seen.problems + found)
 
     def _with_cap(self, seen: Observation) -> Observation:
         try:

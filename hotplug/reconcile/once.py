@@ -1,9 +1,10 @@
 """Both passes, for a command that runs once and reports."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotplug.model.errors import HotplugError
+from hotplug.model.fence import FenceKind
 from hotplug.model.node import FAILURES, Problem
 from hotplug.planning.changes import Change, Skipped
 from hotplug.reconcile.containers import ContainerPass
@@ -12,6 +13,7 @@ from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 
 _CONTAINER_TRIES = 3
+_MOST_FENCES = 2  # one that stood already, and the command's own
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -23,6 +25,11 @@ class Report:
     problems: tuple[Problem, ...]
     errors: tuple[HotplugError, ...]
 
+    @property
+    def fence(self) -> FenceKind | None:
+        """The one that stands."""
+        return self.machine.seen.node.fence_kind if self.machine.seen.node else None
+
     def raise_failure(self) -> None:
         if self.errors:
             raise self.errors[0]
@@ -31,9 +38,20 @@ class Report:
                 raise HotplugError(problem.message)
 
 
-def run_machine(edges: Edges) -> MachineOutcome:
-    """One pass over the machine, with its events."""
-    outcome = MachinePass(Observer(edges)).run()
+def run_machine(edges: Edges, *, uninstalling: bool = False) -> MachineOutcome:
+    """Passes over the machine until no fence stands, and their events."""
+    machine, settings = MachinePass(Observer(edges, uninstalling=uninstalling)), edges.settings
+    deadline = time.monotonic() + _MOST_FENCES * settings.fence_timeout
+    try:
+        outcome = machine.run()
+        while machine.may_be_fenced and time.monotonic() < deadline:
+            time.sleep(settings.retry_min)
+            last = machine.run()
+            outcome = replace(
+                last, applied=outcome.applied + last.applied, events=outcome.events + last.events
+            )
+    finally:
+        machine.end_fence(patience=0)
     for event in outcome.events:
         try:
             edges.cluster().post_event(event)

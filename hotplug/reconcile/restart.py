@@ -32,6 +32,8 @@ def look_ahead(
 ) -> Prospect | None:
     """None on the usual node, which has no static manager and allows no restart."""
     sysroot, settings, config = edges.sysroot, edges.settings, seen.kubelet.config
+    if config.resizes_itself:
+        return None
     last = seen.state.restart if seen.state else None
     static, unfinished = config.static_cpus or config.static_memory, last and last.outcome != "done"
     if not (static or unfinished or settings.restart_kubelet or wish == "asked"):

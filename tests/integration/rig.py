@@ -50,6 +50,7 @@ class Rig:
             SimNode(Description(**{"kubelet": kubelet(), "pods": (WEB,)} | description))
         )
         self.machine, self.api, self.pods = self.node.machine, self.node.api, self.node.pods
+        self.node.kubelet.prompt = True
         self.wait_for = self.node.wait_for
         self.configure(**settings or {})
         stack.callback(self.stop)

@@ -11,6 +11,7 @@ from hotplug.model.settings import Settings
 from hotplug.planning.admission import USE, choose_victims, refused
 from hotplug.planning.machine import plan_machine
 from hotplug.planning.observation import Observation
+from hotplug.planning.steps import PatchStatus
 from hotplug.reconcile.steady import Stopwatches
 
 GI = 1 << 30
@@ -35,16 +36,22 @@ def observe(*, memory=4 * GI, cpus=2, ballooned=0, heartbeat=100, figures=FIGURE
         kubelet=Kubelet(config=config or KubeletConfig(), process=ProcessId(1, 1), started_at=100.7),
         kubepods=None,
         node=Node(name="n", boot="b", figures=figures, conditions=ready),
-        holdable=frozenset(FIGURES),
+        holdable=True,
+        fence_kind="cordon",
         **fields,
     )
+
+
+def status_patch(plan):
+    (patch,) = (step.action.patch for step in plan.steps if isinstance(step.action, PatchStatus))
+    return patch
 
 
 @pytest.mark.parametrize(
     ("heartbeat", "published"), [(99, {}), (100, {"capacity/cpu": "3", "allocatable/cpu": "3"})]
 )
 def test_nothing_is_published_until_the_running_kubelet_has_reported(heartbeat, published):
-    assert plan_machine(observe(cpus=3, heartbeat=heartbeat), Settings()).patch.figures == published
+    assert status_patch(plan_machine(observe(cpus=3, heartbeat=heartbeat), Settings())).figures == published
 
 
 def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
@@ -52,15 +59,15 @@ def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
     seen = observe(cpus=3, figures=figures, config=KubeletConfig(reserved={"memory": 107374183}))
     plan = plan_machine(seen, Settings())
     assert plan.problems == ()
-    assert "allocatable/memory=4187593113600m" in plan.patch.annotations["hotplug.internal/stale"]
-    assert plan.patch.annotations["hotplug.internal/target"] == "allocatable/cpu=3,capacity/cpu=3"
+    assert "allocatable/memory=4187593113600m" in status_patch(plan).annotations["hotplug.internal/stale"]
+    assert status_patch(plan).annotations["hotplug.internal/target"] == "allocatable/cpu=3,capacity/cpu=3"
 
 
 @pytest.mark.parametrize(("ballooned", "lost"), [(0, GI), (GI, 0), (None, 0), (GI // 2, GI // 2)])
 def test_only_what_no_balloon_explains_is_lost(ballooned, lost):
     state = plan_machine(observe(ballooned=ballooned and 0), Settings()).sizes.state
     plan = plan_machine(observe(memory=3 * GI, ballooned=ballooned, state=state), Settings())
-    assert (plan.sizes.lost.memory, plan.patch.figures["capacity/memory"]) == (lost, "3Gi")
+    assert (plan.sizes.lost.memory, status_patch(plan).figures["capacity/memory"]) == (lost, "3Gi")
 
 
 def test_balloon_that_swings_for_ten_minutes_is_never_steady_until_it_rests():

@@ -41,7 +41,9 @@ def policy(patient: Patient) -> Finding:
     if force == "current":
         return ok("the hold policy is in force.")
     if force == "older":
-        return warn("the hold policy is an older one, which cannot hold swap.", cure)
+        return warn(
+            "the hold policy is an older one, under which a second resize can make the Node dip.", cure
+        )
     if hold_policy.served_version(api) is None:
         cure = hold_policy.gate_cure(hold_policy.server_version(api))
     detail = "no hold policy is in force, so the kubelet would undo a new size."

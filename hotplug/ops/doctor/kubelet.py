@@ -32,7 +32,7 @@ def version(patient: Patient) -> Finding:
     node = patient.node
     name = node.kubelet_version
     if patient.kubelet.config.resizes_itself:
-        return warn(f"{name} resizes the node itself, so hotplug stands aside.", "Run `hotplug uninstall`.")
+        return ok(f"{name} resizes the node itself; hotplug brings parts online and corrects containers.")
     if node.version > NEWEST_KNOWN:
         return warn(
             f"{name} is newer than any known; {_dotted(NEWEST_KNOWN)}'s rules are used.", "Upgrade hotplug."

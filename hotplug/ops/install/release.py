@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.kubelet.unit import next_kubelet
@@ -10,7 +12,7 @@ from hotplug.model.hold import HOLD_ANNOTATIONS
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import PENDING, UNPLUGGED, Node, NodePatch
 from hotplug.model.pod import Pod
-from hotplug.model.resources import Figures, describe_move, differing, section, size_of
+from hotplug.model.resources import Figures, describe_move, differing, rises, section, size_of
 from hotplug.model.state import State
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
@@ -19,6 +21,7 @@ from hotplug.planning.sizes import UNPLUG_TOLERANCE
 from hotplug.planning.stale import learn_stale
 from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.once import run_machine
 
 
 class UnsafeError(HotplugError):
@@ -82,11 +85,37 @@ def require_fit(pods: Iterable[Pod], node: Node, figures: Figures) -> None:
         )
 
 
+def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: Tell) -> None:
+    """The end of a hold that keeps the Node low is a raise like any other, and is fenced."""
+
+    def due(node: Node) -> bool:
+        return bool(node.fence_kind) or rises(node.figures, figures_without_hold(edges, node))
+
+    before = cluster.fetch_node()
+    if not due(before):
+        return
+    edges.settings = structs.replace(
+        edges.settings, online_cpus=False, online_memory=False, on_unplug="report", restart_kubelet=False
+    )
+    try:
+        outcome = run_machine(edges, uninstalling=True)
+        after = cluster.fetch_node()
+        if due(after):
+            cause = " ".join(str(each) for each in outcome.errors) or after.pending_message
+            raise UnsafeError(f"the Node could not be raised to its kubelet's size. {cause} Or give --force.")
+    except HotplugError:
+        if force:
+            return
+        raise
+    if move := describe_move(size_of(before.figures), size_of(after.figures)):
+        did(f"raised Node {after.name} to its kubelet's size: {move}")
+
+
 def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
     def uncordon(node: Node) -> NodePatch:
-        state = stored_state(node)
         return NodePatch(
-            unschedulable=False if state and state.cordon == "ours" and node.unschedulable else None
+            unschedulable=False if node.cordon_owner in ("unplug", "fence") else None,
+            taints=node.taints_without_fence,
         )
 
     def clear(node: Node) -> NodePatch:
@@ -95,14 +124,15 @@ def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tel
             require_fit(cluster.pods.refresh(), node, figures)
         return NodePatch(
             figures={key: figures[key] for key in differing(node.figures, figures)},
+            markers=dict.fromkeys(node.markers, False),
             annotations=dict.fromkeys(node.annotations),
             drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
         )
 
     before = cluster.fetch_node()
     # First, as the annotation that says whose cordon it is goes with the rest.
-    if uncordon(before) and not cluster.update(uncordon).unschedulable:
-        did(f"lifted hotplug's cordon from Node {before.name}")
+    if uncordon(before) and not uncordon(cluster.update(uncordon)):
+        did(f"lifted hotplug's {'taint' if before.has_fence_taint else 'cordon'} from Node {before.name}")
     after = cluster.update(clear)
     if before.has_hold_annotations:
         move = describe_move(size_of(before.figures), size_of(after.figures))

@@ -20,6 +20,7 @@ from hotplug.ops.install.release import (
     figures_without_hold,
     joined_cluster,
     overstates,
+    raise_to_kubelets_size,
     release,
     release_line,
     require_fit,
@@ -48,6 +49,7 @@ def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, no
         if restart_kubelet and restart_now(edges):
             did("restarted the kubelet at the machine's size")
         if cluster:
+            raise_to_kubelets_size(edges, cluster, force=force, did=did)
             with pass_lock(sysroot, LOCK, wait=30):
                 release(edges, cluster, force=force, did=did, note=note)
     except HotplugError as error:

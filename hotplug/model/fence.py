@@ -1,0 +1,47 @@
+"""The fence, which keeps the scheduler off a raised Node until the kubelet has seen the raise."""
+
+from typing import Literal
+
+from hotplug.model.hold import PREFIX
+from hotplug.model.stored import Stored, decode
+
+FENCE = f"{PREFIX}fence"
+TAINT_KEY = f"{PREFIX}resizing"
+MARKER_PREFIX = f"{PREFIX}marker-"
+"""A marker is a key in allocatable alone, which the kubelet deletes once its copy of the Node has it."""
+
+VERSION = 1
+FenceKind = Literal["taint", "cordon"]
+
+
+class Fence(Stored, frozen=True, kw_only=True):
+    """The fence annotation. Times are seconds since boot, which no one can set."""
+
+    version: int
+    boot: str
+    kind: FenceKind
+    since: float
+    owns_cordon: bool = False
+    """False if the Node was cordoned already, by an operator or for an unplug."""
+    marker: str = ""
+    """Empty until the raise is written."""
+    before: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    """The figures to go back to without proof. Empty if the raise cannot be taken back."""
+    kubelet_reported: dict[str, str] = {}  # noqa: RUF012
+    """What those figures would have to be held against."""
+
+
+class FenceHistory(Stored, frozen=True, kw_only=True):
+    """The last fence, from which the next one is paced."""
+
+    closed: float
+    opened: float
+    repaid: float
+    """By then the Node will have been open for four fifths of the time."""
+    failures: int = 0
+    """Fences in a row that ended without proof."""
+
+
+def decode_fence(text: str) -> Fence:
+    """A garbled record reads as a fence of no boot, which is lifted at once."""
+    return decode(text, Fence) or Fence(version=VERSION, boot="", kind="cordon", since=0, owns_cordon=True)

@@ -1,0 +1,172 @@
+"""When a fence may go up, and when it comes down. Times are seconds since boot."""
+
+import math
+from enum import Enum, auto
+
+from msgspec import structs
+
+from hotplug.model.fence import FENCE, VERSION, Fence, FenceHistory, FenceKind
+from hotplug.model.node import Node, NodePatch, Problem, Reason
+from hotplug.model.resources import Figures, lowest
+from hotplug.model.settings import Settings
+from hotplug.model.state import STATE
+from hotplug.model.stored import encode
+from hotplug.planning import problems
+from hotplug.planning.changes import Change
+from hotplug.planning.observation import Observation
+from hotplug.planning.patches import figure_changes, figures_patch, next_marker
+from hotplug.planning.steps import Needs, PatchSpec, PatchStatus, Step, StepList
+
+_CLOSED_SHARE = 1 / 5
+_LEAD_IN_PERIODS = 0.15
+"""Time to fence and raise before the kubelet's next status write. It must stay under the closed share."""
+_BACKOFF_IN_TIMEOUTS = (1, 2, 4)
+
+
+class Permission(Enum):
+    """Whether the Node may be raised."""
+
+    NOW = auto()
+    LATER = auto()
+    """Only as far as the kubelet would raise it by itself."""
+    AFTER_LIFT = auto()
+    NEVER = auto()
+    """No fence can be set."""
+
+
+def grace(settings: Settings) -> float:
+    """For this long a fence takes in further raises, and neither it nor the wait for one is reported."""
+    return settings.fence_timeout / 3
+
+
+def next_fence_at(seen: Observation, settings: Settings) -> float:
+    last = seen.state.fence if seen.state else None
+    if last is None or (seen.asked_at is not None and last.closed < seen.asked_at):
+        return seen.uptime
+    if last.failures:
+        return last.opened + settings.fence_timeout * _BACKOFF_IN_TIMEOUTS[: last.failures][-1]
+    # The last proof gives the phase of the kubelet's status writes. A fence that goes up just before the
+    # next one gets its proof as soon as one set now would, and keeps the Node closed for only a moment.
+    period = seen.kubelet.config.status_period
+    earliest = max(seen.uptime, last.repaid - settings.fence_timeout)
+    write = last.opened + period * max(1, math.ceil((earliest - last.opened) / period))
+    return min(last.repaid, max(earliest, write - _LEAD_IN_PERIODS * period))
+
+
+def permission_to_raise(seen: Observation, node: Node, settings: Settings) -> Permission:
+    if settings.fence and seen.failed(PatchSpec):
+        return Permission.NEVER
+    if fence := node.fence:
+        if is_proven(node, fence) or seen.uptime >= fence.since + settings.fence_timeout:
+            return Permission.AFTER_LIFT
+        # Each raise needs a new proof, so a size that keeps moving could keep one fence up for ever.
+        return Permission.NOW if seen.uptime < fence.since + grace(settings) else Permission.LATER
+    if not settings.fence:
+        return Permission.NOW
+    urgent = seen.state is not None and seen.state.cap_lifted
+    return Permission.NOW if urgent or seen.uptime >= next_fence_at(seen, settings) else Permission.LATER
+
+
+def new_fence(seen: Observation, kind: FenceKind) -> Fence:
+    return Fence(version=VERSION, boot=seen.machine.boot, kind=kind, since=seen.uptime)
+
+
+def standing_fence(seen: Observation, node: Node) -> Fence | None:
+    """A raise is not taken back from a later kubelet, which reads the Node afresh."""
+    if node.fence and seen.state and seen.state.kubelet != seen.kubelet.process:
+        return structs.replace(node.fence, before={}, kubelet_reported={})
+    return node.fence
+
+
+def with_raise(fence: Fence, node: Node, held_against: Figures | None) -> Fence:
+    """The record of a raise from what `node` shows."""
+    undoable = held_against is not None and bool(fence.before or not fence.marker)
+    return structs.replace(
+        fence,
+        marker=next_marker(node),
+        # The kubelet's copy may be any since the fence went up, so only the lowest figures are safe.
+        before=lowest(node.figures, fence.before) if undoable else {},
+        kubelet_reported=dict(held_against or {}) if undoable else {},
+    )
+
+
+def is_proven(node: Node, fence: Fence) -> bool:
+    """A kubelet of a later boot has read the Node afresh."""
+    return fence.boot != node.boot or bool(fence.marker and fence.marker not in node.markers)
+
+
+def is_over(node: Node, *, uptime: float, settings: Settings) -> bool:
+    """Whether what is left of a fence can go, unless this pass raises the Node behind it."""
+    fence = node.fence
+    if fence is None:
+        return node.has_fence_taint
+    return not fence.marker or is_proven(node, fence) or uptime >= fence.since + settings.fence_timeout
+
+
+def plan_lift(node: Node, *, uptime: float, settings: Settings, abandon: bool) -> tuple[Step, ...]:
+    """For when there is no snapshot. To `abandon` a fence is to wait no longer for its proof."""
+    steps = StepList(node)
+    if is_over(node, uptime=uptime, settings=settings) or (abandon and node.fence):
+        add_lift(steps, uptime=uptime, settings=settings)
+    return tuple(steps.steps)
+
+
+def add_lift(steps: StepList, *, uptime: float, settings: Settings, needs: Needs = ()) -> None:
+    """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
+    node, fence = steps.node, steps.node.fence
+    if fence and fence.before and not is_proven(node, fence):
+        figures = lowest(node.figures, fence.before)
+        reported = {key: fence.kubelet_reported.get(key, text) for key, text in node.figures.items()}
+        patch = figures_patch(node, figures, held_against=reported, annotations={})
+        needs = steps.add(PatchStatus(patch), needs=needs, changes=figure_changes(node, figures))
+    annotations: dict[str, str | None] = {FENCE: None}
+    if fence and fence.boot == node.boot and (state := node.current_state):
+        history = _history(state.fence, fence, is_proven(node, fence), uptime, settings)
+        annotations[STATE] = encode(structs.replace(state, fence=history))
+    patch = NodePatch(
+        annotations=annotations,
+        unschedulable=False if node.cordon_owner == "fence" else None,
+        taints=node.taints_without_fence,
+    )
+    change = Change("node", node.name, "fence", node.fence_kind or "none", "none")
+    steps.add(PatchSpec(patch), needs=needs, changes=(change,), ends_pass=True)
+
+
+def _history(
+    last: FenceHistory | None, fence: Fence, proven: bool, uptime: float, settings: Settings
+) -> FenceHistory:
+    stood = min(uptime - fence.since, settings.fence_timeout)
+    failures = last.failures if last else 0
+    if proven:
+        failures = 0
+    elif fence.marker and stood >= settings.fence_timeout:
+        failures += 1
+    # A failed fence has its own backoff, and must not hold up the raises that follow a recovery.
+    owed = max(last.repaid if last else 0, uptime - stood) + stood / _CLOSED_SHARE
+    return FenceHistory(
+        closed=fence.since, opened=uptime, repaid=uptime if failures else owed, failures=failures
+    )
+
+
+def fence_problems(
+    seen: Observation, fence: Fence | None, *, deferred: bool, settings: Settings
+) -> tuple[Problem, ...]:
+    """`fence` is the one that stands after this pass."""
+    last = seen.state.fence if seen.state else None
+    failures = last.failures if last else 0
+    if fence:
+        slow = failures or seen.uptime >= fence.since + grace(settings)
+        return (problems.fenced(fence.kind),) if slow else ()
+    if deferred and failures:
+        return (problems.raise_unconfirmed(settings.fence_timeout),)
+    # Any shorter wait is for the kubelet's next status write, which the raise could not have done without.
+    in_debt = last and last.repaid - settings.fence_timeout > seen.uptime + grace(settings)
+    shown = seen.node and seen.node.pending_reason == Reason.RAISE_DEFERRED
+    return (problems.raise_deferred(),) if deferred and (in_debt or shown) else ()
+
+
+def fence_timer(seen: Observation, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:
+    """Seconds until the clock alone changes the plan."""
+    times = [fence.since + grace(settings), fence.since + settings.fence_timeout] if fence else []
+    times += [next_fence_at(seen, settings)] * (deferred and not fence)
+    return min((each - seen.uptime for each in times if each > seen.uptime), default=math.inf)

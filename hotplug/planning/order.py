@@ -1,0 +1,130 @@
+"""The order of a pass's steps, on which the safety of pods depends."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from hotplug.model.fence import FENCE
+from hotplug.model.node import Condition
+from hotplug.model.pod import Pod
+from hotplug.model.resources import Figures, differing, lowest
+from hotplug.model.settings import Settings
+from hotplug.model.state import STATE, State
+from hotplug.model.stored import encode
+from hotplug.planning.changes import Change
+from hotplug.planning.conditions import conditions_to_write
+from hotplug.planning.fence import add_lift, with_raise
+from hotplug.planning.kubepods import kubepods_changes
+from hotplug.planning.observation import Observation
+from hotplug.planning.patches import figure_changes, figures_patch
+from hotplug.planning.publish import Publication
+from hotplug.planning.restart import RestartPlan
+from hotplug.planning.scheduling import Scheduling
+from hotplug.planning.steps import (
+    BringOnline,
+    Evict,
+    Needs,
+    PatchSpec,
+    PatchStatus,
+    RestartKubelet,
+    SetKubepods,
+    Step,
+    StepList,
+)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Goal:
+    """Everything that a pass should bring about."""
+
+    online: BringOnline
+    kubepods: tuple[SetKubepods, ...]
+    publication: Publication
+    state: State
+    conditions: tuple[Condition, ...]
+    scheduling: Scheduling
+    fenced_raise: bool
+    lifts: bool
+    evict: tuple[Pod, ...]
+    restart: RestartPlan
+
+
+def ordered_steps(goal: Goal, seen: Observation, settings: Settings) -> tuple[Step, ...]:
+    """A loss goes: Node, kubepods, evictions. A growth goes: kubepods, fence, raise, and on proof, lift."""
+    steps, figures = StepList(seen.node), goal.publication.figures
+    scheduling = PatchSpec(goal.scheduling.patch)
+    if not seen.failed(BringOnline):
+        _add_online(steps, goal.online)
+
+    lowered: Needs = ()
+    if differing(steps.node.figures, lowest(steps.node.figures, figures)):
+        lowered = _add_status(steps, goal, seen, lowest(figures, steps.node.figures), goal.state)
+    ready = lowered + _add_kubepods(steps, seen, goal.kubepods, lowered, retry=False)
+    if goal.fenced_raise:
+        fenced = steps.add(scheduling, needs=ready, changes=goal.scheduling.changes)
+        published = _add_status(steps, goal, seen, figures, goal.scheduling.state, fenced, raising=True)
+    else:
+        # A cordon's owner is recorded with the cordon, and not before.
+        state = goal.state if scheduling.patch else goal.scheduling.state
+        published = _add_status(steps, goal, seen, figures, state, ready)
+        cordoned = steps.add(scheduling, needs=published, changes=goal.scheduling.changes)
+        if goal.lifts:
+            add_lift(steps, uptime=seen.uptime, settings=settings, needs=cordoned)
+
+    evicted = published
+    for pod in goal.evict:  # the least important first, so that a refusal spares those behind it
+        change = Change("pod", pod.label, "phase", "running", "evicted")
+        evicted = steps.add(Evict(pod), needs=evicted, changes=(change,))
+    if goal.restart.start and seen.kubelet.unit:
+        restart = RestartKubelet(seen.kubelet.unit, goal.restart.start)
+        steps.add(restart, needs=published, changes=goal.restart.changes)
+
+    # What failed in the last pass comes last, where it holds nothing up.
+    _add_kubepods(steps, seen, goal.kubepods, lowered, retry=True)
+    if seen.failed(BringOnline):
+        _add_online(steps, goal.online)
+    return tuple(steps.steps)
+
+
+def host_steps(seen: Observation, online: BringOnline, kubepods: tuple[SetKubepods, ...]) -> tuple[Step, ...]:
+    """Those that need no Node."""
+    steps = StepList(None)
+    _add_online(steps, online)
+    for retry in (False, True):
+        _add_kubepods(steps, seen, kubepods, (), retry=retry)
+    return tuple(steps.steps)
+
+
+def _add_online(steps: StepList, online: BringOnline) -> None:
+    if online.parts:
+        change = Change("machine", str(online.parts), "state", "offline", "online")
+        steps.add(online, changes=(change,), ends_pass=True)
+
+
+def _add_kubepods(
+    steps: StepList, seen: Observation, writes: Iterable[SetKubepods], lowered: Needs, *, retry: bool
+) -> Needs:
+    added: Needs = ()
+    for write in writes:
+        if (write.resource in seen.blocked) == retry:
+            needs = lowered if write.tightens else ()
+            added += steps.add(write, needs=needs, changes=kubepods_changes(seen.kubepods, write))
+    return added
+
+
+def _add_status(
+    steps: StepList,
+    goal: Goal,
+    seen: Observation,
+    figures: Figures,
+    state: State,
+    needs: Needs = (),
+    *,
+    raising: bool = False,
+) -> Needs:
+    node, held_against = steps.node, goal.publication.held_against
+    annotations = {STATE: encode(state)}
+    if raising and node.fence:
+        annotations[FENCE] = encode(with_raise(node.fence, node, held_against))
+    patch = figures_patch(node, figures, held_against=held_against, annotations=annotations, marked=raising)
+    patch = replace(patch, conditions=conditions_to_write(node, goal.conditions, seen.now))
+    return steps.add(PatchStatus(patch), needs=needs, changes=figure_changes(node, figures))

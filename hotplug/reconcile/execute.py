@@ -1,0 +1,142 @@
+"""Run a plan's steps in their order. Nothing here decides anything."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol, assert_never
+
+from msgspec import structs
+
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import Cluster
+from hotplug.host.sysroot import HostError
+from hotplug.model.errors import HotplugError
+from hotplug.model.node import UNPLUGGED, Event, Node, NodePatch
+from hotplug.model.resources import Figures
+from hotplug.model.state import STATE
+from hotplug.model.stored import encode
+from hotplug.planning.changes import Change, Skipped
+from hotplug.planning.conditions import events_between
+from hotplug.planning.steps import (
+    Action,
+    BringOnline,
+    Evict,
+    PatchSpec,
+    PatchStatus,
+    RestartKubelet,
+    SetKubepods,
+    Step,
+    StepFailure,
+)
+
+HostAction = BringOnline | SetKubepods | RestartKubelet
+
+
+class Host(Protocol):
+    def apply(self, action: HostAction) -> None:
+        """Raises HostError."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class NodeIO:
+    cluster: Callable[[], Cluster]
+    host: Host
+    before_patch: Callable[[Node, Figures], None] = lambda _node, _figures: None
+    """Told of the figures that are about to be written."""
+    cancelled: Callable[[], bool] = lambda: False
+
+
+@dataclass(kw_only=True, slots=True)
+class Result:
+    node: Node | None
+    """As the last write left it."""
+    applied: list[Change] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    failures: list[StepFailure] = field(default_factory=list)
+    succeeded: list[Action] = field(default_factory=list)
+    errors: list[HotplugError] = field(default_factory=list)
+    conflict: ApiError | None = None
+    requeue: bool = False
+    """The snapshot is outdated, and another pass is due at once."""
+    unanswered: Figures | None = None
+    """The Node's figures if a patch that has had no answer lands."""
+
+    @property
+    def timed_out(self) -> bool:
+        return any(isinstance(error, ApiError) and not error.status for error in self.errors)
+
+
+def execute(steps: Iterable[Step], io: NodeIO, result: Result) -> Result:
+    """`result` comes with the Node that the steps were planned for, and the errors met in reading it."""
+    done: set[Step] = set()
+    for step in steps:
+        if result.requeue or io.cancelled():
+            break
+        if done.issuperset(step.needs) and _attempt(step.action, io, result):
+            done.add(step)
+            result.succeeded.append(step.action)
+            result.applied += step.changes
+            result.requeue |= step.ends_pass
+    return result
+
+
+def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
+    try:
+        match action:
+            case BringOnline() | SetKubepods():
+                io.host.apply(action)
+                return True
+            case PatchStatus(patch) | PatchSpec(patch):
+                return _patch(patch, io, result)
+            case Evict():
+                return _evict(action, io, result)
+            case RestartKubelet():
+                return _restart(action, io, result)
+            case _:
+                assert_never(action)
+    except HostError as error:
+        result.failures.append(StepFailure(action, str(error)))
+    except HotplugError as error:
+        status = error.status if isinstance(error, ApiError) else 0
+        if isinstance(error, ApiError) and status == 409:
+            result.conflict, result.requeue = error, True
+        elif isinstance(action, PatchSpec) and status in (400, 403, 422):
+            result.failures.append(StepFailure(action, str(error)))
+        else:
+            result.errors.append(error)
+    return False
+
+
+def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
+    before = result.node
+    if before is None or result.timed_out:  # one timeout in a pass is enough
+        return False
+    if patch.figures:
+        result.unanswered = {**before.figures, **patch.figures}
+        io.before_patch(before, result.unanswered)
+    result.node = io.cluster().patch(before, patch)
+    result.unanswered = None
+    result.events += events_between(before, result.node)
+    return True
+
+
+def _evict(action: Evict, io: NodeIO, result: Result) -> bool:
+    label = action.pod.label
+    if evicted := io.cluster().evict(action.pod):
+        result.events.append(Event(UNPLUGGED, f"Evicted {label}, which no longer fits.", warning=True))
+    else:
+        result.skipped.append(Skipped(label, f"a disruption budget forbids evicting {label} for now"))
+    return evicted
+
+
+def _restart(action: RestartKubelet, io: NodeIO, result: Result) -> bool:
+    record, state = action.record, result.node.state if result.node else None
+    if state is None:
+        return False
+    try:
+        io.host.apply(action)
+    except HostError as error:
+        record = structs.replace(record, outcome="failed", message=str(error))
+    # Should this write be lost, the unit makes it before it stops anything.
+    _patch(NodePatch(annotations={STATE: encode(structs.replace(state, restart=record))}), io, result)
+    return record is action.record
