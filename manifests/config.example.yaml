@@ -18,6 +18,11 @@ version: 1
 #update_swap_limits: true
 #runtime_handlers: [runc, crun, nvidia]
 
+# Close the Node to the scheduler for each raise, until the kubelet has seen it. Without that proof
+# within fence_timeout, the raise is taken back.
+#fence: true
+#fence_timeout: 1m
+
 # After a surprise unplug: report, cordon or evict.
 #on_unplug: report
 

@@ -128,8 +128,11 @@ def add_lift(steps: StepList, *, uptime: float, settings: Settings, needs: Needs
         unschedulable=False if node.cordon_owner == "fence" else None,
         taints=node.taints_without_fence,
     )
-    change = Change("node", node.name, "fence", node.fence_kind or "none", "none")
-    steps.add(PatchSpec(patch), needs=needs, changes=(change,), ends_pass=True)
+    steps.add(PatchSpec(patch), needs=needs, changes=(lift_change(node, node.fence_kind),), ends_pass=True)
+
+
+def lift_change(node: Node, kind: FenceKind | None) -> Change:
+    return Change("node", node.name, "fence", kind or "none", "none")
 
 
 def _history(

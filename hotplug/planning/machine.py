@@ -46,6 +46,8 @@ class MachinePlan:
     """Why the Node's size is not being followed."""
     fences: bool = False
     """A fence stands, or is about to."""
+    on_proof: tuple[Change, ...] = ()
+    """What a later pass will do about the fence that this one sets."""
     due: float | None = None
     """When the clock alone will change this plan."""
 
@@ -159,8 +161,13 @@ def _plan_node(
     raises, fence = rises(node.figures, publication.figures), fencing.standing_fence(seen, node)
     if seen.fence_kind and publication.needs_new_fence(node):
         fence = fencing.new_fence(seen, seen.fence_kind)
+        plan = replace(plan, on_proof=(fencing.lift_change(node, fence.kind),))
     fenced_raise = raises and publication.fenced
-    lifts = not fenced_raise and fencing.is_over(node, uptime=seen.uptime, settings=settings)
+    # With no kubelet there is no late watch: the next one reads the Node afresh.
+    over = fencing.is_over(node, uptime=seen.uptime, settings=settings) or bool(
+        fence and not seen.kubelet.process
+    )
+    lifts = over and not fenced_raise
     for_unplug = bool(sizes.lost) and settings.on_unplug == "cordon"
     scheduling = plan_scheduling(node, sizes.state, fence=fence, lifting=lifts, for_unplug=for_unplug)
     response = respond(seen, sizes, publication.figures, settings)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import contextmanager
 
 from click.testing import CliRunner
 
@@ -16,8 +17,12 @@ signal.pause()
 """
 
 
+@contextmanager
 def sim(kubelet=None, **description):
-    return SimNode(Description(kubelet=KubeletSettings(status_period=0, **(kubelet or {})), **description))
+    settings = KubeletSettings(status_period=0, **(kubelet or {}))
+    with SimNode(Description(kubelet=settings, **description)) as node:
+        node.kubelet.prompt = True
+        yield node
 
 
 def hotplug(node, *words, code=0, env=None):

@@ -93,7 +93,7 @@ CASES = [
     ("credentials", {}, lambda n: n.reboot(report=False), "fail", "during this boot"),
     ("policy", {"policy": "absent"}, None, "fail", "Run `hotplug install --cluster`"),
     ("policy", {"policy": "absent"}, RESTARTS, "warn", "Run `hotplug install --cluster`"),
-    ("policy", {"policy": "older"}, None, "warn", "cannot hold swap"),
+    ("policy", {"policy": "older"}, None, "warn", "can make the Node dip"),
     ("policy", {"policy": "unserved"}, None, "fail", "--feature-gates=MutatingAdmissionPolicy=true"),
     ("policy", {"kubelet": {"version": "1.31.4"}}, None, "fail", "restart_kubelet"),
     ("policy", {"kubelet": {"version": "1.32.3"}}, None, "ok", "in force"),

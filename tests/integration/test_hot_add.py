@@ -1,6 +1,7 @@
 """The main path. Literal figures were measured on a real node of the simulator's default size."""
 
 import pytest
+import yaml
 
 from hotplug.sim import Container, Pod, RuntimeSettings
 from tests.integration.rig import EVERY_CLASS, WEB, kubelet
@@ -95,6 +96,20 @@ def test_failed_kubepods_write_blocks_the_raise_until_it_works(rig):
     rig.wait_reason("UpToDate")
 
 
+def test_failed_lowering_of_the_node_stops_the_tightening_of_kubepods(build):
+    rig = build(cpus=4)
+    rig.machine.plug_cpus(1)
+    rig.run("run --once")
+    weight = rig.kubepods("cpu.weight")
+    rig.machine.unplug_cpus(1)  # back to the kubelet's size, so no dry run meets the fault first
+    rig.api.fail(500, method="PATCH")
+    rig.run("run --once", code=1)
+    assert (rig.capacity("cpu"), rig.kubepods("cpu.weight")) == ("5", weight)
+    rig.node.heal()
+    rig.run("run --once")
+    assert rig.node.differences() == []
+
+
 def test_limits_outlive_a_reload_of_systemd(rig):
     grow(rig)
     rig.run("run --once")
@@ -172,15 +187,14 @@ def test_swap_appears_on_a_node_that_had_none(build):
     assert rig.node.differences() == []
 
 
-def test_older_policy_holds_all_but_swap(build):
+def test_the_released_policy_holds_everything_too(build):
     rig = build(policy="older")
     rig.machine.set_swap("3Gi")
     grow(rig)
     rig.run("run --once")
     rig.node.kubelet.step()
-    assert rig.capacities("cpu") == ["2", "3"]
-    assert rig.api.node["status"]["nodeInfo"]["swap"] == {"capacity": 2147479552}
-    assert rig.condition()["reason"] == "OutdatedHoldPolicy"
+    assert rig.node.differences() == []
+    assert rig.condition()["reason"] == "UpToDate"
 
 
 def test_without_a_policy_only_the_node_waits(build):
@@ -271,14 +285,35 @@ def test_hold_is_released_by_a_daemon_that_starts_while_the_kubelet_is_down(rig)
     rig.wait_for(lambda: not HOLD & rig.api.annotations.keys())
 
 
-def test_kubelet_that_resizes_itself_is_left_to(rig):
-    text = "kind: KubeletConfiguration\nfeatureGates: {NodeResourceHotPlug: true}\n"
-    rig.configure(kubelet_config=str(rig.write("gate.yaml", text)))
-    grow(rig)
+def switch_on_self_resizing(rig, gate="InPlaceNodeResourceResize", **settings):
+    config = (rig.node.sysroot / "var/lib/kubelet/config.yaml").read_text()
+    document = yaml.safe_load(config) | {"featureGates": {gate: True}}
+    rig.configure(kubelet_config=str(rig.write("gate.yaml", yaml.safe_dump(document))), **settings)
+
+
+@pytest.mark.parametrize("gate", ["InPlaceNodeResourceResize", "NodeResourceHotPlug"])
+def test_kubelet_that_resizes_itself_gets_parts_online_and_containers_corrected_and_no_more(rig, gate):
+    switch_on_self_resizing(rig, gate, online_cpus=True)
+    rig.run("run --once")
+    rig.machine.plug_cpus(1, online=False)
+    rig.machine.plug_memory("2Gi")
     report = rig.json("run --once")
-    assert report["changes"] == []
+    assert {change["kind"] for change in report["changes"]} == {"machine", "container"}
     assert "resizes the node itself" in report["skipped"][0]["reason"]
-    assert not rig.api.stored_writes["hotplug"]
+    assert (rig.machine.cpus.online, rig.pods.container("default/web/main").score()) == ({0, 1, 2}, 871)
+    assert rig.capacities("cpu") == ["2"]
+
+
+def test_hold_is_released_for_a_kubelet_that_resizes_itself(rig):
+    rig.machine.plug_cpus(1)
+    rig.run("run --once")
+    rig.machine.unplug_cpus(1)
+    switch_on_self_resizing(rig)
+    rig.node.kubelet.restart()
+    assert rig.capacity("cpu") == "3"
+    rig.run("run --once")
+    assert not HOLD & rig.api.annotations.keys()
+    assert rig.capacity("cpu") == "2"
 
 
 def test_paused_node_keeps_its_hold_and_changes_nothing(build):

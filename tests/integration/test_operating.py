@@ -190,7 +190,7 @@ def test_policy_that_goes_for_a_moment_starts_the_wait_for_a_restart_anew(build)
     edges = rig.edges()
     machine = MachinePass(Observer(edges, stopwatches=Stopwatches(edges.settings, clock=lambda: now)))
     rig.machine.plug_cpus(1)
-    machine.run()
+    rig.run("run --once")
     machine.run()
     now = 3600
     rig.api.set_policy("absent")

@@ -129,14 +129,17 @@ def test_our_cordon_is_lifted_when_the_resources_return(build):
     rig.wait_for(lambda: not cordoned(rig))
 
 
-def test_our_cordon_is_lifted_after_a_reboot(build):
+def test_our_cordon_is_the_operators_after_a_reboot_as_a_drain_may_have_come_between(build):
     rig = build(settings={"on_unplug": "cordon"})
     rig.machine.offline_cpus([1])
     rig.run("run --once")
     assert cordoned(rig)
+    rig.cordon(True)  # all that a drain writes to the Node, and it changes nothing
     rig.node.reboot()
     rig.run("run --once")
-    assert not cordoned(rig)
+    assert cordoned(rig)
+    assert not rig.json("status")["cordoned_by_hotplug"]
+    assert ["kubectl uncordon sim" in message for message in rig.events("CordonKept")] == [True]
 
 
 @pytest.mark.parametrize("when", ["before", "after lifting ours"])

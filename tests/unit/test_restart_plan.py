@@ -38,7 +38,7 @@ GROWN = Observation(
     kubepods=None,
     node=NODE,
     pods=(),
-    holdable=frozenset(),
+    holdable=False,
     prospect=PROSPECT,
 )
 

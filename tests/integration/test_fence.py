@@ -1,0 +1,333 @@
+"""The fence, beside a simulated kubelet whose watch and status writes the test controls."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from hotplug.sim import Pod
+from hotplug.sim.api.errors import ApiError
+from hotplug.sim.kubelet.workload import amounts
+
+FENCE, TAINT = "hotplug.internal/fence", "hotplug.internal/resizing"
+CAP = "etc/hotplug/cap.yaml"
+WIDE = Pod("wide", requests={"cpu": "2200m"})
+KINDS = pytest.mark.parametrize("kind", ["cordon", "taint"])
+
+
+@pytest.fixture
+def late(build):
+    """A converged node whose kubelet hears nothing more until `catch_up`."""
+
+    rigs = []
+
+    def make(kind="cordon", *, daemon=True, settings=None, **description):
+        rig = build(**description)
+        credentials = {"kubeconfig": str(rig.node.admin_kubeconfig)} if kind == "taint" else {}
+        rig.configure(**credentials | (settings or {}))
+        rig.run("run --once")
+        if daemon:
+            rig.start()
+        rig.node.kubelet.watch.pause()
+        rigs.append(rig)
+        return rig
+
+    yield make
+    for rig in rigs:  # or a stopping daemon would wait for its proof
+        catch_up(rig)
+
+
+def catch_up(rig):
+    rig.node.kubelet.watch.resume()
+    rig.node.kubelet.step()
+
+
+def closed_by(node):
+    spec = node["spec"]
+    tainted = any(taint["key"] == TAINT for taint in spec.get("taints", ()))
+    return "taint" if tainted else "cordon" if spec.get("unschedulable") else None
+
+
+def is_open(rig):
+    return closed_by(rig.api.node) is None and FENCE not in rig.api.annotations
+
+
+def story(rig):
+    """The Node's CPUs and what closed it, through every stored version."""
+    states = [(each.node["status"]["capacity"]["cpu"], closed_by(each.node)) for each in rig.api.history]
+    return [state for index, state in enumerate(states) if not index or state != states[index - 1]]
+
+
+def raise_cpus(rig, to="3"):
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: rig.capacity("cpu") == to)
+
+
+@KINDS
+def test_waiting_pod_is_bound_only_once_the_kubelet_has_seen_the_raise(late, kind):
+    rig = late(kind)
+    pod = rig.pods.add(WIDE)
+    raise_cpus(rig)
+    rig.node.kubelet.step()  # from its old copy, which proves nothing
+    assert rig.json("status")["fence"] == rig.json("plan --exit-code", code=3)["fence"] == kind
+    assert "fenced" in rig.run("wait --cpus 3 --timeout 50ms", code=3).stderr
+    assert pod.phase == "Pending"
+    catch_up(rig)
+    rig.run("wait --cpus 3")
+    assert pod.phase == "Running"
+    assert story(rig) == [("2", None), ("2", kind), ("3", kind), ("3", None)]
+    assert is_open(rig)
+    assert not rig.conditions_ever_true()
+
+
+def test_with_the_fence_off_the_node_is_never_closed_and_a_late_kubelet_refuses_the_pod(late):
+    rig = late(settings={"fence": False})
+    pod = rig.pods.add(WIDE)
+    raise_cpus(rig)
+    assert (pod.phase, pod.reason) == ("Failed", "OutOfcpu")
+    assert story(rig) == [("2", None), ("3", None)]
+
+
+@KINDS
+def test_without_proof_the_raise_is_taken_back_reported_and_tried_again(late, kind):
+    rig = late(kind, settings={"fence_timeout": "600ms"})
+    pod = rig.pods.add(WIDE)
+    rig.machine.plug_cpus(1)
+    assert "taken back" in rig.wait_reason("RaiseUnconfirmed")["message"]
+    assert story(rig)[:5] == [("2", None), ("2", kind), ("3", kind), ("2", kind), ("2", None)]
+    assert pod.phase == "Pending"
+    assert rig.wait_for(lambda: rig.events("FailedNodeResize"))
+    catch_up(rig)
+    rig.wait_for(lambda: pod.phase == "Running")
+    rig.wait_reason("UpToDate")
+
+
+def test_proof_of_one_raise_is_no_proof_of_the_next(late):
+    rig = late()
+    raise_cpus(rig)
+    rig.node.kubelet.watch.advance(100)
+    rig.node.kubelet.prompt = False
+    raise_cpus(rig, "4")
+    rig.node.kubelet.step()
+    assert rig.json("plan")["changes"] == []
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+
+
+def test_a_loss_behind_a_fence_lowers_what_the_raise_is_taken_back_to(late):
+    rig = late(cpus=3, settings={"fence_timeout": "6s"})
+    raise_cpus(rig, "4")
+    rig.machine.unplug_cpus(2)
+    rig.wait_for(lambda: rig.capacity("cpu") == "2")
+    rig.machine.plug_cpus(2)
+    rig.wait_for(lambda: rig.capacity("cpu") == "4")
+    rig.stop()
+    assert story(rig)[-2:] == [("2", "cordon"), ("2", None)]
+
+
+@pytest.mark.parametrize("cause", ["cap", "balloon", "huge pages", "abort", "uninstall"])
+def test_every_rise_is_fenced(build, cause):
+    rig = build(cpus=4, memory="4Gi")
+    fall, rise = {
+        "cap": (lambda: rig.write(CAP, "cpus: 2\n"), lambda: rig.node.tree.remove(CAP)),
+        "balloon": (lambda: rig.machine.set_balloon("1Gi"), lambda: rig.machine.set_balloon(0)),
+        "huge pages": (
+            lambda: rig.machine.set_hugepages("2Mi", 64),
+            lambda: rig.machine.set_hugepages("2Mi", 0),
+        ),
+        "abort": (lambda: rig.run("shrink prepare --cpus 2"), lambda: rig.run("shrink abort")),
+        "uninstall": (lambda: rig.write(CAP, "cpus: 2\n"), lambda: rig.run("uninstall")),
+    }[cause]
+    whole = rig.api.node["status"]["allocatable"]
+    fall()
+    rig.run("run --once")
+    rig.node.kubelet.step()
+    low = rig.api.node["status"]["allocatable"]
+    rig.api.history.clear()
+    rise()
+    if cause != "uninstall":
+        rig.run("run --once")
+    risen = (v.node for v in rig.api.history if amounts(v.node["status"]["allocatable"]) - amounts(low))
+    assert closed_by(next(risen)) == "cordon"
+    assert rig.api.node["status"]["allocatable"] == whole != low
+    assert is_open(rig)
+
+
+@pytest.mark.parametrize("second", ["raise", "loss"])
+def test_a_write_of_the_kubelets_that_crosses_ours_moves_no_figure(late, second):
+    rig = late(memory="4Gi")
+    raise_cpus(rig)
+    rig.node.kubelet.step()
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+    rig.node.kubelet.watch.pause()
+    rig.machine.plug_memory("128Mi") if second == "raise" else rig.machine.unplug_memory("128Mi")
+    rig.wait_for(lambda: len(rig.capacities("memory")) == 2)
+    rig.node.kubelet.step()
+    assert (rig.capacities("cpu"), len(rig.capacities("memory"))) == (["2", "3"], 2)
+
+
+def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(late):
+    rig = late(policy="older")
+    raise_cpus(rig)
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+    rig.node.kubelet.watch.pause()
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: rig.capacity("memory") == "4050756Ki")
+    rig.node.kubelet.step()
+    rig.wait_for(lambda: rig.capacities("cpu") == ["2", "3", "2", "3"])
+    assert closed_by(rig.api.node) == "cordon"
+    catch_up(rig)
+    rig.node.wait_converged()
+
+
+def test_other_taints_are_kept_whole(late):
+    rig = late("taint")
+    theirs = [{"key": "gpu", "value": "a", "effect": "PreferNoSchedule", "timeAdded": "2026-01-01T00:00:00Z"}]
+    rig.api.patch_node("sim", {"spec": {"taints": theirs}}, agent="kubectl")
+    raise_cpus(rig)
+    assert rig.api.node["spec"]["taints"] == [*theirs, {"key": TAINT, "effect": "NoSchedule"}]
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+    assert rig.api.node["spec"]["taints"] == theirs
+
+
+@KINDS
+def test_an_operators_cordon_outlasts_the_fence(late, kind):
+    rig = late(kind)
+    rig.cordon(True)
+    raise_cpus(rig)
+    catch_up(rig)
+    rig.wait_for(lambda: FENCE not in rig.api.annotations)
+    assert closed_by(rig.api.node) == "cordon"
+
+
+def test_a_cordon_that_was_lifted_and_set_again_unseen_is_the_operators(late):
+    rig = late()
+    raise_cpus(rig)
+    with rig.node.lock:
+        for cordoned in (None, True):
+            rig.api.patch_node("sim", {"spec": {"unschedulable": cordoned}}, agent="kubectl")
+    catch_up(rig)
+    rig.wait_for(lambda: FENCE not in rig.api.annotations)
+    assert closed_by(rig.api.node) == "cordon"
+
+
+def test_a_node_that_is_opened_before_the_proof_is_closed_again(late):
+    rig = late()
+    rig.cordon(True)
+    raise_cpus(rig)
+    rig.cordon(False)
+    rig.wait_for(lambda: closed_by(rig.api.node))
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+
+
+def test_the_fence_does_not_lift_the_cordon_of_an_unplug(late):
+    rig = late(memory="4Gi", settings={"on_unplug": "cordon"})
+    raise_cpus(rig)
+    rig.machine.unplug_memory("512Mi")
+    rig.wait_for(lambda: rig.json("status")["cordoned_by_hotplug"])
+    catch_up(rig)
+    rig.wait_for(lambda: FENCE not in rig.api.annotations)
+    assert [state for state in story(rig) if not state[1]] == [("2", None)]
+
+
+def test_the_end_of_an_unplug_does_not_lift_the_fence(late):
+    rig = late(settings={"on_unplug": "cordon"})
+    rig.machine.offline_cpus([1])
+    rig.wait_for(lambda: closed_by(rig.api.node))
+    rig.machine.online_cpus([1])
+    rig.wait_reason("NothingLost", "HotUnplugDetected")
+    assert story(rig)[-2:] == [("1", "cordon"), ("2", "cordon")]
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "event", ["stop", "reboot", "kubelet restart", "kubelet down", "pause", "blind", "garbled"]
+)
+def test_no_node_stays_closed(late, kind, event):
+    rig = late(kind, settings={"fence_timeout": "2s"} if event == "stop" else {})
+    raise_cpus(rig)
+    {
+        "stop": rig.stop,
+        "reboot": rig.node.reboot,
+        "kubelet restart": rig.node.kubelet.restart,
+        "kubelet down": rig.node.kubelet.stop,
+        "pause": lambda: (rig.api.annotate("hotplug.internal/paused", "true"), catch_up(rig)),
+        "blind": lambda: (rig.node.inject("meminfo-vanishes"), catch_up(rig)),
+        "garbled": lambda: rig.api.annotate(FENCE, "{"),
+    }[event]()
+    rig.wait_for(lambda: is_open(rig))
+    assert rig.capacity("cpu") == ("2" if event == "stop" else "3")
+
+
+def test_a_daemon_that_is_stopped_waits_a_little_for_the_proof(late):
+    rig = late()
+    raise_cpus(rig)
+    rig.node.kubelet.watch.lag = 0.5
+    rig.node.kubelet.watch.resume()
+    rig.stop()
+    assert story(rig)[-2:] == [("3", "cordon"), ("3", None)]
+
+
+def test_a_paused_node_takes_an_unproven_raise_back(late):
+    rig = late(settings={"fence_timeout": "2s"})
+    raise_cpus(rig)
+    rig.api.annotate("hotplug.internal/paused", "true")
+    rig.wait_for(lambda: is_open(rig))
+    assert story(rig)[-2:] == [("2", "cordon"), ("2", None)]
+
+
+def test_a_command_that_gets_no_proof_fails_with_the_node_open(late):
+    rig = late(daemon=False, settings={"fence_timeout": "200ms"})
+    rig.machine.plug_cpus(1)
+    assert "taken back" in rig.run("run --once", code=1).stderr
+    assert story(rig) == [("2", None), ("2", "cordon"), ("3", "cordon"), ("2", "cordon"), ("2", None)]
+    catch_up(rig)
+    rig.run("run --once")  # a person's request does not wait for the backoff
+    assert rig.capacity("cpu") == "3"
+
+
+@pytest.mark.parametrize(
+    ("ending", "then"), [("SIGTERM", ""), ("SIGKILL", "run --once"), ("SIGKILL", "uninstall")]
+)
+def test_a_command_that_is_ended_leaves_no_fence_that_the_next_does_not_lift(late, ending, then):
+    rig = late(daemon=False)
+    rig.machine.plug_cpus(1)
+    command = [sys.executable, "-m", "hotplug", "run", "--once", "--sysroot", rig.node.sysroot]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        rig.wait_for(lambda: rig.capacity("cpu") == "3", 60)
+        process.send_signal(getattr(signal, ending))
+    if then:
+        assert closed_by(rig.api.node) == "cordon"
+        catch_up(rig)
+        rig.run(then)
+    assert is_open(rig)
+    assert rig.capacity("cpu") == ("3" if then == "run --once" else "2")
+
+
+def test_credentials_that_may_not_close_the_node_raise_nothing_and_say_so(rig):
+    rig.run("run --once")
+    patch_node = rig.api.patch_node
+
+    def only_status(name, patch, **options):
+        if "spec" in patch:
+            raise ApiError(403, "forbidden")
+        return patch_node(name, patch, **options)
+
+    rig.api.patch_node = only_status
+    rig.machine.plug_cpus(1)
+    assert "right to patch" in rig.run("run --once", code=1).stderr
+    assert (rig.condition()["reason"], rig.capacities("cpu")) == ("FenceFailed", ["2"])
+
+
+def test_the_fence_annotation_names_its_format(late):
+    rig = late()
+    raise_cpus(rig)
+    assert json.loads(rig.api.annotations[FENCE])["version"] == 1

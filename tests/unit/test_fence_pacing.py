@@ -1,0 +1,94 @@
+"""How long a Node is closed, played second by second against a kubelet that writes every ten."""
+
+import itertools
+import random
+import statistics
+from dataclasses import replace
+
+import pytest
+
+from hotplug.model.idset import IdSet
+from hotplug.model.kubelet import Kubelet, KubeletConfig, ProcessId
+from hotplug.model.machine import Machine
+from hotplug.model.node import Condition, Node
+from hotplug.model.settings import Settings
+from hotplug.planning.machine import plan_machine
+from hotplug.planning.observation import Observation
+
+GI, MI = 1 << 30, 1 << 20
+TICK = 0.25
+FIGURES = {"capacity/cpu": "2", "allocatable/cpu": "2", "capacity/memory": "4Gi", "allocatable/memory": "4Gi"}
+KUBELET = Kubelet(config=KubeletConfig(), process=ProcessId(1, 1))
+
+
+def play(memory_at, *, seconds, lag=0.0):
+    """Gives the Node at each tick. The kubelet's period is 10 to 10.4 s, and its watch is `lag` late."""
+    rng, versions, nodes = random.Random(1), itertools.count(1), []
+    ready = {"Ready": Condition(type="Ready", active=True, heartbeat=0)}
+    node, write_at, last, due = Node(name="n", boot="b", figures=FIGURES, conditions=ready), 7.0, None, 0
+    for tick in range(int(seconds / TICK)):
+        now = tick * TICK
+        if now >= write_at:
+            write_at += rng.uniform(10, 10.4)
+            seen = nodes[int((now - lag) / TICK) - 1].markers if now > lag else frozenset()
+            node = replace(node, markers=node.markers - seen)
+        size = {"cpu": 2000, "memory": memory_at(now)}
+        if (node, size) != last or now >= due:
+            last = node, size
+            snapshot = Observation(
+                now=now,
+                uptime=now,
+                machine=Machine(boot="b", online=IdSet.parse("0-1"), size=size),
+                kubelet=KUBELET,
+                kubepods=None,
+                node=node,
+                state=node.state,
+                holdable=True,
+                fence_kind="cordon",
+            )
+            plan = plan_machine(snapshot, Settings())
+            due = plan.due
+            for step in plan.steps:
+                node = replace(node.after(step.action.patch), resource_version=str(next(versions)))
+        nodes.append(node)
+    return nodes
+
+
+def closed_share(nodes):
+    return statistics.mean(node.unschedulable for node in nodes)
+
+
+def closings(nodes):
+    pairs = enumerate(itertools.pairwise(nodes), start=1)
+    return [tick * TICK for tick, (old, new) in pairs if new.unschedulable and not old.unschedulable]
+
+
+@pytest.mark.parametrize("lag", [0, 4, 25])
+@pytest.mark.parametrize("every", [2, 15])
+def test_a_size_that_keeps_moving_closes_the_node_for_a_fifth_of_the_time_at_most(every, lag):
+    nodes = play(lambda now: 4 * GI + int(now / every) * 128 * MI, seconds=900, lag=lag)
+    # From the start of one fence to the start of the last, so that no fence counts without its pause.
+    first, *_, last = (int(time / TICK) for time in closings(nodes))
+    allowance = 12 / ((last - first) * TICK)  # one ordinary fence
+    assert closed_share(nodes[first:last]) <= 1 / 5 + allowance
+    assert len({node.figures["capacity/memory"] for node in nodes if not node.unschedulable}) > 3
+
+
+def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
+    rng = random.Random(2)
+    times = list(itertools.accumulate(rng.uniform(12, 22) for _ in range(30)))
+    nodes = play(lambda now: 4 * GI + sum(time <= now for time in times) * GI, seconds=times[-1] + 30)
+    usable = {}
+    for tick, node in enumerate(nodes):
+        if not node.unschedulable:
+            usable.setdefault(node.figures["capacity/memory"], tick * TICK)
+    waits = [usable[f"{5 + index}Gi"] - time for index, time in enumerate(times)]
+    assert max(waits) < 12
+    assert closed_share(nodes) <= 1 / 5
+
+
+def test_a_kubelet_that_never_answers_is_tried_less_and_less_often():
+    nodes = play(lambda now: 4 * GI + GI * (now >= 1), seconds=1000, lag=10_000)
+    gaps = [round(later - sooner) for sooner, later in itertools.pairwise(closings(nodes))]
+    assert gaps == [120, 180, 300, 300]
+    assert {node.figures["capacity/memory"] for node in nodes if not node.unschedulable} == {"4Gi"}
