@@ -1,11 +1,13 @@
 """What a schedule can do to a node. Each takes the trial and a number that chooses among its forms."""
 
+from collections import Counter
 from functools import partial
 
 from hotplug.reconcile.once import run_once
 from hotplug.sim import FAULTS, Pod
 from hotplug.sim.kubelet.rules import spell
-from hotplug.sim.kubelet.workload import amounts
+from hotplug.sim.oracle import FENCE_TAINT
+from tests.faults.fence_referee import allocatable
 from tests.faults.referee import PREFIX
 from tests.faults.shrinking import ENDINGS, accept, shrink_prepare
 from tests.faults.story import LEAST_MEMORY, MIB, UNBOUNDED, block_file, cpu_file, pick
@@ -76,6 +78,18 @@ def add_pod(trial, n):
         trial.node.pods.add(Pod(name, requests=requests))
 
 
+def add_waiting_pods(trial, n):
+    """Pods that just fail to fit, so that the next raise has one bound. Some are critical."""
+    node, priority = trial.node, "system-cluster-critical" if n % 3 == 0 else ""
+    for name, excess in (("cpu", 100), ("memory", 16 * MIB)):
+        if f"waiting-{name}" in node.pods:
+            node.pods.delete(f"waiting-{name}")
+        if node.api.registered:
+            bound = (pod.workload.requests for pod in node.pods if pod.node_name and pod.phase != "Failed")
+            free = allocatable(node.api.node) - sum(bound, Counter())
+            node.pods.add(Pod(f"waiting-{name}", spell({name: free[name] + excess}), priority_class=priority))
+
+
 def _ordinary_pods(trial):
     return [pod for pod in trial.node.pods if pod.key.partition("/")[2] not in _SPECIAL]
 
@@ -120,19 +134,19 @@ def kubelet_reports(trial, _n):
     trial.node.kubelet.step()
 
 
-def kubelet_crosses(trial, _n):
-    """It patches only what differs in its copy of the Node, and that copy is one write old."""
-    api, kubelet = trial.node.api, trial.node.kubelet
-    if kubelet.process and api.up and api.registered and "kubelet" not in trial.story.happened:
-        copy, own = api.history[-2:][0].node["status"], kubelet.rules
-        status = {
-            section: spell(
-                {name: size for name, size in sizes.items() if amounts(copy[section])[name] != size}
-            )
-            for section, sizes in (("capacity", own.capacity), ("allocatable", own.allocatable))
-        }
-        trial.story.happened.add("crossed")
-        api.patch_node(api.node_name, {"status": status}, agent="kubelet", status=True)
+def kubelet_lags(trial, n):
+    trial.node.kubelet.watch.lag = pick((0.01, 0.04, 0.15), n)
+
+
+def kubelet_stalls(trial, _n):
+    trial.node.kubelet.watch.pause()
+
+
+def kubelet_crosses(trial, n):
+    """It reports from a copy of the Node that is a write or two old, if its watch is that late."""
+    watch = trial.node.kubelet.watch
+    watch.advance(max(0, watch.behind - 1 - n % 2))
+    trial.node.kubelet.report()
 
 
 def kubelet_restart(trial, n):
@@ -154,6 +168,8 @@ def reboot(trial, n):
     for life in trial.stage.lives:
         trial.kill(life)
     kubelet_down(trial, n)
+    trial.story.happened.add("reboot")
+    trial.story.cordoned |= trial.story.unplug_cordon  # the operator may have drained the node since
     trial.doubt_shrink()
     trial.forget_checkpoints()
     trial.node.reboot(report=n % 2 == 0)
@@ -172,6 +188,24 @@ def cordon(trial, _n):
         if not ours:
             trial.story.cordoned = True
             api.patch_node(api.node_name, {"spec": {"unschedulable": True}}, agent="kubectl")
+
+
+def uncordon(trial, _n):
+    """An operator opens the Node, whoever closed it."""
+    api = trial.node.api
+    if api.registered:
+        trial.story.cordoned = trial.story.unplug_cordon = False
+        taints = [each for each in api.node["spec"].get("taints", ()) if each["key"] != FENCE_TAINT]
+        api.patch_node(api.node_name, {"spec": {"unschedulable": None, "taints": taints}}, agent="kubectl")
+
+
+def taint(trial, n):
+    """Another writer's, which hotplug must keep as it rewrites the list."""
+    api = trial.node.api
+    if api.registered:
+        theirs = {"key": "example.com/busy", "value": str(n), "effect": "PreferNoSchedule"}
+        taints = [each for each in api.node["spec"].get("taints", ()) if each["key"] != theirs["key"]]
+        api.patch_node(api.node_name, {"spec": {"taints": [*taints, theirs]}}, agent="kubectl")
 
 
 def pause(trial, _n):
@@ -224,7 +258,7 @@ def inject(name, trial, n):
     if name.startswith(("state-", "node-")):
         _lose_copy(trial, "annotations")
     if name == "node-deleted":
-        story.cordoned = False
+        story.cordoned = story.unplug_cordon = False
     if name.startswith("clock-"):
         story.happened.add("heartbeat")
     if name == "memory-pinned" and len(trial.node.machine.memory.numa) < 2:
@@ -244,6 +278,12 @@ def sigkill(trial, n):
         trial.wanted_daemons += was_daemon and n % 4 > 0
 
 
+def sigterm(trial, n):
+    if life := trial.held if trial.held in trial.daemons else pick(trial.daemons, n):
+        trial.terminate(life)
+        trial.wanted_daemons += n % 4 > 1
+
+
 def second_daemon(trial, _n):
     trial.wanted_daemons += len(trial.daemons) < 2
 
@@ -256,8 +296,9 @@ CHANGES = (plug_cpu, plug_cpu, plug_memory, plug_memory, unplug_cpu, unplug_memo
 LIFE = (
     *(add_pod, delete_pod, use_memory, use_memory, exit_container, start_process, choose_score, bring_online),
     *(kubelet_reports, kubelet_reports, kubelet_restart, kubelet_restart, cordon, heal, register, run_beside),
-    *(reveal_files, accept, reboot, kubelet_crosses),
+    *(reveal_files, accept, reboot, kubelet_crosses, uncordon, taint),
 )
+LATENESS = (kubelet_lags, kubelet_stalls)
 TROUBLE = {
     **{name: partial(inject, name) for name in FAULTS if not name.startswith("kubelet-")},
     **{
@@ -266,5 +307,6 @@ TROUBLE = {
     },
 }
 ACTIONS = TROUBLE | {
-    action.__name__: action for action in (*CHANGES, *LIFE, *ENDINGS, shrink_prepare, sigkill)
+    action.__name__: action
+    for action in (*CHANGES, *LIFE, *LATENESS, *ENDINGS, add_waiting_pods, shrink_prepare, sigkill, sigterm)
 }

@@ -129,6 +129,8 @@ class Life:
             self.error = error
         finally:
             self.edges.close()
+        if not self.dead:
+            self.stage.referee.ended(self)
 
 
 class DaemonLife(Life):
@@ -140,6 +142,9 @@ class DaemonLife(Life):
 
     def kill(self):
         super().kill()
+        self.daemon.stop()
+
+    def terminate(self):
         self.daemon.stop()
 
     def wake(self):
@@ -183,6 +188,9 @@ class DaemonProcess:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def terminate(self):
+        self._process.terminate()
 
     def wake(self):
         """Its timers are real ones."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 from hotplug.sim import oracle
 from hotplug.sim.api.patch import canonical
 from hotplug.sim.kubelet.rules import spell
-from tests.faults.referee import PREFIX, Violation, condition
+from tests.faults.fence_referee import Violation
+from tests.faults.referee import PREFIX, condition
 from tests.faults.story import UNBOUNDED
 
 _MOST_REPEATS = 3
@@ -33,7 +34,7 @@ def differences(node, story, settings):
         usable = _bounded(story, machine, story.withheld(stale), story.shrink)
         rules = _bounded(story, machine, story.withheld(stale), story.shrink, story.cap)
         own, target = _shown(stale, stale.machine.swap), _shown(rules, machine.swap)
-        shown = {"current": target, "older": replace(target, swap=own.swap), "absent": own}[policy]
+        shown = own if policy == "absent" else target
         top = usable.kubepods()
         found = node.observed()
         containers = dict(wanted.containers)
@@ -41,7 +42,7 @@ def differences(node, story, settings):
             containers["default/orphan/main"] = found.containers["default/orphan/main"]
         # A kubelet that started with no swap leaves that figure as it finds it, so any may pass for its own.
         swapless = not own.swap
-        if swapless and policy != "current":
+        if swapless and policy == "absent":
             shown = replace(shown, swap=found.node.swap)
         wanted = replace(
             wanted,
@@ -64,8 +65,7 @@ def differences(node, story, settings):
         grown = any(size < node.kubelet.measure().capacity[n] for n, size in story.withheld(stale).items())
         must = {
             "StaticManager": grown,
-            "NoHoldPolicy": policy == "absent" and replace(target, swap=0) != replace(own, swap=0),
-            "OutdatedHoldPolicy": shown.swap != target.swap,
+            "NoHoldPolicy": shown != target,
         }
         reasons = {reason for reason, due in must.items() if due} or {"UpToDate"}
         if story.withheld(stale) != UNBOUNDED and (stale.machine != machine or node.machine.memory.balloon):

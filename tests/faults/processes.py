@@ -13,18 +13,24 @@ _UNSUITED = ("clock-", "container-exits", "pid-reused", "second_daemon", "spoil_
 _TIMINGS = {"api_timeout": 5.0, "cri_timeout": 5.0, "check_interval": 0.05, "retry_max": 0.2}
 
 
-def run(seed, *, patience=60, rounds=3):
+def run(seed, *, patience=60, rounds=3, fence=True):
     rng = random.Random(seed)
     faults = [name for name in TROUBLE if not name.startswith(_UNSUITED)]
-    trial = Trial(settings=quick_settings(**_TIMINGS), patience=patience)
+    trial = Trial(settings=quick_settings(**_TIMINGS, fence=fence), admin=seed % 2 == 0, patience=patience)
     trial.make_daemon = DaemonProcess
-    with replayable(trial, f"--real --seed {seed}"), trial:
+    with replayable(trial, f"--real --seed {seed}" + " --no-fence" * (not fence)), trial:
         for _ in range(rounds):
             while len(trial.daemons) < 2:
                 trial.start_daemon()
             trial.settle()
             killed = _kill_at_write(trial, rng.randint(1, 6), rng.sample(trial.daemons, rng.randint(1, 2)))
-            actions = ["plug_memory", rng.choice(CHANGES).__name__, rng.choice(faults)]
+            actions = [
+                "add_waiting_pods",
+                "kubelet_lags",
+                "plug_memory",
+                rng.choice(CHANGES).__name__,
+                rng.choice(faults),
+            ]
             play(trial, [Step(name, 4 * rng.randrange(100) + 1, "now") for name in actions])
             if not killed.wait(1):  # the fault is holding the writes up
                 trial.heal()

@@ -13,13 +13,11 @@ from hotplug.sim.api.patch import canonical
 from hotplug.sim.api.policy import HoldPolicy
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.kubelet.workload import amounts
+from hotplug.sim.oracle import FENCE_TAINT, fence_kind
+from tests.faults.fence_referee import FenceReferee, require, version
 
 OURS = ("HotPlugPending", "HotUnplugDetected")
 PREFIX = "hotplug.internal/"
-
-
-class Violation(AssertionError):  # noqa: N818
-    pass
 
 
 def figures(node):
@@ -28,6 +26,7 @@ def figures(node):
         (section, name): count
         for section in ("capacity", "allocatable")
         for name, count in amounts(status[section]).items()
+        if not name.startswith(PREFIX)
     }
     return found | {("nodeInfo", "swap"): status["nodeInfo"].get("swap", {}).get("capacity", 0)}
 
@@ -53,6 +52,8 @@ class Referee:
     def __init__(self, node, story, settings):
         self._node, self._story, self._settings = node, story, settings
         self._began, self._sent, self._updating = {}, {}, []
+        self._senders = {}
+        self.fence = FenceReferee(node, story, settings, self._judge)
         self.kubepods = node.cgroups.read()
         self.checked = 0
         self.trace = []
@@ -60,11 +61,13 @@ class Referee:
 
         def patch_node(name, patch, *, agent, **options):
             with node.lock:
-                before = node.api.nodes.get(name).value
+                before, kubelets = node.api.nodes.get(name).value, node.kubelet.watch.node
                 after = store(name, patch, agent=agent, **options)
                 if agent.startswith("hotplug") and not options.get("dry_run"):
                     self._judge(self._node_written, patch, before, after)
                     story.note()
+                elif agent.startswith("kubelet"):
+                    self._judge(self._kubelet_reported, kubelets, before, after)
                 return after
 
         def set_properties(call, original=node.systemd.methods["SetUnitProperties"]):
@@ -86,8 +89,9 @@ class Referee:
         with self._node.lock:
             if key and key[0] in self._began:
                 self._sent.setdefault(key, self._began[key[0]])
+            self._senders[key] = life
             if update:
-                self._judge(_require, not self._updating, "two containers were updated at once")
+                self._judge(require, not self._updating, "two containers were updated at once")
                 self._updating.append(life)
         try:
             yield
@@ -99,6 +103,9 @@ class Referee:
         finally:
             if update:
                 self._updating.remove(life)
+
+    def ended(self, life):
+        self._judge(self.fence.check_exit, life)
 
     def _start(self, name, detail=None):
         return self._sent.get((name, detail), self._began.get(name, self._story.settled_at))
@@ -131,15 +138,34 @@ class Referee:
         elif name == "eviction":
             self._evicted(write.target.split("/")[-2])
 
+    def _kubelet_reported(self, kubelets, before, after):
+        story, old, new = self._story, figures(before), figures(after)
+        self.fence.kubelet_reported(kubelets)
+        moved = {key for key in new if new[key] != old.get(key)}
+        if after != before:
+            self.trace.append(
+                f"      {version(after)} kubelet, from {version(kubelets)}: {_show(new, moved)}"
+            )
+        if moved:
+            policies = {moment.policy for moment in story.moments[story.settled_at :]}
+            held = policies == {"current"} and not story.happened & {"kubelet", "annotations"}
+            require(not held, f"a write of the kubelet's got through the hold: {_show(new, moved)}")
+            if "older" in policies and version(kubelets) < version(before):
+                story.happened.add("crossed")
+
     def _node_written(self, patch, before, after):
-        self.trace.append(f"      node {_brief(patch)}")
-        story, window = self._story, self._window("machine", patch["metadata"].get("resourceVersion"))
+        self.trace.append(f"      {version(after)} node {_brief(patch)}")
+        guard = patch["metadata"].get("resourceVersion")
+        story, window = self._story, self._window("machine", guard)
+        self.fence.check_write(
+            before, after, self._senders.get(("machine", guard)), self._start("machine", guard)
+        )
         old, new = figures(before), figures(after)
         moved = {key for key in new if new[key] != old.get(key)}
-        _require(_others(before) == _others(after), "another writer's part of the Node was changed")
+        require(_others(before) == _others(after), "another writer's part of the Node was changed")
         self._check_cordon(before, after)
         if condition(after, OURS[1]).get("status") == "True" != condition(before, OURS[1]).get("status"):
-            _require(story.surprised, "HotUnplugDetected was raised, and nothing had gone without notice")
+            require(story.surprised, "HotUnplugDetected was raised, and nothing had gone without notice")
 
         worlds = {(moment.kubelet, moment.policy) for moment in window if moment.kubelet}
         # Between two kubelets there is none to hold figures against; the next will report the machine.
@@ -147,22 +173,27 @@ class Referee:
         if moved:
             kept = any(figures(after_report(after, *world)) == new for world in worlds)
             lifted = between and all(new[key] > old[key] for key in moved)
-            _require(kept or lifted, f"advertised what the kubelet would take back: {_show(new, moved)}")
+            # A raise is taken back with nothing but the Node in hand, even if the policy has gone meanwhile.
+            undone = any(moment.policy == "absent" for moment in window) and all(
+                self.fence.takes_back(before, after, name) for _, name in moved
+            )
+            require(
+                kept or lifted or undone, f"advertised what the kubelet would take back: {_show(new, moved)}"
+            )
         elif worlds and "kubelet" not in story.happened:
             was, stays = (
                 any(figures(after_report(each, *world)) == new for world in worlds)
                 for each in (before, after)
             )
-            _require(stays or not was, "released a hold that its kubelet still needs")
+            require(stays or not was, "released a hold that its kubelet still needs")
         for name in {name for _, name in moved} & {"cpu", "memory"}:
-            self._check_size(name, old, new, window)
+            self._check_size(name, before, after, window)
 
-    def _check_size(self, name, old, new, window):
+    def _check_size(self, name, before, after, window):
+        old, new = figures(before), figures(after)
         story, size = self._story, new["capacity", name]
         rules = story.rules(window[-1].machine, **{name: size})
-        _require(
-            new["allocatable", name] == rules.allocatable[name], f"allocatable {name} is not a kubelet's"
-        )
+        require(new["allocatable", name] == rules.allocatable[name], f"allocatable {name} is not a kubelet's")
         # With no policy the kubelet's own figures come back whatever is written.
         if any(m.kubelet and m.policy == "absent" and m.kubelet.capacity[name] == size for m in window):
             return
@@ -171,7 +202,8 @@ class Referee:
         if size < old["capacity", name]:
             bounds = [*story.ceilings, *map(story.withheld, kubelets)]
             least = min(*actual, *(bound[name] for bound in bounds))
-            _require(size >= least, f"{name} was lowered to {size}; nothing asked for less than {least}")
+            asked = size >= least or self.fence.takes_back(before, after, name)
+            require(asked, f"{name} was lowered to {size}; nothing asked for less than {least}")
             return
         limits = {
             "the machine has": max(actual),
@@ -181,45 +213,54 @@ class Referee:
         if not story.readmitting:
             limits["the cap allows"] = max(moment.cap[name] for moment in window)
         for what, most in limits.items():
-            _require(size <= most, f"{name} was raised to {size}, and {what} {most}")
+            require(size <= most, f"{name} was raised to {size}, and {what} {most}")
         if len({moment.kubelet for moment in window}) == 1:  # a starting kubelet writes kubepods too
             room, needed = _room(self._node.cgroups.read(), name), _room(rules.kubepods(), name)
-            _require(room >= needed, f"the Node's {name} was raised before kubepods' ({room} < {needed})")
+            require(room >= needed, f"the Node's {name} was raised before kubepods' ({room} < {needed})")
 
     def _check_cordon(self, before, after):
         was, now = (bool(each["spec"].get("unschedulable")) for each in (before, after))
-        if now and not was:
-            _require(self._settings.on_unplug == "cordon" and self._story.surprised, "cordoned unasked")
-        _require(now or not was or not self._story.cordoned, "lifted an operator's cordon")
+        if now and not was and fence_kind(after) != "cordon":
+            require(self._settings.on_unplug == "cordon" and self._story.surprised, "cordoned unasked")
+            self._story.unplug_cordon = True
+        if was and not now:
+            require(not self._story.cordoned, "lifted an operator's cordon")
+            lost = condition(after, OURS[1]).get("status") == "True"
+            require(
+                not (lost and self._story.unplug_cordon), "lifted the cordon of on_unplug during the loss"
+            )
+            self._story.unplug_cordon = False
 
     def _kubepods_written(self):
         story, window = self._story, self._window("machine")
         old, new = self.kubepods, self._node.cgroups.read()
         self.kubepods = new
         if story.node.description.kubelet.cpu_manager_policy == "static":
-            _require(new.cpus == old.cpus, "kubepods' CPU set was changed under the static CPU manager")
+            require(new.cpus == old.cpus, "kubepods' CPU set was changed under the static CPU manager")
         if len({moment.kubelet for moment in window}) > 1:
             return
         rules = self._node.kubelet.rules
         if new.memory_max < old.memory_max:
             use = min(moment.use for moment in window)
             floor = (use + rules.threshold("memory.available", new.memory_max)) * 11 // 10
-            _require(new.memory_max + 4096 >= floor, f"memory.max fell to {new.memory_max} with {use} in use")
-        # With the API server away, or a Node that cannot be lowered, the rest is done all the same.
-        if story.happened or any(moment.policy == "absent" for moment in story.moments[story.settled_at :]):
+            require(new.memory_max + 4096 >= floor, f"memory.max fell to {new.memory_max} with {use} in use")
+        # With a Node that cannot be lowered, the rest is done all the same.
+        if story.happened - {"api", "sigterm"} or any(
+            moment.policy == "absent" for moment in story.moments[story.settled_at :]
+        ):
             return
         shown = figures(self._node.api.node)
         for name in ("cpu", "memory"):
             needed = _room(story.rules(rules.machine, **{name: shown["capacity", name]}).kubepods(), name)
             early = _room(new, name) < min(_room(old, name), needed)
-            _require(not early, f"kubepods' {name} was lowered before the Node's")
+            require(not early, f"kubepods' {name} was lowered before the Node's")
 
     def _allowed(self, container, window):
         """What kubelets started on the machines of the window would give it."""
         pod = next(pod for pod in self._pods() if any(each is container for each in pod.containers.values()))
         member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
-        _require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
-        _require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
+        require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
+        require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
         machines = {moment.machine.swap: moment.machine for moment in window}.values()
         return [
             self._story.rules(machine, memory=memory).limits(pod.workload, member)
@@ -241,40 +282,35 @@ class Referee:
             for file, text in update.unified.items():
                 field = {"memory.swap.max": "swap_max", "memory.high": "memory_high"}[file]
                 right = {getattr(limits, field) for limits in allowed}
-                _require((None if text == "max" else int(text)) in right, f"{update} is not one of {right}")
+                require((None if text == "max" else int(text)) in right, f"{update} is not one of {right}")
 
     def _score_written(self, pid, score):
         found = [(each, one) for each in self._containers() for one in each.processes if one.pid == pid]
-        _require(found, f"wrote a score to PID {pid}, which is in no container")
+        require(found, f"wrote a score to PID {pid}, which is in no container")
         container, process = found[0]
         if process.chosen is not None:
             # The kernel has no compare-and-swap, so a choice made during the pass can be lost.
             late = self._story.chosen_at.get(pid, -1) >= self._start("containers")
-            _require(late, f"overwrote the score that PID {pid} chose")
+            require(late, f"overwrote the score that PID {pid} chose")
             process.chosen = None
         right = {limits.oom_score_adj for limits in self._allowed(container, self._window("containers"))}
-        _require(score in right, f"{container.name} was given the score {score}, not one of {right}")
+        require(score in right, f"{container.name} was given the score {score}, not one of {right}")
 
     def _part_switched(self, path, *, online):
         story, settings = self._story, self._settings
         if online:
             asked = settings.online_cpus if "/cpu/" in path else settings.online_memory
-            _require(path in story.offlined or (asked and path in story.arrivals), f"onlined {path} unasked")
+            require(path in story.offlined or (asked and path in story.arrivals), f"onlined {path} unasked")
         else:
-            _require(story.may_offline, f"took {path} offline unasked")
+            require(story.may_offline, f"took {path} offline unasked")
             story.offlined.add(path)
         story.note()
 
     def _evicted(self, name):
         asked = self._story.may_evict or (self._settings.on_unplug == "evict" and self._story.surprised)
-        _require(asked, f"evicted {name} unasked")
-        _require(name not in ("static", "agent"), f"evicted {name}, a static or DaemonSet pod")
+        require(asked, f"evicted {name} unasked")
+        require(name not in ("static", "agent"), f"evicted {name}, a static or DaemonSet pod")
         self._story.note()
-
-
-def _require(holds, message):
-    if not holds:
-        raise Violation(message)
 
 
 def _room(kubepods, name):
@@ -287,6 +323,7 @@ def _others(node):
         [each for each in node["status"]["conditions"] if each["type"] not in OURS],
         {k: v for k, v in annotations.items() if not k.startswith(PREFIX) or k.endswith("paused")},
         node["status"]["nodeInfo"] | {"swap": None},
+        [each for each in node["spec"].get("taints", ()) if each["key"] != FENCE_TAINT],
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hotplug.model.settings import Settings
 from hotplug.sim import Description, Pod, RuntimeSettings
-from tests.faults.actions import ACTIONS, CHANGES, LIFE, TROUBLE
+from tests.faults.actions import ACTIONS, CHANGES, LATENESS, LIFE, TROUBLE
 from tests.faults.shrinking import ENDINGS, shrink_abort, shrink_prepare
 from tests.faults.trial import PODS, Trial, describe, quick_settings
 
@@ -35,10 +35,11 @@ class Step:
 class Schedule:
     description: Description
     settings: Settings
+    admin: bool
     steps: tuple[Step, ...]
 
 
-def draw(seed):
+def draw(seed, *, fence=True):
     rng = random.Random(seed)
 
     def mostly(usual, *others):
@@ -50,20 +51,26 @@ def draw(seed):
         return Step(action, rng.randrange(420), when, count)
 
     def interruption(*more):
-        pool = rng.choice((["sigkill"], list(TROUBLE), [each.__name__ for each in (*LIFE, *CHANGES, *more)]))
+        life = [each.__name__ for each in (*LIFE, *CHANGES, *more)]
+        pool = rng.choice((["sigkill", "sigkill", "sigterm"], list(TROUBLE), life))
         return step(rng.choice(pool), "write", "write", "read", "idle")
 
     static_memory = {"memory_manager_policy": "Static", "eviction_hard": {"memory.available": "100Mi"}}
     static = mostly({}, {"cpu_manager_policy": "static"}, static_memory, {})
+    kubelet = {"cgroup_driver": mostly("systemd", "cgroupfs"), "memory_qos": mostly(False, True), **static}
     description = describe(
         policy=mostly("current", "older", "absent"),
         runtime=RuntimeSettings(oci=mostly("runc", "crun")),
-        kubelet={"cgroup_driver": mostly("systemd", "cgroupfs"), "memory_qos": mostly(False, True), **static},
+        kubelet=kubelet | {"watch_lag": mostly(0, 0.005, 0.02)},
         pods=(*PODS, rng.choice(_EXTRA_PODS)),
     )
     online = mostly(False, True)
     settings = quick_settings(
-        on_unplug=mostly("report", "cordon", "evict"), online_cpus=online, online_memory=online
+        on_unplug=mostly("report", "cordon", "evict"),
+        online_cpus=online,
+        online_memory=online,
+        fence=fence,
+        fence_timeout=rng.choice((0.1, 20.0)),
     )
     steps = [Step("settle")] if rng.random() < 0.85 else []
     for _ in range(rng.randint(2, 4)):
@@ -71,16 +78,26 @@ def draw(seed):
             steps.append(step(rng.choice(list(TROUBLE)), "now"))
         if rng.random() < 0.4:
             steps.append(step(rng.choice(LIFE).__name__, "now"))
+        if waiting := rng.random() < 0.6:
+            steps.append(step("add_waiting_pods", "now", "idle"))
+        if late := rng.random() < 0.5:
+            steps.append(step(rng.choice(LATENESS).__name__, "now"))
         shrinks = rng.random() < 0.2
+        if waiting and not shrinks:
+            steps.append(step(rng.choice(("plug_cpu", "plug_memory")), "now"))
         for change in [shrink_prepare] if shrinks else rng.choices(CHANGES, k=rng.randint(1, 2)):
             steps.append(step(change.__name__, "now"))
         for _ in range(rng.randint(0, 2) if shrinks else rng.randint(1, 3)):
             steps.append(interruption(*[shrink_abort] * 8 * shrinks))
+        if late:
+            steps.append(step(rng.choice(("kubelet_crosses", "outlast_fence")), "write", "idle"))
         if shrinks:
             steps.append(Step("settle" if rng.random() < 0.6 else "wait"))
+            if waiting:  # for the raise that ends the shrink
+                steps += [step("add_waiting_pods", "now"), step(rng.choice(LATENESS).__name__, "now")]
             steps += [step(rng.choice(ENDINGS).__name__, "now"), interruption()]
         steps.append(Step("settle" if rng.random() < 0.25 else "wait"))
-    return Schedule(description, settings, tuple(steps))
+    return Schedule(description, settings, rng.random() < 0.5, tuple(steps))
 
 
 def play(trial, steps):
@@ -107,6 +124,8 @@ def _act(trial, step):
     if step.action == "settle":
         trial.ensure_daemon()
         trial.settle()
+    elif step.action == "outlast_fence":
+        trial.outlast_fence()
     elif step.action != "wait":
         with trial.changing():
             ACTIONS[step.action](trial, step.form)
@@ -124,10 +143,10 @@ def replayable(trial, arguments):
         raise
 
 
-def run(seed, *, patience=30):
-    schedule = draw(seed)
-    trial = Trial(schedule.description, schedule.settings, patience=patience)
-    with replayable(trial, f"--seed {seed}"), trial:
+def run(seed, *, patience=30, fence=True):
+    schedule = draw(seed, fence=fence)
+    trial = Trial(schedule.description, schedule.settings, admin=schedule.admin, patience=patience)
+    with replayable(trial, f"--seed {seed}" + " --no-fence" * (not fence)), trial:
         trial.start_daemon()
         play(trial, schedule.steps)
         trial.ensure_daemon()

@@ -2,7 +2,8 @@
 
 from hotplug.ops import shrink
 from hotplug.ops.accept import accept_size
-from tests.faults.referee import Violation, figures
+from tests.faults.fence_referee import Violation
+from tests.faults.referee import figures
 from tests.faults.story import LEAST_MEMORY, LONG, MIB, UNBOUNDED, block_file, cpu_file, pick
 
 

@@ -12,14 +12,15 @@ from concurrent.futures import ProcessPoolExecutor
 def attempt(job):
     from tests.faults import processes, schedule
 
-    seed, real, patience = job
+    seed, options = job
     began = time.process_time()
     try:
-        trial = (processes if real else schedule).run(seed, patience=patience)
+        run = (processes if options.real else schedule).run
+        trial = run(seed, patience=options.patience, fence=not options.no_fence)
     except Exception:
         return Counter(), traceback.format_exc(limit=-1)
     tally = Counter({"writes judged": trial.referee.checked, "CPU seconds": time.process_time() - began})
-    return tally + trial.done, ""
+    return tally + trial.done + trial.referee.fence.tally, ""
 
 
 def main():
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("--count", type=int, default=1, help="how many seeds, counting up")
     parser.add_argument("--repeat", type=int, default=1, help="runs of each, as threads interleave anew")
     parser.add_argument("--real", action="store_true", help="two real daemons, and real SIGKILL")
+    parser.add_argument("--no-fence", action="store_true", help="with `fence: false`, which loses pods")
     parser.add_argument("--jobs", type=int, default=3, help="schedules at once; each mostly waits")
     parser.add_argument("--patience", type=float, default=30, help="seconds allowed for converging")
     parser.add_argument("--stop", action="store_true", help="end at the first failure")
@@ -35,7 +37,7 @@ def main():
     os.environ |= {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "false"}
 
     seeds = range(options.seed, options.seed + options.count)
-    jobs = [(seed, options.real, options.patience) for seed in seeds for _ in range(options.repeat)]
+    jobs = [(seed, options) for seed in seeds for _ in range(options.repeat)]
     began, tally, ran, failed = time.monotonic(), Counter(), 0, 0
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
     for counts, failure in (pool.map if options.jobs > 1 else map)(attempt, jobs):

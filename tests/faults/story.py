@@ -56,13 +56,15 @@ class Story:
     ceilings: list = field(default_factory=list)
     """Every cap and shrink that was asked for since the node last settled."""
     happened: set = field(default_factory=set)
-    """Since then: api, kubelet, heartbeat, annotations, memo, files, paused."""
+    """Since then: api, kubelet, reboot, heartbeat, crossed, annotations, memo, files, paused, sigterm."""
     surprised: bool = False
     """Something has gone without notice, and may not be back."""
     crowded: bool = False
     """Since then, the pods have exceeded the allocatable of a capped Node."""
     cordoned: bool = False
     """By an operator."""
+    unplug_cordon: bool = False
+    """By hotplug, for `on_unplug`."""
     arrivals: set = field(default_factory=set)
     """The files of parts that arrived offline, or that were online only since the node last settled."""
     offlined: set = field(default_factory=set)

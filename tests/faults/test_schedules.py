@@ -5,11 +5,21 @@ import pytest
 from hotplug.sim import FAULTS
 from tests.faults import processes, schedule
 from tests.faults.actions import ACTIONS
+from tests.faults.fence_referee import Violation
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_random_schedule_breaks_no_rule_and_converges(seed):
     assert schedule.run(seed).referee.checked
+
+
+def test_with_the_fence_off_a_schedule_loses_a_pod():
+    def soak():
+        for seed in range(200):
+            schedule.run(seed, fence=False)
+
+    with pytest.raises(Violation, match=r"a bound pod .* had not heard of the raise"):
+        soak()
 
 
 def test_two_real_daemons_survive_sigkill():

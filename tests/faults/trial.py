@@ -5,13 +5,16 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
+from msgspec import structs
+
 from hotplug.model.settings import Duration, Settings
 from hotplug.reconcile.once import run_once
 from hotplug.reconcile.preview import preview
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 from tests.faults import outcome
+from tests.faults.fence_referee import Violation
 from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, gates
-from tests.faults.referee import PREFIX, Referee, Violation, condition, figures
+from tests.faults.referee import PREFIX, Referee, condition, figures
 from tests.faults.story import LONG, MIB, UNBOUNDED, Story
 
 QUICK = {
@@ -23,6 +26,7 @@ QUICK = {
     "api_timeout": 0.1,
     "cri_timeout": 0.1,
     "balloon_settle": 0.02,
+    "fence_timeout": 20.0,
 }
 CAP = "etc/hotplug/cap.yaml"
 _SIDECAR = Container("proxy", requests={"memory": "16Mi"}, kind="sidecar")
@@ -45,7 +49,9 @@ def describe(*, kubelet=None, **changes):
 
 
 class Trial:
-    def __init__(self, description=None, settings=None, *, patience=30):
+    def __init__(self, description=None, settings=None, *, admin=False, patience=30):
+        """With `admin` the product has credentials that may set a taint."""
+        self._admin = admin
         self.node = SimNode(description or describe())
         self.settings = settings or quick_settings()
         self.patience = patience
@@ -63,6 +69,9 @@ class Trial:
         with ExitStack() as stack:
             stack.enter_context(gates())
             node = stack.enter_context(self.node)
+            node.kubelet.prompt = True
+            if self._admin:
+                self.settings = structs.replace(self.settings, kubeconfig=str(node.admin_kubeconfig))
             self.story = Story(node)
             self.story.settle()
             self.referee = Referee(node, self.story, self.settings)
@@ -120,6 +129,11 @@ class Trial:
         if life in self.daemons:
             self.daemons.remove(life)
 
+    def terminate(self, life):
+        self.story.happened.add("sigterm")
+        self.daemons.remove(life)
+        life.terminate()
+
     def command(self, work, *, killed_at=0):
         return Life(self.stage, work, name="command", killed_at=killed_at)
 
@@ -169,6 +183,11 @@ class Trial:
         self.doubt_shrink()
         self.let_pass(2 * LONG)
 
+    def outlast_fence(self):
+        """Give a short fence the time to run out."""
+        deadline = time.monotonic() + min(2 * self.settings.fence_timeout, 2 * _LONGEST_PAUSE)
+        self.node.wait_for(lambda: not self.node.observed().fence or time.monotonic() > deadline)
+
     def let_pass(self, seconds):
         """The daemon's timers run on the real clock, so stand in for them."""
         self.node.clock.advance(seconds)
@@ -216,9 +235,11 @@ class Trial:
                     node.clock.advance(300)  # until the kubelet's next unprompted report
                 if self.story.readmitting and '"cap_lifted"' in str(node.api.annotations):
                     self.let_pass(60)
-                shown = figures(node.api.node)
-                node.kubelet.step()
+                shown, current = figures(node.api.node), not node.kubelet.watch.behind
+                if current:
+                    node.kubelet.step()
                 left = self.differences() if figures(node.api.node) == shown else ["the Node flaps"]
+                left += ["the Node keeps being written"] * (not current)
                 if not left and not self._in_a_pass() and self._caught_up():
                     self._settled()
                     return
@@ -228,7 +249,7 @@ class Trial:
 
     def await_commands(self):
         for life in self.stage.lives:
-            if life.name != "daemon" and life.running:
+            if life not in self.daemons and life.running:
                 life.join()
 
     def differences(self):
@@ -239,8 +260,9 @@ class Trial:
         if raised not in (["True"] if lost else ["True", "False"] if self.story.surprised else ["False"]):
             lines.append(f"HotUnplugDetected: {raised}")
         cordoned = bool(self.node.api.node["spec"].get("unschedulable"))
-        if cordoned and raised != "True" and not self.story.cordoned and not self.forgetful:
-            lines.append("still cordoned")
+        for_a_loss = self.settings.on_unplug == "cordon" and (raised == "True" or self.forgetful)
+        if cordoned and not (for_a_loss or self.story.cordoned):
+            lines.append("the node was left closed")
         return lines
 
     def _in_a_pass(self):

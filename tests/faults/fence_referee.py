@@ -1,0 +1,175 @@
+"""The rules that keep a pod from being lost to a raise, checked against the Node's whole history."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from hotplug.sim.kubelet.workload import amounts
+from hotplug.sim.oracle import FENCE, fence_kind
+from hotplug.sim.pods import schedulable
+
+
+class Violation(AssertionError):  # noqa: N818
+    pass
+
+
+def require(holds, message):
+    if not holds:
+        raise Violation(message)
+
+
+def version(node):
+    return int(node["metadata"]["resourceVersion"])
+
+
+def allocatable(node):
+    return amounts({name: size for name, size in node["status"]["allocatable"].items() if "/" not in name})
+
+
+def fence_record(node):
+    return node["metadata"].get("annotations", {}).get(FENCE)
+
+
+@dataclass(eq=False)
+class Raise:
+    """A rise of one resource, written by hotplug, that is neither proved nor taken back."""
+
+    resource: str
+    start: int
+    version: int
+    irrevocable: bool
+    moment: int = 0
+    """When the pass that wrote it began."""
+
+
+class FenceReferee:
+    def __init__(self, node, story, settings, judge):
+        self._node, self._story, self._settings = node, story, settings
+        self._unproved = []
+        self._excused = set()
+        """The versions of raises that the scheduler was let at early, through no fault of hotplug's."""
+        self._take_backs = set()
+        self._bound_at = {pod.uid: 0 for pod in node.pods}
+        self._floor = Counter()
+        """The least capacity of each resource since the fence went up, before the latest write."""
+        self._fenced_at = 0.0
+        self._writer = None
+        self.tally = Counter()
+        kubelet = node.kubelet
+
+        def take(pod, original=kubelet.take):
+            self._bound_at[pod.uid] = version(node.api.node)
+            original(pod)
+
+        def admit(pod, original=kubelet._admit):
+            copy, failed = kubelet.watch.node, len(kubelet.refused + kubelet.preempted)
+            needed = sum((each.workload.requests for each in kubelet.pods.values()), pod.workload.requests)
+            original(pod)
+            if len(kubelet.refused + kubelet.preempted) > failed:
+                judge(self._check_refusal, pod, needed, copy)
+
+        kubelet.take, kubelet._admit = take, admit
+        # Ahead of the scheduler, which binds within the write that makes room.
+        node.api.node_handlers.insert(0, self._stored)
+
+    def _stored(self, after):
+        if after is None:
+            self._excused.update(each.version for each in self._unproved)
+            self._unproved.clear()
+            return
+        previous, latest = self._node.api.history[-2:]
+        before, old, new = previous.node, allocatable(previous.node), allocatable(after)
+        if fence_kind(before):
+            self._floor &= amounts(before["status"]["capacity"])
+        else:
+            self._floor, self._fenced_at = amounts(after["status"]["capacity"]), time.monotonic()
+        self._unproved = [each for each in self._unproved if new[each.resource] > each.start]
+        if latest.agent.startswith("hotplug"):
+            self._unproved += [
+                Raise(name, old[name], version(after), self._irrevocable(name, new[name]))
+                for name in new - old
+            ]
+        elif schedulable(after) and not schedulable(before):
+            self._excused.update(each.version for each in self._unproved)  # an operator has opened it
+
+    def kubelet_reported(self, copy):
+        self._unproved = [each for each in self._unproved if not copy or each.version > version(copy)]
+
+    def _irrevocable(self, name, size):
+        """A cap gives way for a starting kubelet, or there is no policy to hold any less."""
+        story = self._story
+        unheld = any(
+            each.policy == "absent" and each.kubelet and each.kubelet.allocatable.get(name) == size
+            for each in story.moments[story.settled_at :]
+        )
+        return story.readmitting or unheld
+
+    def _may_reopen(self, rise):
+        """Without proof: only what cannot be taken back, and only once the wait is over."""
+        story, since = self._story, self._story.moments[rise.moment :]
+        gone = {each.kubelet for each in since} != {since[0].kubelet} or not since[0].kubelet
+        wait = self._settings.fence_timeout / (4 if "sigterm" in story.happened else 1)
+        waited = time.monotonic() - self._fenced_at >= 0.9 * wait or "reboot" in story.happened
+        return (rise.irrevocable or gone) and waited
+
+    def takes_back(self, before, after, name):
+        """Whether a fall undoes no more than was raised behind the fence that stands."""
+        old, size = (amounts(each["status"]["capacity"])[name] for each in (before, after))
+        if fence_kind(before) and old > size >= self._floor[name]:
+            self._take_backs.add((version(after), name))
+            return True
+        return False
+
+    def check_write(self, before, after, life, began):
+        for each in self._unproved:
+            if each.version == version(after) != version(before):
+                each.moment = began
+        if not self._settings.fence:
+            require(not fence_kind(after), "fenced with `fence: false`")
+            return
+        if fence_record(after) != fence_record(before):
+            self._writer = life
+            self.tally[f"fences by {fence_kind(after)}"] += not fence_kind(before)
+        if risen := sorted(allocatable(after) - allocatable(before)):
+            require(fence_record(before) and not schedulable(before), f"raised {risen} on an open Node")
+        require(fence_record(after) or not fence_kind(after), "left the taint with no record of its owner")
+        opened = schedulable(after) and not schedulable(before)
+        if opened or (fence_kind(before) and not fence_kind(after)):
+            early = [each.resource for each in self._unproved if not self._may_reopen(each)]
+            require(not early, f"lifted the fence with the raise of {early} neither proved nor taken back")
+            self.tally["fences reopened with no proof"] += bool(self._unproved)
+            self._excused.update(each.version for each in self._unproved)
+            self._unproved.clear()
+
+    def check_exit(self, life):
+        """Of a process that was not killed."""
+        api = self._node.api
+        if self._writer is life and "api" not in self._story.happened and api.registered:
+            require(not fence_kind(api.node), f"the node was left closed by a {life.name} that ended")
+
+    def _check_refusal(self, pod, needed, copy):
+        """Blames the write that made the kubelet's copy differ from the Node that the scheduler saw."""
+        self.tally["refusals judged"] += 1
+        if copy is None:  # the Node is deleted, so the kubelet goes by its own size
+            return
+        bound, seen = self._bound_at[pod.uid], version(copy)
+        what = "was refused" if pod.phase == "Failed" else "made the kubelet kill another"
+        for name in needed - allocatable(copy):
+            crossings = [
+                new
+                for old, new in pairwise(self._node.api.history)
+                if min(bound, seen) < version(new.node) <= max(bound, seen)
+                and (allocatable(old.node)[name] < needed[name])
+                != (allocatable(new.node)[name] < needed[name])
+            ]
+            require(crossings, f"a bound pod {what}: {pod.key}, though the Node's {name} had not moved")
+            culprit = version(crossings[-1].node)
+            if not crossings[-1].agent.startswith("hotplug"):
+                continue  # the kubelet's own write, which was judged against the hold as it landed
+            if seen < bound:
+                message = f"the kubelet had not heard of the raise of {name}"
+                require(culprit in self._excused, f"a bound pod {what}: {pod.key}, as {message}")
+            elif (culprit, name) in self._take_backs:
+                bound_early = any(each <= bound for each in self._excused)
+                require(bound_early, f"a bound pod {what}: {pod.key}, as the raise of {name} was taken back")
