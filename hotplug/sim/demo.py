@@ -12,6 +12,8 @@ from hotplug.model.text import counted, human_bytes, some
 from hotplug.sim import commands
 from hotplug.sim.description import Description, KubeletSettings, Pod
 from hotplug.sim.node import SimNode
+from hotplug.sim.oracle import fence_kind
+from hotplug.sim.pods import schedulable
 
 NODE = Description(
     name="demo",
@@ -78,6 +80,7 @@ class Demo:
         self._wait("the failure's event", lambda: self._event("FailedNodeResize"))
         self._node.runtime.heal()
         yield self._allocatable()
+        yield self._fence()
         yield Line("good", big.phase, "pod big")
         held = self._node.observed().node
         for _ in range(_KUBELET_TRIES):
@@ -126,6 +129,7 @@ class Demo:
         wrong = node.differences()
         wrong += [f"pod {pod.key} is {pod.phase}" for pod in node.pods if pod.phase != "Running"]
         wrong += [f"pod {pod.key} restarted" for pod in node.pods if pod.restarts.total()]
+        wrong += ["the Node is still closed"] * (not schedulable(node.api.node))
         wrong += ["the kubelet restarted"] * (node.kubelet.starts > 1)
         if wrong:
             raise HotplugError(f"the demo failed: {some(wrong)}.")
@@ -144,6 +148,16 @@ class Demo:
         return Line(
             "fact", f"cpu {sizes['cpu']}, memory {human_bytes(parse_whole(sizes['memory']))}", "allocatable"
         )
+
+    def _fence(self) -> Line:
+        history = self._node.api.history
+        closed = next((each for each in history if fence_kind(each.node)), None)
+        if closed is None:
+            raise HotplugError("the demo failed: the Node was raised with no fence.")
+        opened = next(each for each in history if each.time > closed.time and not fence_kind(each.node))
+        seconds = opened.time - closed.time
+        text = f"kept the scheduler away for {seconds:.1f} s, until the kubelet saw the new size"
+        return Line("good", text, "fence")
 
     def _condition(self, kind: str = _UNPLUG) -> dict[str, str]:
         return self._node.api.condition(kind) or {}

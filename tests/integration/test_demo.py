@@ -41,6 +41,7 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing(demo, scratch):
         "3 CPUs, 3.86 GiB",
         "changes pending",
         "cpu 2800m",
+        "until the kubelet saw the new size",
         "Running",
         "FailedNodeResize",
         "OOM score 732 → 871, swap limit 550 MiB → 265 MiB",
