@@ -17,6 +17,8 @@ _READMISSION = 60
 def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
     state = seen.state or _first_state(seen, actual, stale)
     shrink = state.shrink
+    if shrink:  # a part that has left is no longer ours to put back, should another take its number
+        shrink = replace(shrink, offlined=shrink.offlined & seen.present)
     if shrink and _is_over(seen, shrink):
         shrink = shrink if to_restore(seen, shrink) and not seen.failed(BringOnline) else None
     accepted = next_accepted(state.accepted, actual, state.shrink)

@@ -15,7 +15,8 @@ from hotplug.model.settings import Duration, Settings
 from hotplug.ops.restart import restart_now
 from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.once import run_once
-from hotplug.sim import Description, KubeletSettings, Pod, SimNode
+from hotplug.sim import Pod
+from tests.integration import operating
 
 WEB = Pod("web", requests={"memory": "512Mi"})
 BIG = Pod("big", requests={"cpu": "2200m"})
@@ -23,9 +24,7 @@ PATIENCE = 60
 
 
 def sim(policy="absent", **kubelet):
-    return SimNode(
-        Description(policy=policy, pods=(WEB,), kubelet=KubeletSettings(status_period=0, **kubelet))
-    )
+    return operating.sim(kubelet, policy=policy, pods=(WEB,))
 
 
 def hotplug(node, *words, **settings):

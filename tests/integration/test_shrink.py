@@ -148,6 +148,16 @@ def test_prepared_shrink_outlives_the_daemon_and_can_be_aborted(grown):
     assert rig.json("shrink abort") == {"aborted": False}
 
 
+def test_a_new_cpu_in_the_place_of_one_that_was_given_back_is_not_brought_online(grown):
+    rig = grown()
+    rig.run("shrink prepare --cpus 3 --offline")
+    rig.machine.unplug_cpus([3])
+    rig.run("run --once")
+    rig.machine.plug_cpus(1, online=False)
+    rig.run("shrink abort")
+    assert rig.machine.cpus.online == {0, 1, 2}
+
+
 def test_deadline_restores_everything(grown):
     rig = grown()
     rig.run(f"{PREPARE} --offline --deadline 2s")
