@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from hotplug.cli.render import say
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.host.files import load_settings
-from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_memory
 from hotplug.model.settings import Duration
@@ -81,7 +81,7 @@ def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..
 
     @functools.wraps(function)
     def wrapper(*, config: str | None, sysroot: str, output: str, **arguments: Any) -> None:
-        root = Sysroot(sysroot)
+        root = open_sysroot(sysroot)
         flags = {name: arguments.pop(name) for name in _SETTING_FLAGS}
         lenient = vital or bool(arguments.get("force"))
         try:

@@ -57,15 +57,8 @@ class DevFolder:
         found = self._follow(path)
         if not found or not found[1]:
             return None
-        real, facts = found[0], found[1]
-        if stat.S_ISCHR(facts.st_mode) or stat.S_ISBLK(facts.st_mode):
-            kind = "char" if stat.S_ISCHR(facts.st_mode) else "block"
-            return DeviceFile(real, f"{kind}/{os.major(facts.st_rdev)}:{os.minor(facts.st_rdev)}")
-        if self._sysroot.generated and stat.S_ISREG(facts.st_mode):  # mknod would need root
-            number = self._sysroot.read_optional(real) or ""
-            if re.fullmatch(r"(char|block)/[0-9]+:[0-9]+", number):
-                return DeviceFile(real, number)
-        return None
+        number = self._sysroot.device_number(found[0], found[1])
+        return DeviceFile(found[0], number) if number else None
 
     def _follow(self, path: str) -> tuple[str, os.stat_result | None] | None:
         """One step at a time: realpath would leave the sysroot, and forgive a detour through /proc."""

@@ -3,7 +3,6 @@
 import re
 
 from hotplug.host.parts import block_size, block_state
-from hotplug.host.probes import page_size
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.idset import IdSet
 from hotplug.model.quantity import MIB
@@ -17,7 +16,7 @@ def nominal_memory(sysroot: Sysroot, blocks: IdSet) -> int | None:
     """The pages that the kernel has online, plus the holes that firmware keeps from it."""
     # The pattern starts with a literal, which is found far sooner: the file grows with every CPU.
     pages = re.findall(r" present +([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE)
-    present = sum(map(int, pages)) * page_size(sysroot)
+    present = sum(map(int, pages)) * sysroot.page_size()
     if not present:
         return None
     size = block_size(sysroot) or 0

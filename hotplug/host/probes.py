@@ -1,11 +1,10 @@
 """One probe for each kind of resource. They run every second, so none may cost more on a larger machine."""
 
-import os
 import re
 from collections.abc import Callable
 
 from hotplug.host.balloon import balloon_gauge
-from hotplug.host.sysroot import GENERATED, HostError, Sysroot
+from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
 from hotplug.model.quantity import KIB, MIB, spell_binary
@@ -40,15 +39,8 @@ def _hugepages(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
 
 
 def _storage(sysroot: Sysroot, root_dir: str | None) -> dict[str, int]:
-    if root_dir is None:
-        return {}
-    if sysroot.generated:
-        return {STORAGE: sysroot.read_number(f"{GENERATED}/filesystem-size")}
-    try:
-        facts = os.statvfs(sysroot.path(root_dir))
-    except OSError as error:
-        raise HostError(f"{sysroot.path(root_dir)}: {error.strerror}.") from None
-    return {STORAGE: facts.f_blocks * facts.f_frsize} if facts.f_blocks else {}
+    size = 0 if root_dir is None else sysroot.filesystem_size(root_dir)
+    return {STORAGE: size} if size else {}
 
 
 _PROBES: tuple[Callable[[Sysroot, str | None], dict[str, int]], ...] = (_memory, _hugepages, _storage)
@@ -66,7 +58,7 @@ def read_size(sysroot: Sysroot, *, root_dir: str | None = None) -> tuple[IdSet, 
 
 
 def read_machine(sysroot: Sysroot, *, root_dir: str | None = None) -> Machine:
-    page = page_size(sysroot)
+    page = sysroot.page_size()
     # The balloon's count and MemTotal are separate files: read until they are of the same moment.
     ballooned = balloon_gauge(sysroot, page_size=page)
     share = ballooned()
@@ -90,21 +82,9 @@ def boot_id(sysroot: Sysroot) -> str:
     return boot
 
 
-def page_size(sysroot: Sysroot) -> int:
-    return sysroot.read_number(f"{GENERATED}/page-size") if sysroot.generated else os.sysconf("SC_PAGE_SIZE")
-
-
 def numa_nodes(sysroot: Sysroot) -> IdSet:
     return read_ids(sysroot, f"{NODES}/online") if sysroot.exists(f"{NODES}/online") else IdSet()
 
 
 def storage_to_follow(sysroot: Sysroot, root_dir: str) -> str | None:
-    """`root_dir`, unless it is missing or on ZFS, whose size moves with every other dataset in the pool."""
-    if sysroot.generated:
-        return root_dir
-    if not sysroot.exists(root_dir):
-        return None
-    device = os.stat(sysroot.path(root_dir)).st_dev
-    mounts = sysroot.read_optional("/proc/self/mountinfo") or ""
-    on_zfs = re.search(rf"^\S+ \S+ {os.major(device)}:{os.minor(device)} .* - zfs ", mounts, re.MULTILINE)
-    return None if on_zfs else root_dir
+    return root_dir if sysroot.has_steady_size(root_dir) else None

@@ -2,18 +2,30 @@
 
 import errno
 import os
+import re
 import stat
+import tempfile
 from contextlib import suppress
+from typing import Protocol, cast
 
 from hotplug.model.documents import MAX_BYTES
 from hotplug.model.errors import HotplugError, InputError
 
-GENERATED = "/.sysroot"
-"""In a generated tree, the files that stand in for system calls."""
-
 
 class HostError(HotplugError):
     """The kernel's files could not be read or written."""
+
+
+class Uevent(Protocol):
+    @property
+    def subsystem(self) -> str | None: ...
+
+
+class UeventMonitor(Protocol):
+    """The part of `pyudev.Monitor` that is used. Dropping the last reference closes it."""
+
+    def fileno(self) -> int: ...
+    def poll(self, timeout: float) -> Uevent | None: ...
 
 
 class Sysroot:
@@ -25,7 +37,6 @@ class Sysroot:
                 f"{root}: no such directory. --sysroot takes the folder that holds sys and proc."
             )
         self.root = os.path.abspath(root).rstrip("/")
-        self.generated = bool(self.root) and os.path.isdir(self.root + GENERATED)
 
     def path(self, name: str) -> str:
         return self.root + name
@@ -68,6 +79,47 @@ class Sysroot:
             write_text(self.root + name, text)
         except OSError as error:
             raise HostError(f"{self.path(name)}: cannot write {text}: {error.strerror}.") from error
+
+    # The rest is asked of the kernel itself, so a tree of plain files has to override it.
+
+    def is_live(self) -> bool:
+        """False for a copy of a machine, which never changes."""
+        return not self.root
+
+    def page_size(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE")
+
+    def filesystem_size(self, name: str) -> int:
+        try:
+            facts = os.statvfs(self.path(name))
+        except OSError as error:
+            raise HostError(f"{self.path(name)}: {error.strerror}.") from None
+        return facts.f_blocks * facts.f_frsize
+
+    def has_steady_size(self, name: str) -> bool:
+        """False if `name` is missing or on ZFS, whose size moves with every other dataset in the pool."""
+        if not self.exists(name):
+            return False
+        device = os.stat(self.path(name)).st_dev
+        mounts = self.read_optional("/proc/self/mountinfo") or ""
+        return not re.search(rf"^\S+ \S+ {os.major(device)}:{os.minor(device)} .* - zfs ", mounts, re.M)
+
+    def accounts_swap(self, cgroup: str) -> bool:
+        return self.exists(f"{cgroup}/memory.swap.max")
+
+    def device_number(self, name: str, facts: os.stat_result) -> str | None:
+        """As under /sys/dev, such as `char/188:0`. None unless `name` is a device file."""
+        kind = {stat.S_IFCHR: "char", stat.S_IFBLK: "block"}.get(stat.S_IFMT(facts.st_mode))
+        return kind and f"{kind}/{os.major(facts.st_rdev)}:{os.minor(facts.st_rdev)}"
+
+    def uevent_monitor(self, source: str) -> UeventMonitor:
+        import pyudev  # slow to load, and most commands take no events
+
+        monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source=source)
+        with suppress(OSError):  # needs CAP_NET_ADMIN
+            monitor.set_receive_buffer_size(4 << 20)
+        monitor.start()
+        return cast(UeventMonitor, monitor)
 
 
 def is_gone(error: OSError) -> bool:
@@ -126,12 +178,10 @@ def read_user_file(path: str, *, cure: str) -> bytes:
 def replace_file(path: str, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
     """Write a whole file or, if interrupted, nothing."""
     folder, name = os.path.split(path)
-    temporary = os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
+    temporary = ""
     try:
-        if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-        # Not tempfile, which would double the time of a write that the Node waits for.
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        os.makedirs(folder, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
             file.write(data)

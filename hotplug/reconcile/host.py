@@ -4,7 +4,6 @@ from typing import assert_never
 
 from hotplug.host.cgroups import KubepodsGroup
 from hotplug.host.parts import bring_online
-from hotplug.host.probes import page_size
 from hotplug.host.sysroot import HostError
 from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods
 from hotplug.reconcile.edges import Edges
@@ -27,7 +26,7 @@ class LocalHost:
                 if group is None:
                     raise HostError("the cgroup has gone.")
                 group.write(
-                    {file: str(value) for file, value in limits.items()}, page_size=page_size(sysroot)
+                    {file: str(value) for file, value in limits.items()}, page_size=sysroot.page_size()
                 )
             case RestartKubelet(unit, record):
                 launch(self._edges, unit, record)

@@ -27,19 +27,23 @@ node.clock    jump
 node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig
 """
 
-from hotplug.sim.description import (
-    Container,
-    Description,
-    Device,
-    KubeletSettings,
-    Pod,
-    RuntimeSettings,
-    parse_description,
-)
-from hotplug.sim.faults import FAULTS
-from hotplug.sim.node import SimNode
-from hotplug.sim.oracle import Figures
-from hotplug.sim.world import Write
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hotplug.sim.description import (
+        Container,
+        Description,
+        Device,
+        KubeletSettings,
+        Pod,
+        RuntimeSettings,
+        parse_description,
+    )
+    from hotplug.sim.faults import FAULTS
+    from hotplug.sim.node import SimNode
+    from hotplug.sim.oracle import Figures
+    from hotplug.sim.world import Write
 
 __all__ = [
     "FAULTS",
@@ -54,3 +58,12 @@ __all__ = [
     "Write",
     "parse_description",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # On demand, so that a daemon which needs only `sim.sysroot` starts as fast, and as small, as a real one.
+    if name in __all__:
+        for part in ("description", "faults", "node", "oracle", "world"):
+            if hasattr(module := import_module(f"{__name__}.{part}"), name):
+                return getattr(module, name)
+    raise AttributeError(name)

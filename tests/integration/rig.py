@@ -8,10 +8,10 @@ import msgspec
 from click.testing import CliRunner
 
 from hotplug.cli import cli
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.cluster.api import STRATEGIC_MERGE, Api
 from hotplug.daemon.service import Daemon
 from hotplug.host.files import load_settings
-from hotplug.host.sysroot import Sysroot
 from hotplug.reconcile.edges import Edges
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 
@@ -76,7 +76,7 @@ class Rig:
         return hotplug(*command.split(), *where, code=code)
 
     def edges(self, **overrides):
-        sysroot = Sysroot(self.node.sysroot)
+        sysroot = open_sysroot(self.node.sysroot)
         settings = load_settings(sysroot, path=None, environment={}, flags={})
         return self._stack.enter_context(
             closing(Edges(sysroot, msgspec.structs.replace(settings, **overrides)))

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from hotplug import __version__
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.host.sysroot import Sysroot
 from hotplug.host.unitfiles import is_enabled, read_service
 from hotplug.model.errors import InputError
@@ -29,14 +30,14 @@ def tree(root):
 
 
 def service(node, unit="hotplug.service"):
-    return read_service(Sysroot(node.sysroot), unit)
+    return read_service(open_sysroot(node.sysroot), unit)
 
 
 def test_one_command_gives_a_node_that_follows_a_hot_add():
     with sim() as node:
         put(node.sysroot, {"etc/hotplug/config.yaml": "online_cpus: true\n"})
         assert hotplug(node, "install").stdout.splitlines()[-1] == "A hot-add will reach the scheduler."
-        assert is_enabled(Sysroot(node.sysroot), "hotplug.service")
+        assert is_enabled(open_sysroot(node.sysroot), "hotplug.service")
         node.machine.plug_cpus(1)
         node.wait_converged(30)
         assert node.api.node["status"]["capacity"]["cpu"] == "3"

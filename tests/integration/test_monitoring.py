@@ -12,8 +12,8 @@ import yaml
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.daemon.service import Daemon
-from hotplug.host.sysroot import Sysroot
 from hotplug.model.node import Reason
 from hotplug.model.settings import Settings
 from hotplug.reconcile.edges import Edges
@@ -38,7 +38,7 @@ def promtool(*words):
 def exported():
     """The metric families of a daemon that has made a pass."""
     with sim() as node:
-        daemon = Daemon(Edges(Sysroot(node.sysroot), Settings(metrics_address="")))
+        daemon = Daemon(Edges(open_sysroot(node.sysroot), Settings(metrics_address="")))
         thread, registry = threading.Thread(target=daemon.run), daemon.metrics.registry
         thread.start()
         try:

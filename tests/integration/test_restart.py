@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from hotplug.cli import cli
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.daemon.service import Daemon
-from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.unit import repair_drop_in
 from hotplug.model.settings import Duration, Settings
 from hotplug.ops.restart import restart_now
@@ -34,7 +34,7 @@ def hotplug(node, *words, **settings):
 
 @contextmanager
 def edges(node, **settings):
-    made = Edges(Sysroot(node.sysroot), Settings(metrics_address="", **settings))
+    made = Edges(open_sysroot(node.sysroot), Settings(metrics_address="", **settings))
     try:
         yield made
     finally:

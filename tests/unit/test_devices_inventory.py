@@ -3,10 +3,10 @@ import stat
 
 import pytest
 
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.devices.inventory import scan
 from hotplug.devices.offer import DeviceOffer
 from hotplug.devices.rules import DeviceRule, Rules
-from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import HotplugError
 from hotplug.sim import Description, Device, KubeletSettings, SimNode
 
@@ -21,7 +21,7 @@ def node():
 
 def look(root, *rules):
     rules = tuple(DeviceRule(**{"resource": "a.io/b"} | rule) for rule in rules)
-    return scan(Sysroot(root), Rules("rules.yaml", rules, ()))
+    return scan(open_sysroot(root), Rules("rules.yaml", rules, ()))
 
 
 def ids(node, **rule):

@@ -1,7 +1,7 @@
 import pytest
 
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.host.nominal import nominal_memory
-from hotplug.host.sysroot import Sysroot
 from hotplug.model.idset import IdSet
 
 
@@ -25,4 +25,4 @@ def test_firmware_holes_count_towards_the_nominal_size(tmp_path, present, block,
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert nominal_memory(Sysroot(tmp_path), IdSet.of(range(blocks))) == expected << 20
+    assert nominal_memory(open_sysroot(tmp_path), IdSet.of(range(blocks))) == expected << 20

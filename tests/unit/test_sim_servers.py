@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from cri import Client, CriError
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.host import systemd
-from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.host.sysroot import HostError
 from hotplug.sim import Description, KubeletSettings, Pod, RuntimeSettings, SimNode
 from hotplug.sim.api.patch import canonical
 
@@ -318,8 +319,8 @@ def test_only_what_went_through_systemd_outlives_a_reload(node):
     properties = [("AllowedCPUs", ("ay", b"\x05")), ("MemoryMax", ("t", (1 << 30) + 1))]
     node.systemd.fail(1)
     with pytest.raises(HostError, match="refused"):
-        systemd.set_properties(Sysroot(node.sysroot), "kubepods.slice", properties)
-    systemd.set_properties(Sysroot(node.sysroot), "kubepods.slice", properties)
+        systemd.set_properties(open_sysroot(node.sysroot), "kubepods.slice", properties)
+    systemd.set_properties(open_sysroot(node.sysroot), "kubepods.slice", properties)
     (node.sysroot / "sys/fs/cgroup/kubepods.slice/cpu.weight").write_text("110")
     node.systemd.daemon_reload()
     top = node.observed().kubepods

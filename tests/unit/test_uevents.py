@@ -1,11 +1,19 @@
-import socket
-from unittest.mock import Mock
+from itertools import repeat
+from types import SimpleNamespace
 
 import pytest
-import pyudev
 
-from hotplug.host.sysroot import Sysroot
+from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.uevents import Uevents
+
+
+class Sending(Sysroot):
+    def __init__(self, subsystems):
+        super().__init__()
+        self._events = (SimpleNamespace(subsystem=name) for name in subsystems)
+
+    def uevent_monitor(self, source):
+        return SimpleNamespace(poll=lambda timeout: next(self._events, None))
 
 
 @pytest.mark.parametrize(
@@ -13,15 +21,23 @@ from hotplug.host.uevents import Uevents
     [
         (["net", "queues", "cpuid"], ("cpu", "memory"), False),
         (["net", "memory", "queues"], ("cpu", "memory"), True),
+        (["cpu", "memory", "cpu"], ("cpu", "memory"), True),
         (["net"], (), True),
     ],
 )
-def test_only_events_of_our_subsystems_count_and_all_are_taken(monkeypatch, tmp_path, sent, wanted, expected):
-    kernel, ours = socket.socketpair(type=socket.SOCK_DGRAM)
-    monkeypatch.setattr(pyudev, "Context", Mock())
-    monkeypatch.setattr(pyudev.Monitor, "from_netlink", lambda *_, **__: Mock(fileno=ours.fileno))
-    with kernel, ours:
-        events = Uevents(Sysroot(tmp_path), wanted)
-        for name in sent:
-            kernel.send(f"add@/devices/x\0ACTION=add\0SUBSYSTEM={name}\0SEQNUM=1\0".encode())
-        assert (events.drain(), events.drain()) == (expected, False)
+def test_only_events_of_our_subsystems_count_and_all_are_taken(sent, wanted, expected):
+    events = Uevents(Sending(sent), wanted)
+    assert (events.drain(), events.drain()) == (expected, False)
+
+
+def test_an_endless_storm_does_not_keep_the_caller():
+    assert not Uevents(Sending(repeat("net"))).drain()
+
+
+def test_an_overflow_is_an_error():
+    def overflowing():
+        yield "net"
+        raise OSError("Error while polling fd: 3")
+
+    with pytest.raises(HostError, match="events were lost"):
+        Uevents(Sending(overflowing())).drain()

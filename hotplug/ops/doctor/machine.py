@@ -25,7 +25,7 @@ def cgroup_version(patient: Patient) -> Finding:
 
 
 def udev(patient: Patient) -> Finding:
-    if patient.sysroot.root and not patient.sysroot.generated:
+    if not patient.sysroot.is_live():
         return skip("a copy of a machine sends no events.")
     try:
         Uevents(patient.sysroot).close()

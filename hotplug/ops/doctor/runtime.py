@@ -31,10 +31,6 @@ def swap_updates(patient: Patient) -> Finding:
             "Use containerd or CRI-O 1.36; or after a resize, restart the kubelet and recreate the pods.",
         )
     group = KubepodsGroup.find(patient.sysroot, config)
-    if (
-        group
-        and not patient.sysroot.generated
-        and not patient.sysroot.exists(f"{group.path}/memory.swap.max")
-    ):
+    if group and not patient.sysroot.accounts_swap(group.path):
         return warn("this kernel does not account swap to cgroups.", "Boot with swapaccount=1.")
     return ok(f"{patient.runtime.name} can update swap limits.")
