@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
@@ -15,10 +16,19 @@ from hotplug.model.settings import split_address
 _MOST_CLIENTS = 8
 
 
-class Endpoint:
+class Endpoint(socketserver.ThreadingTCPServer):
+    """Not prometheus_client's server, which wakes twice a second and sets no limit on its clients."""
+
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 128
+
     def __init__(self, address: str, registry: CollectorRegistry, healthy: Callable[[], bool]) -> None:
         class Handler(BaseHTTPRequestHandler):
             timeout = 5
+
+            def handle(self) -> None:
+                with suppress(OSError):  # the client has gone
+                    super().handle()
 
             def do_GET(self) -> None:
                 path, kind = self.path.partition("?")[0], "text/plain"
@@ -36,39 +46,32 @@ class Endpoint:
             def log_message(self, *_: object) -> None:
                 pass
 
-        self._handler = Handler
-        self._slots = threading.BoundedSemaphore(_MOST_CLIENTS)
+        self._slots = threading.Semaphore(_MOST_CLIENTS)
         host, port = split_address(address)
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            self._socket = socket.create_server((host, port), family=family)
+            super().__init__((host, port), Handler)
         except OSError as error:
             raise HotplugError(
                 f"cannot serve metrics on {address}: {error.strerror}. Set metrics_address."
             ) from None
-        self._server = socketserver.BaseServer((host, port), Handler)
-        # Not serve_forever, which wakes twice a second to see whether it should stop.
-        threading.Thread(target=self._accept, name="metrics", daemon=True).start()
+        # `close` wakes the loop, so it need not poll.
+        threading.Thread(target=self.serve_forever, args=(3600,), name="metrics", daemon=True).start()
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
+        self.socket.shutdown(socket.SHUT_RDWR)
+        self._slots.release()
+        self.shutdown()
+        self.server_close()
 
-    def _accept(self) -> None:
-        while self._slots.acquire():
-            try:
-                client = self._socket.accept()
-            except ConnectionError:
-                self._slots.release()
-                continue
-            except OSError:
-                return
-            threading.Thread(target=self._answer, args=client, daemon=True).start()
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:  # or [::] would open every IPv4 address too
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        super().server_bind()
 
-    def _answer(self, connection: socket.socket, peer: object) -> None:
-        try:
-            with connection, suppress(OSError):
-                self._handler(connection, peer, self._server)
-        finally:
-            self._slots.release()
+    def verify_request(self, *_: Any) -> bool:
+        return self._slots.acquire()
+
+    def close_request(self, request: Any) -> None:
+        super().close_request(request)
+        self._slots.release()

@@ -1,6 +1,7 @@
-"""From bytes to a mapping: encodings, YAML and JSON, and the bound on aliases."""
+"""From bytes to a mapping: YAML or JSON, and the bound on aliases."""
 
-import codecs
+import json
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -9,12 +10,6 @@ from hotplug.model.errors import InputError
 
 _MAX_VALUES = 200_000
 _MAX_DEPTH = 50
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,14 +27,18 @@ for _tag in ("int", "float", "timestamp"):
 
 
 def read_mapping(data: bytes, source: str, strict: bool) -> dict[str, Any]:
-    text = _decode(data, source)
     try:
-        value = _load(text, source, strict)
+        value = _load(data, source, strict)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        cure = _syntax_cure(text.splitlines(), mark.line if mark else 0)
+        cure = _syntax_cure((mark.buffer or "").lstrip("\ufeff").splitlines(), mark.line) if mark else ""
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise InputError(f"{source}: {place}not valid YAML or JSON. {cure}") from None
+    except yaml.reader.ReaderError as error:
+        # A control character's position counts characters, and that of a bad byte counts bytes.
+        before = data.decode(errors="replace") if error.encoding == "unicode" else data.decode("latin-1")
+        line = before.count("\n", 0, error.position) + 1
+        raise InputError(f"{source}: line {line}: not UTF-8 text. Save the file as UTF-8.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{source}: not valid YAML or JSON. Save it as plain UTF-8 text.") from None
     if not isinstance(value, dict | None):
@@ -60,29 +59,15 @@ def _syntax_cure(lines: list[str], at: int) -> str:
     return "Indent with spaces, not tabs." if "\t" in line else "Check indentation and quotes."
 
 
-def _decode(data: bytes, source: str) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}: line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def _load(text: str, source: str, strict: bool) -> object:
+def _load(data: bytes, source: str, strict: bool) -> object:
     def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if strict:
             _refuse_repeats([name for name, _ in pairs], source)
         return dict(pairs)
 
-    if text.lstrip().startswith("{"):
-        import json  # slow to load, and few files are JSON
-
-        try:  # JSON may be indented with tabs, which YAML refuses
-            return json.loads(text, object_pairs_hook=unique)
-        except json.JSONDecodeError:
-            pass
-    nodes = [node for node in yaml.compose_all(text, _Loader) if not node.tag.endswith(":null")]
+    with suppress(json.JSONDecodeError, UnicodeDecodeError):
+        return json.loads(data, object_pairs_hook=unique)  # it may be indented with tabs, which YAML refuses
+    nodes = [node for node in yaml.compose_all(data, _Loader) if not node.tag.endswith(":null")]
     if not nodes:
         return None
     if strict and len(nodes) > 1:

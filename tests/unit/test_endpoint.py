@@ -1,0 +1,56 @@
+import socket
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from hotplug.daemon.endpoint import Endpoint
+from hotplug.model.errors import HotplugError
+
+
+def serve(address="127.0.0.1:0", *, healthy=True):
+    return closing(Endpoint(address, CollectorRegistry(), lambda: healthy))
+
+
+def status(endpoint, path, *, timeout=10):
+    with closing(HTTPConnection(*endpoint.server_address[:2], timeout=timeout)) as client:
+        client.request("GET", path)
+        return client.getresponse().status
+
+
+@pytest.mark.parametrize(
+    ("path", "healthy", "expected"),
+    [("/metrics?a=b", False, 200), ("/healthz", True, 200), ("/healthz", False, 503), ("/", True, 404)],
+)
+def test_each_path_has_its_answer(path, healthy, expected):
+    with serve(healthy=healthy) as endpoint:
+        assert {status(endpoint, path) for _ in range(20)} == {expected}
+
+
+def test_it_serves_on_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("no IPv6 here")
+    with serve("[::1]:0") as endpoint:
+        assert status(endpoint, "/healthz") == 200
+
+
+def test_a_port_is_refused_while_taken_and_free_again_at_once():
+    with serve() as first:
+        address = f"127.0.0.1:{first.server_address[1]}"
+        status(first, "/healthz")
+        with pytest.raises(HotplugError, match=r"in use\. Set metrics_address"):
+            serve(address)
+    with serve(address) as second:
+        assert status(second, "/healthz") == 200
+
+
+def test_silent_clients_are_limited_in_number_and_in_time():
+    with ExitStack() as clients, serve() as endpoint:
+        for _ in range(8):
+            clients.enter_context(socket.create_connection(endpoint.server_address))
+        with pytest.raises(TimeoutError):
+            status(endpoint, "/healthz", timeout=0.3)
+        assert status(endpoint, "/healthz", timeout=30) == 200
