@@ -66,6 +66,12 @@ def bundle(session: nox.Session) -> None:
 
 
 @nox.session
+def policies(session: nox.Session) -> None:
+    """Write the v1beta1 and v1alpha1 policy files from manifests/policy-v1.yaml."""
+    run(session, "python", "scripts/policies.py")
+
+
+@nox.session
 def lock(session: nox.Session) -> None:
     """Write the lock file again. `-- --upgrade` moves every pin."""
     session.install("-q", "uv")

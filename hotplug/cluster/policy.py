@@ -42,7 +42,8 @@ class _Object(msgspec.Struct):
 
 
 def policy_text(version: str) -> str:
-    return manifest(f"policy-{version}.yaml")
+    """policy-v1.yaml is the one source. `nox -s policies` writes the other two files from this."""
+    return manifest("policy-v1.yaml").replace(f"apiVersion: {GROUP}/v1\n", f"apiVersion: {GROUP}/{version}\n")
 
 
 def served_version(api: Api) -> str | None:

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from hotplug.cluster.policy import policy_text
+
 ROOT = Path(__file__).parents[2]
 VERSIONS = ["v1alpha1", "v1beta1", "v1"]
 
@@ -21,6 +23,11 @@ def test_policy_files_differ_only_in_api_version(version):
     line = "apiVersion: admissionregistration.k8s.io/{}\n".format
     assert text(version).count(line(version)) == 2
     assert text(version).replace(line(version), line("v1")) == text("v1")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_policy_files_are_current(version):
+    assert text(version) == policy_text(version), "Edit policy-v1.yaml, then run `nox -s policies`."
 
 
 def test_binding_names_the_policy():
