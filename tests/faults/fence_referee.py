@@ -93,6 +93,16 @@ class FenceReferee:
         elif schedulable(after) and not schedulable(before):
             self._excused.update(each.version for each in self._unproved)  # an operator has opened it
 
+    def next_fence_at(self):
+        """When the Node will have been open for four times as long as it has been fenced."""
+        with self._node.lock:
+            history, due = list(self._node.api.history), 0.0
+        ends = [*(each.time for each in history[1:]), time.monotonic()]
+        for each, end in zip(history, ends, strict=True):
+            if fence_kind(each.node):
+                due = max(due, each.time) + 5 * (end - each.time)
+        return due
+
     def kubelet_reported(self, copy):
         self._unproved = [each for each in self._unproved if not copy or each.version > version(copy)]
 

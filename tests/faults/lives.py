@@ -17,6 +17,7 @@ import pytest
 import structlog
 
 from cri.channel import Channel
+from hotplug.cli.sysroot import open_sysroot
 from hotplug.cluster.api import Api
 from hotplug.daemon.service import Daemon
 from hotplug.host import store, sysroot, systemd
@@ -90,7 +91,7 @@ class Life:
         self.stage, self.name = stage, name
         self.dead, self.killed_at, self.writes = False, killed_at, 0
         self.result = self.error = None
-        self.edges = Edges(sysroot.Sysroot(stage.node.sysroot), stage.settings)
+        self.edges = Edges(open_sysroot(stage.node.sysroot), stage.settings)
         self.threads, self.log = [], []
         self._main = threading.Thread(target=self._run, args=(work,), daemon=True)
         self.adopt(self._main)
@@ -188,9 +189,6 @@ class DaemonProcess:
     def kill(self):
         self._process.kill()
         self._process.wait()
-
-    def terminate(self):
-        self._process.terminate()
 
     def wake(self):
         """Its timers are real ones."""

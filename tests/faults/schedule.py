@@ -90,7 +90,7 @@ def draw(seed, *, fence=True):
         for _ in range(rng.randint(0, 2) if shrinks else rng.randint(1, 3)):
             steps.append(interruption(*[shrink_abort] * 8 * shrinks))
         if late:
-            steps.append(step(rng.choice(("kubelet_crosses", "outlast_fence")), "write", "idle"))
+            steps.append(step(rng.choice(("kubelet_crosses", "outlast_fence", "sigterm")), "write", "idle"))
         if shrinks:
             steps.append(Step("settle" if rng.random() < 0.6 else "wait"))
             if waiting:  # for the raise that ends the shrink
@@ -112,6 +112,8 @@ def play(trial, steps):
             if step.when == "idle":
                 trial.pause()
             _act(trial, step)
+        if step.action == "sigterm":
+            trial.await_stops()
         while trial.wanted_daemons:
             trial.wanted_daemons -= 1
             trial.start_daemon()

@@ -13,15 +13,27 @@ ROOT = Path(__file__).parents[2]
 BREAKS = {
     "ignoring the policy's answer": (
         "planning/publish.py",
-        {"moved - seen.holdable": "moved - moved"},
+        {"if seen.holdable is False and publication.unproven_hold(node):": "if False:"},
         "advertised what the kubelet would take back",
         1,
     ),
     "tightening kubepods first": (
-        "reconcile/machine.py",
-        {"if writes and outcome.plan.lowers:": "if False:"},
+        "planning/order.py",
+        {"if differing(steps.node.figures, lowest(steps.node.figures, figures)):": "if False:"},
         "was lowered before the Node's",
         3,
+    ),
+    "lifting the fence with no proof": (
+        "planning/fence.py",
+        {"fence.marker and fence.marker not in node.markers": "fence.marker"},
+        "neither proved nor taken back",
+        0,
+    ),
+    "stopping with the fence up": (
+        "daemon/loops.py",
+        {"self._machine.end_fence(patience=self._settings.fence_timeout / 4)": "pass"},
+        "the node was left closed",
+        0,
     ),
     "keeping no record of the scores written": (
         "reconcile/containers.py",

@@ -45,7 +45,7 @@ def prepare(trial, **request):
     return trial.command(lambda edges: shrink.prepare(edges, shrink.Request(**request)))
 
 
-@pytest.mark.parametrize("write", range(1, 13))
+@pytest.mark.parametrize("write", range(1, 18))
 def test_a_resize_killed_before_any_write_is_finished_and_can_be_undone(trial, write):
     do(trial, "plug_cpu")
     do(trial, "plug_memory")
@@ -53,6 +53,24 @@ def test_a_resize_killed_before_any_write_is_finished_and_can_be_undone(trial, w
     do(trial, "unplug_memory")
 
     trial.conclude()
+
+
+@pytest.mark.parametrize("admin", [False, True], ids=["cordon", "taint"])
+@pytest.mark.parametrize("write", range(1, 11))
+def test_a_raise_killed_before_any_write_loses_no_pod_to_a_stalled_kubelet(write, admin):
+    with Trial(settings=quick_settings(fence_timeout=0.1), admin=admin) as trial:
+        trial.make_daemon = None
+        trial.settle()
+        for action in ("add_waiting_pods", "kubelet_stalls", "plug_cpu"):
+            do(trial, action)
+        assert trial.once(killed_at=write).dead
+
+        trial.once()
+        assert (cpus(trial), trial.node.observed().fence) == (3, None)
+        assert trial.node.pods.get("waiting-cpu").phase == "Pending"
+
+        trial.conclude()
+        assert trial.node.pods.get("waiting-cpu").phase == "Running"
 
 
 def test_a_kill_after_widening_a_hold_does_not_pass_our_swap_for_the_kubelets(trial):

@@ -56,7 +56,7 @@ class Trial:
         self.settings = settings or quick_settings()
         self.patience = patience
         self.make_daemon = DaemonLife
-        self.daemons = []
+        self.daemons, self._stopping = [], []
         self.steps = self.wanted_daemons = 0
         self.held = None
         self.done = Counter()
@@ -132,7 +132,15 @@ class Trial:
     def terminate(self, life):
         self.story.happened.add("sigterm")
         self.daemons.remove(life)
+        self._stopping.append(life)
         life.terminate()
+
+    def await_stops(self):
+        """As systemd does before it starts the next. One that waits out a long fence is left to it."""
+        deadline = time.monotonic() + 2 * _LONGEST_PAUSE
+        self.node.wait_for(
+            lambda: not any(life.running for life in self._stopping) or time.monotonic() > deadline
+        )
 
     def command(self, work, *, killed_at=0):
         return Life(self.stage, work, name="command", killed_at=killed_at)
@@ -224,7 +232,9 @@ class Trial:
         if self.story.shrinking and self.story.shrink == UNBOUNDED:
             with self.changing():
                 self.outlast_shrink()
-        deadline, report_at = time.monotonic() + self.patience, time.monotonic() + 0.25
+        # The fences that the faults prolonged are paid for first, which is no failure to converge.
+        deadline = max(time.monotonic(), self.referee.fence.next_fence_at()) + self.patience
+        report_at = time.monotonic() + 0.25
         while True:
             self.raise_violation()
             if not self.daemons:
