@@ -5,8 +5,9 @@ from hotplug.cli.render import dump, say, table
 from hotplug.host.probes import numa_nodes, read_size
 from hotplug.model.errors import NoKubeletError
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP
+from hotplug.model.node_resources import NO_RESOURCES, format_quantity
 from hotplug.model.quantity import parse_whole
-from hotplug.model.resources import figures_for, resource_of
+from hotplug.model.resources import resources_for
 from hotplug.model.text import human_bytes
 
 
@@ -25,8 +26,8 @@ def command(call: Invocation) -> None:
     }
     pages = {page: count // parse_whole(page) for page, count in pools.items()}
     nodes = len(numa_nodes(edges.sysroot))
-    figures = figures_for(size, kubelet.config) if kubelet else {}
-    allocatable = {resource_of(key): text for key, text in figures.items() if key.startswith("allocatable/")}
+    figures = resources_for(size, kubelet.config) if kubelet else NO_RESOURCES
+    allocatable = {name: format_quantity(name, amount) for name, amount in figures.allocatable.items()}
 
     if call.json:
         facts = {

@@ -7,7 +7,7 @@ from hotplug.cli.render import dump, say, table
 from hotplug.model.machine import CPU, MEMORY, PODS
 from hotplug.model.node import UNPLUGGED, Reason
 from hotplug.model.quantity import parse_whole
-from hotplug.model.resources import describe_move, size_of
+from hotplug.model.resources import describe_move
 from hotplug.model.text import counted, human_bytes
 from hotplug.planning.changes import Change
 
@@ -30,7 +30,7 @@ def _headline(report: "Report") -> str:
     node, sizes = report.machine.seen.node, report.machine.plan.sizes
     if node is None:
         return "The Node cannot be read."
-    before = sizes.stale_size or size_of(node.figures)
+    before = sizes.stale_size or node.figures.size
     if move := describe_move(before, sizes.actual):
         ways = {
             sizes.actual[name] > before[name]

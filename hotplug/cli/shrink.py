@@ -10,7 +10,8 @@ from hotplug.cli.report import print_changes
 from hotplug.model import machine
 from hotplug.model.arithmetic import pod_request
 from hotplug.model.errors import HotplugError
-from hotplug.model.resources import describe, spell
+from hotplug.model.node_resources import format_quantity
+from hotplug.model.resources import describe
 from hotplug.model.text import human_bytes
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ def _print_pods(fit: "Fit") -> None:
         (
             pod.label,
             pod.priority,
-            spell(machine.CPU, pod_request(pod, machine.CPU)),
+            format_quantity(machine.CPU, pod_request(pod, machine.CPU)),
             human_bytes(pod_request(pod, machine.MEMORY)),
             human_bytes(fit.usage.get(pod.uid, 0)),
         )

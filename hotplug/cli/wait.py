@@ -9,7 +9,7 @@ from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocat
 from hotplug.cli.render import dump, say
 from hotplug.model import machine
 from hotplug.model.node import Node
-from hotplug.model.resources import describe, size_of
+from hotplug.model.resources import describe
 from hotplug.model.text import printable
 from hotplug.planning.waiting import Progress
 
@@ -17,7 +17,7 @@ _CLEAR = "\r\x1b[K"
 
 
 def _shown(node: Node) -> str:
-    size = size_of(node.figures)
+    size = node.figures.size
     return " and ".join(describe(name, size.get(name, 0)) for name in (machine.CPU, machine.MEMORY))
 
 
@@ -46,7 +46,7 @@ def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: 
     finally:
         click.echo(_CLEAR * terminal, err=True, nl=False)
     if call.json:
-        size = size_of(node.figures)
+        size = node.figures.size
         amounts = {"cpus": size.get(machine.CPU, 0) // 1000, "memory_bytes": size.get(machine.MEMORY, 0)}
         dump({"node": node.name, "reached": progress.reached, **amounts})
     elif progress.reached:

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from hotplug.cluster.api import decode
+from hotplug.cluster.api import ApiError, decode
 from hotplug.model.fence import MARKER_PREFIX
 from hotplug.model.hold import PREFIX
 from hotplug.model.kubelet import parse_version
 from hotplug.model.node import PENDING, UNPLUGGED, Condition, Node, NodePatch, Taint
-from hotplug.model.resources import SWAP_FIGURE, is_sized
+from hotplug.model.node_resources import SWAP_FIELD, NodeResources, is_sized
 
 _FIELD_MANAGER = "hotplug"
 """The API server takes it from the User-Agent."""
@@ -87,13 +87,13 @@ def read_node(raw: bytes) -> Node:
         if is_sized(name)
     }
     if figures and parse_version(info.kubelet_version) >= (1, 33):
-        figures[SWAP_FIGURE] = str((info.swap and info.swap.capacity) or 0)
+        figures[str(SWAP_FIELD)] = str((info.swap and info.swap.capacity) or 0)
     return Node(
         name=wire.metadata.name,
         resource_version=wire.metadata.resource_version,
         boot=info.boot,
         kubelet_version=info.kubelet_version,
-        figures=figures,
+        figures=_parse(figures),
         annotations={k: v for k, v in (wire.metadata.annotations or {}).items() if k.startswith(PREFIX)},
         conditions={
             each.type: Condition(
@@ -118,6 +118,13 @@ def read_node(raw: bytes) -> Node:
     )
 
 
+def _parse(texts: dict[str, str]) -> NodeResources:
+    try:
+        return NodeResources.parse(texts)
+    except ValueError as error:
+        raise ApiError(f"the Node's status has a size that cannot be read: {error}", status=200) from None
+
+
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -132,12 +139,9 @@ def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, A
     status: dict[str, Any] = {}
     if patch.markers:
         status["allocatable"] = {name: "0" if present else None for name, present in patch.markers.items()}
-    for key, text in patch.figures.items():
-        section, _, name = key.partition("/")
-        swap = key == SWAP_FIGURE
-        status.setdefault(section, {})[name] = (
-            ({"capacity": int(text)} if int(text) else None) if swap else text
-        )
+    for field, (amount, text) in patch.figures.items():
+        swap = {"capacity": amount} if amount else None
+        status.setdefault(field.section, {})[field.resource] = swap if field == SWAP_FIELD else text
     conditions = [
         {
             "type": each.type,

@@ -8,9 +8,9 @@ import msgspec
 from hotplug.cluster.api import decode
 from hotplug.model.hold import PREFIX
 from hotplug.model.machine import MEMORY
+from hotplug.model.node_resources import is_sized, parse_quantity
 from hotplug.model.placement import Placement, Requirement
 from hotplug.model.pod import ContainerSpec, Pod
-from hotplug.model.resources import amount, is_sized
 
 _MIRROR = "kubernetes.io/config.mirror"
 _Table = dict[str, str | int]
@@ -96,7 +96,7 @@ def _amounts(table: _Table | None) -> dict[str, int]:
     for name, text in (table or {}).items():
         if is_sized(name):
             try:
-                amounts[name] = amount(name, str(text))
+                amounts[name] = parse_quantity(name, str(text))
             except ValueError:  # only an absurdly large one gets past the API server
                 amounts[name] = (1 << 63) - 1
     return amounts

@@ -13,7 +13,7 @@ from hotplug.model.hold import POLICY_NAME, Hold, hold_patch
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.machine import CPU
 from hotplug.model.node import Node, NodePatch
-from hotplug.model.resources import amount, spell
+from hotplug.model.node_resources import ESSENTIAL_FIELDS, NodeResources
 
 GROUP = "admissionregistration.k8s.io"
 VERSIONS = ("v1", "v1beta1", "v1alpha1")
@@ -21,7 +21,7 @@ _PLURALS = {
     "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
     "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
 }
-_PROBED = ("capacity/cpu", "allocatable/cpu")
+
 Force = Literal["current", "older", "none"]
 
 
@@ -96,21 +96,19 @@ def delete_policy(api: Api, version: str) -> list[str]:
 
 
 def can_probe(node: Node) -> bool:
-    needed = {*_PROBED, "capacity/memory", "allocatable/memory"}
-    return bool(node.boot) and needed <= node.figures.keys()
+    return bool(node.boot) and node.figures.keys() >= set(ESSENTIAL_FIELDS)
 
 
 def in_force(api: Api, node: Node) -> Force:
     """By dry runs of a made-up hold, which a kubelet's rights allow. `older` drops it at a crossing write."""
-    grown = {key: spell(CPU, amount(CPU, node.figures[key]) + 1000) for key in _PROBED}
-    hold = Hold.between(boot=node.boot, stale=node.figures, target={**node.figures, **grown})
+    grown = NodeResources.of(capacity={CPU: node.figures.size[CPU] + 1000}, allocatable={})
+    more_room = NodeResources.of(capacity={}, allocatable={CPU: node.figures.allocatable[CPU] + 1000})
+    hold = Hold.between(boot=node.boot, stale=node.figures, target=node.figures | grown | more_room)
     cluster = Cluster(api, node.name)
     if not (hold and cluster.holdable(hold)):
         return "none"
     crossing = NodePatch(
-        figures={**hold.stale, _PROBED[0]: grown[_PROBED[0]]},
-        markers={f"{MARKER_PREFIX}probe": True},
-        annotations=hold_patch(hold),
+        figures=hold.stale | grown, markers={f"{MARKER_PREFIX}probe": True}, annotations=hold_patch(hold)
     )
     return "current" if hold.shows_in(cluster.dry_run(crossing).figures) else "older"
 

@@ -10,8 +10,8 @@ from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig, Threshold
 from hotplug.model.machine import CPU, MEMORY, STORAGE
+from hotplug.model.node_resources import parse_quantity
 from hotplug.model.quantity import parse_whole
-from hotplug.model.resources import amount
 from hotplug.model.settings import Duration
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
     for name, table in (("kubeReserved", fields.kube_reserved), ("systemReserved", fields.system_reserved)):
         for resource in (CPU, MEMORY, STORAGE):
             if resource in table:
-                count = read(f"{name}.{resource}", amount, resource, str(table[resource]))
+                count = read(f"{name}.{resource}", parse_quantity, resource, str(table[resource]))
                 reserved[resource] = reserved.get(resource, 0) + count
     reserved_cpus = read("reservedSystemCPUs", IdSet.parse, str(fields.reserved_cpus))
     if reserved_cpus:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from hotplug.model.hold import PREFIX
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.stored import Stored, decode
 
 FENCE = f"{PREFIX}fence"
@@ -25,9 +26,9 @@ class Fence(Stored, frozen=True, kw_only=True):
     """False if the Node was cordoned already, by an operator or for an unplug."""
     marker: str = ""
     """Empty until the raise is written."""
-    before: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
-    """The figures to go back to without proof. Empty if the raise cannot be taken back."""
-    kubelet_reported: dict[str, str] = {}  # noqa: RUF012
+    before: NodeResources | None = None
+    """The figures to go back to without proof. None if the raise cannot be taken back."""
+    kubelet_reported: NodeResources | None = None
     """What those figures would have to be held against."""
 
 

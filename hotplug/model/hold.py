@@ -3,34 +3,32 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hotplug.model.resources import SWAP_FIGURE, Figures, amount, differing, is_sized, resource_of
+from hotplug.model.node_resources import ESSENTIAL_FIELDS, SWAP_FIELD, NodeResources
 
 PREFIX = "hotplug.internal/"
 BOOT_ID, STALE, TARGET, SWAP = (f"{PREFIX}{name}" for name in ("boot-id", "stale", "target", "swap"))
 HOLD_ANNOTATIONS = (BOOT_ID, STALE, TARGET, SWAP)
 POLICY_NAME = "hotplug-hold"
 
-# Always matched, so that a kubelet restarted at any other size wins by itself.
-_WITNESSES = ("capacity/cpu", "allocatable/cpu", "capacity/memory", "allocatable/memory")
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Hold:
     boot: str
-    stale: dict[str, str]
-    target: dict[str, str]
+    stale: NodeResources
+    target: NodeResources
 
     @classmethod
-    def between(cls, *, boot: str, stale: Figures, target: Figures) -> "Hold | None":
+    def between(cls, *, boot: str, stale: NodeResources, target: NodeResources) -> "Hold | None":
         """None when there is nothing to hold."""
-        moved = differing(stale, target)
+        moved = target.changed_from(stale)
         if not moved:
             return None
         return cls(
             boot=boot,
-            stale={key: stale[key] for key in (*_WITNESSES, *moved)},
+            # CPUs and memory are always matched, so that a kubelet restarted at any other size wins.
+            stale=stale.only({*ESSENTIAL_FIELDS, *moved}),
             # The policy takes no empty list, which a change of swap alone would leave.
-            target={key: target[key] for key in ("capacity/cpu", *moved)},
+            target=target.only({ESSENTIAL_FIELDS[0], *moved}),
         )
 
     @classmethod
@@ -39,29 +37,26 @@ class Hold:
         try:
             stale, target = _parse_list(annotations[STALE]), _parse_list(annotations[TARGET])
             if SWAP in annotations:
-                stale[SWAP_FIGURE], target[SWAP_FIGURE] = (str(int(n)) for n in annotations[SWAP].split(","))
-            for key, text in (*stale.items(), *target.items()):
-                amount(resource_of(key), text)
-            sound = target.keys() | _WITNESSES <= stale.keys()
+                old, new = (int(text) for text in annotations[SWAP].split(","))
+                stale, target = stale | _swap(old), target | _swap(new)
+            sound = target.keys() | set(ESSENTIAL_FIELDS) <= stale.keys()
             return cls(boot=annotations[BOOT_ID], stale=stale, target=target) if sound else None
         except (KeyError, ValueError):
             return None
 
     def annotations(self) -> dict[str, str]:
-        written = {BOOT_ID: self.boot, STALE: _spell_list(self.stale), TARGET: _spell_list(self.target)}
-        if SWAP_FIGURE in self.target:
+        written = {BOOT_ID: self.boot, STALE: _format_list(self.stale), TARGET: _format_list(self.target)}
+        if SWAP_FIELD in self.target:
             # Apart from the lists, as swap is a number in nodeInfo and no quantity.
-            written[SWAP] = f"{self.stale[SWAP_FIGURE]},{self.target[SWAP_FIGURE]}"
+            written[SWAP] = f"{self.stale[SWAP_FIELD].text},{self.target[SWAP_FIELD].text}"
         return written
 
     def without_swap(self) -> "Hold | None":
-        stale, target = (
-            {k: v for k, v in each.items() if k != SWAP_FIGURE} for each in (self.stale, self.target)
-        )
-        return Hold(boot=self.boot, stale=stale, target=target) if differing(stale, target) else None
+        stale, target = self.stale.without_swap(), self.target.without_swap()
+        return Hold(boot=self.boot, stale=stale, target=target) if target.changed_from(stale) else None
 
-    def shows_in(self, figures: Figures) -> bool:
-        return not differing(figures, self.stale | self.target)
+    def shows_in(self, figures: NodeResources) -> bool:
+        return not (self.stale | self.target).changed_from(figures)
 
 
 def hold_patch(hold: Hold | None) -> dict[str, str | None]:
@@ -69,14 +64,16 @@ def hold_patch(hold: Hold | None) -> dict[str, str | None]:
     return dict.fromkeys(HOLD_ANNOTATIONS) | (hold.annotations() if hold else {})
 
 
-def _spell_list(figures: Figures) -> str:
-    return ",".join(f"{key}={figures[key]}" for key in sorted(figures) if key != SWAP_FIGURE)
+def _swap(amount: int) -> NodeResources:
+    return NodeResources.parse({str(SWAP_FIELD): str(amount)})
 
 
-def _parse_list(text: str) -> dict[str, str]:
-    figures = dict(entry.split("=") for entry in text.split(","))
-    if not all(
-        key.startswith(("capacity/", "allocatable/")) and is_sized(resource_of(key)) for key in figures
-    ):
+def _format_list(figures: NodeResources) -> str:
+    return ",".join(f"{key}={text}" for key, text in sorted(figures.without_swap().texts().items()))
+
+
+def _parse_list(text: str) -> NodeResources:
+    figures = NodeResources.parse(dict(entry.split("=") for entry in text.split(",")))
+    if SWAP_FIELD in figures:
         raise ValueError(text)
     return figures

@@ -8,7 +8,7 @@ from typing import Literal
 from hotplug.model.fence import FENCE, TAINT_KEY, Fence, FenceKind, decode_fence
 from hotplug.model.hold import HOLD_ANNOTATIONS, PREFIX, Hold
 from hotplug.model.kubelet import Version, parse_version
-from hotplug.model.resources import Figures
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.state import STATE, State, decode_state
 from hotplug.model.stored import decode
 
@@ -93,7 +93,7 @@ class Node:
     resource_version: str = ""
     boot: str = ""
     kubelet_version: str = ""
-    figures: Figures = field(default_factory=dict)
+    figures: NodeResources = field(default_factory=NodeResources)
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Only hotplug's own."""
     conditions: Mapping[str, Condition] = field(default_factory=dict)
@@ -178,10 +178,10 @@ class Node:
         return any(name in self.annotations for name in HOLD_ANNOTATIONS)
 
     @property
-    def kubelet_figures(self) -> Figures:
+    def kubelet_figures(self) -> NodeResources:
         """What the kubelet itself reports, going by the Node alone."""
         hold = self.standing_hold
-        return {**self.figures, **hold.stale} if hold else self.figures
+        return self.figures | hold.stale if hold else self.figures
 
     def after(self, patch: "NodePatch") -> "Node":
         """As the patch will leave it."""
@@ -189,7 +189,7 @@ class Node:
         markers = dict.fromkeys(self.markers, True) | dict(patch.markers)
         return replace(
             self,
-            figures={**self.figures, **patch.figures},
+            figures=self.figures | patch.figures,
             annotations={name: text for name, text in annotations.items() if text is not None},
             conditions={**self.conditions, **{each.type: each for each in patch.conditions}},
             markers=frozenset(name for name, present in markers.items() if present),
@@ -202,7 +202,7 @@ class Node:
 class NodePatch:
     """One atomic write: of annotations, and of either the status or the spec."""
 
-    figures: Figures = field(default_factory=dict)
+    figures: NodeResources = field(default_factory=NodeResources)
     markers: Mapping[str, bool] = field(default_factory=dict)
     """False removes one."""
     annotations: Mapping[str, str | None] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.stored import Stored, decode
 
 STATE = f"{PREFIX}state"
@@ -93,8 +94,8 @@ class Known(Stored, frozen=True, kw_only=True):
     """A kubelet's own figures, and those that hotplug has put over them or is about to."""
 
     kubelet: ProcessId
-    stale: dict[str, str]
-    shown: tuple[dict[str, str], ...]
+    stale: NodeResources
+    shown: tuple[NodeResources, ...]
 
 
 class Memo(Stored, frozen=True, kw_only=True):

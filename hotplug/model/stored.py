@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hotplug.model.idset import IdSet
+from hotplug.model.node_resources import NodeResources
 
 T = TypeVar("T")
 
@@ -15,16 +16,24 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def encode(value: object, *, sort: bool = True) -> str:
     """Sorted, equal values give equal text; but only keys that are text can be sorted."""
-    return msgspec.json.encode(value, enc_hook=str, order="deterministic" if sort else None).decode()
+    return msgspec.json.encode(
+        value, enc_hook=_encode_value, order="deterministic" if sort else None
+    ).decode()
 
 
-def _decode_ids(_kind: type, text: Any) -> IdSet:
-    return IdSet.parse(str(text))
+def _encode_value(value: IdSet | NodeResources) -> object:
+    return value.texts() if isinstance(value, NodeResources) else str(value)
+
+
+def _decode_value(kind: type, stored: Any) -> IdSet | NodeResources:
+    if kind is NodeResources:
+        return NodeResources.parse(msgspec.convert(stored, dict[str, str]))
+    return IdSet.parse(str(stored))
 
 
 def decode(text: str | bytes, model: type[T]) -> T | None:
     """None if it is garbled."""
     try:
-        return msgspec.json.decode(text, type=model, dec_hook=_decode_ids)
+        return msgspec.json.decode(text, type=model, dec_hook=_decode_value)
     except (ValueError, RecursionError):
         return None

@@ -15,7 +15,8 @@ from hotplug.model.hold import hold_patch
 from hotplug.model.kubelet import Kubelet, KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Machine
 from hotplug.model.node import Event, NodePatch
-from hotplug.model.resources import Figures, describe_move, size_of
+from hotplug.model.node_resources import NodeResources
+from hotplug.model.resources import describe_move
 from hotplug.model.state import STATE, Restart, State
 from hotplug.model.stored import encode
 from hotplug.ops.repair import repair_state
@@ -77,7 +78,7 @@ def _without_this_restart(seen: Observation) -> Observation:
     )
 
 
-def _restart(edges: Edges, old: Kubelet, config: KubeletConfig, figures: Figures, say: Say) -> None:
+def _restart(edges: Edges, old: Kubelet, config: KubeletConfig, figures: NodeResources, say: Say) -> None:
     def stopped() -> None:
         if find_running(edges.sysroot):
             raise HotplugError(f"{old.unit} did not stop. See `systemctl status {old.unit}`.")
@@ -111,7 +112,7 @@ def _repair(edges: Edges, config: KubeletConfig, say: Say) -> None:
         raise HotplugError(repair.obstacles[0])
 
 
-def _advertise(edges: Edges, figures: Figures) -> None:
+def _advertise(edges: Edges, figures: NodeResources) -> None:
     """The new kubelet admits every pod again before it reports, against whatever the Node then says."""
     cluster = edges.cluster()
     before = cluster.fetch_node()
@@ -138,7 +139,7 @@ def _verify(edges: Edges, old: Kubelet, config: KubeletConfig, planned: Machine,
         condition = node.conditions.get("Ready")
         if not (condition and condition.active and condition.heartbeat >= int(kubelet.started_at)):
             raise HotplugError(f"the new kubelet has not reported Ready. {see}")
-        size = size_of(node.kubelet_figures)
+        size = node.kubelet_figures.size
         wrong = size[CPU] != machine.size[CPU] or abs(size[MEMORY] - machine.size[MEMORY]) > DRIFT
         if wrong and machine == planned:
             raise HotplugError(f"the new kubelet reports another size ({describe_move(machine.size, size)}).")

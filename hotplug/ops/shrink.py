@@ -12,8 +12,9 @@ from hotplug.model.hold import Hold
 from hotplug.model.idset import IdSet
 from hotplug.model.machine import CPU, Parts
 from hotplug.model.node import PAUSED, Reason
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.resources import describe_move, size_of, spell
+from hotplug.model.resources import describe_move
 from hotplug.model.state import STATE, Ceiling, Shrink, State
 from hotplug.ops.shrink_fit import Fit, check_fit, make_fit
 from hotplug.ops.shrink_parts import choose_parts, take_offline
@@ -183,7 +184,7 @@ def _ask(edges: Edges, request: Request) -> tuple[MachineOutcome, Shrink]:
         raise HotplugError(f"the node has lost {sizes.lost}. Restore that, or run `hotplug accept`, first.")
     ceiling = shrink_to(sizes, config, cpus=request.cpus, memory=request.memory)
     # Any hold will do to find out, even where this shrink would end at the kubelet's own size.
-    other = {**sizes.stale, f"capacity/{CPU}": spell(CPU, sizes.stale_size[CPU] + 1000)}
+    other = sizes.stale | NodeResources.of(capacity={CPU: sizes.stale_size[CPU] + 1000}, allocatable={})
     probe = Hold.between(boot=node.boot, stale=sizes.stale, target=other)
     if not (probe and edges.cluster().holdable(probe)):
         raise HotplugError(
@@ -216,7 +217,7 @@ def _applied(edges: Edges, ceiling: Ceiling) -> MachineOutcome:
     """Make a pass, and insist that the Node is then no larger than `ceiling`."""
     outcome = _checked(run_machine(edges))
     node, problems = outcome.seen.node, outcome.plan.problems
-    shown = size_of(node.figures) if node else {}
+    shown = node.figures.size if node else {}
     failed = [problem for problem in problems if problem.reason is Reason.KUBEPODS_FAILED]
     if failed or any(shown.get(name, bound + 1) > bound for name, bound in ceiling.amounts().items()):
         cause = " ".join(problem.message for problem in failed or problems) or "See `hotplug status`."

@@ -11,7 +11,6 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, Parts, Size
 from hotplug.model.node import PENDING, UNPLUGGED, Node
-from hotplug.model.resources import section, size_of
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink
 from hotplug.model.stored import encode
 from hotplug.planning.admission import refused
@@ -116,8 +115,8 @@ def from_node(node: Node) -> Status:
         cordoned_by_hotplug=bool(state) and node.cordon_owner == "unplug",
         fence=node.fence_kind,
         actual=_of_extent(state.actual, state.balloon) if state else None,
-        stale=_of_size(size_of(node.kubelet_figures)),
-        advertised=_of_size(size_of(node.figures)),
+        stale=_of_size(node.kubelet_figures.size),
+        advertised=_of_size(node.figures.size),
         accepted=_of_extent(state.accepted) if state else None,
         balloon_bytes=state.balloon if state else 0,
         cap=_of_ceiling(state.cap) if state and state.cap else None,
@@ -162,7 +161,7 @@ def remembered_status(edges: Edges, name: str) -> Status | None:
         paused=memo.paused,
         held=memo.known.stale != node.figures,
         actual=_of_size(machine.size),
-        stale=_of_size(size_of(memo.known.stale)),
+        stale=_of_size(memo.known.stale.size),
         errors=_last_errors(edges, machine.boot),
     )
 
@@ -171,7 +170,7 @@ def node_status(edges: Edges, cluster: Cluster) -> Status:
     node = cluster.fetch_node()
     status, pods = from_node(node), cluster.pods.refresh()
     if not is_this_machine(edges, node):
-        names = [pod.label for pod in refused(pods, section(node.figures, "allocatable"))]
+        names = [pod.label for pod in refused(pods, node.figures.allocatable)]
         return replace(status, refused_pods=names)
 
     from hotplug.reconcile.preview import preview  # gRPC is slow to load, and no use on a laptop
@@ -187,7 +186,7 @@ def node_status(edges: Edges, cluster: Cluster) -> Status:
         pinned = {}
         errors.append(Noted(timestamp(seen.now), str(error)))
     # A starting kubelet goes by the Node until it has written its own figures.
-    shown = section(node.figures, "allocatable")
+    shown = node.figures.allocatable
     room = {name: min(count, shown.get(name, count)) for name, count in room_for_pods(seen, sizes).items()}
     labels = {pod.uid: pod.label for pod in pods}
     possible = read_ids(sysroot, f"{CPUS}/possible") if sysroot.exists(f"{CPUS}/possible") else online

@@ -14,7 +14,7 @@ from hotplug.model.node import (
     Problem,
     Reason,
 )
-from hotplug.model.resources import describe_move, size_of
+from hotplug.model.resources import describe_move
 from hotplug.model.text import printable
 from hotplug.planning.sizes import Loss
 
@@ -62,7 +62,7 @@ def _gist(condition: Condition | None) -> tuple[bool, str, str] | None:
 def events_between(before: Node, after: Node) -> list[Event]:
     """What a pass that turned one Node into the other has to announce."""
     events = []
-    if move := describe_move(size_of(before.figures), size_of(after.figures)):
+    if move := describe_move(before.figures.size, after.figures.size):
         events.append(Event("NodeResized", f"Capacity changed: {move}."))
     if (before.cordon_owner, after.cordon_owner) == ("unplug", "operator") and not before.current_state:
         message = (

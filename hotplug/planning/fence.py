@@ -7,7 +7,7 @@ from msgspec import structs
 
 from hotplug.model.fence import FENCE, VERSION, Fence, FenceHistory, FenceKind
 from hotplug.model.node import Node, NodePatch, Problem, Reason
-from hotplug.model.resources import Figures, lowest
+from hotplug.model.node_resources import NO_RESOURCES, NodeResources
 from hotplug.model.settings import Settings
 from hotplug.model.state import STATE
 from hotplug.model.stored import encode
@@ -74,19 +74,19 @@ def new_fence(seen: Observation, kind: FenceKind) -> Fence:
 def standing_fence(seen: Observation, node: Node) -> Fence | None:
     """A raise is not taken back from a later kubelet, which reads the Node afresh."""
     if node.fence and seen.state and seen.state.kubelet != seen.kubelet.process:
-        return structs.replace(node.fence, before={}, kubelet_reported={})
+        return structs.replace(node.fence, before=None, kubelet_reported=None)
     return node.fence
 
 
-def with_raise(fence: Fence, node: Node, held_against: Figures | None) -> Fence:
+def with_raise(fence: Fence, node: Node, held_against: NodeResources | None) -> Fence:
     """The record of a raise from what `node` shows."""
     undoable = held_against is not None and bool(fence.before or not fence.marker)
     return structs.replace(
         fence,
         marker=next_marker(node),
         # The kubelet's copy may be any since the fence went up, so only the lowest figures are safe.
-        before=lowest(node.figures, fence.before) if undoable else {},
-        kubelet_reported=dict(held_against or {}) if undoable else {},
+        before=node.figures.at_most(fence.before or NO_RESOURCES) if undoable else None,
+        kubelet_reported=held_against if undoable else None,
     )
 
 
@@ -114,9 +114,9 @@ def plan_lift(node: Node, *, uptime: float, settings: Settings, abandon: bool) -
 def add_lift(steps: StepList, *, uptime: float, settings: Settings, needs: Needs = ()) -> None:
     """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
     node, fence = steps.node, steps.node.fence
-    if fence and fence.before and not is_proven(node, fence):
-        figures = lowest(node.figures, fence.before)
-        reported = {key: fence.kubelet_reported.get(key, text) for key, text in node.figures.items()}
+    if fence and fence.before and fence.kubelet_reported and not is_proven(node, fence):
+        figures = node.figures.at_most(fence.before)
+        reported = node.figures | fence.kubelet_reported.only(node.figures)
         patch = figures_patch(node, figures, held_against=reported, annotations={})
         needs = steps.add(PatchStatus(patch), needs=needs, changes=figure_changes(node, figures))
     annotations: dict[str, str | None] = {FENCE: None}

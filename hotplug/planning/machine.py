@@ -8,7 +8,6 @@ from hotplug.model.hold import Hold
 from hotplug.model.idset import NONE
 from hotplug.model.machine import Parts
 from hotplug.model.node import HEARTBEAT, PENDING, Condition, Node, NodePatch, Problem
-from hotplug.model.resources import rises
 from hotplug.model.settings import Settings
 from hotplug.model.state import STATE, State
 from hotplug.model.stored import encode
@@ -158,7 +157,7 @@ def _plan_node(
 ) -> MachinePlan:
     restart = plan_restart(seen, node, plan.sizes, publication.problems, settings)
     sizes = replace(plan.sizes, state=structs.replace(plan.sizes.state, restart=restart.last))
-    raises, fence = rises(node.figures, publication.figures), fencing.standing_fence(seen, node)
+    raises, fence = publication.figures.offers_more_than(node.figures), fencing.standing_fence(seen, node)
     if seen.fence_kind and publication.needs_new_fence(node):
         fence = fencing.new_fence(seen, seen.fence_kind)
         plan = replace(plan, on_proof=(fencing.lift_change(node, fence.kind),))

@@ -3,12 +3,14 @@
 from msgspec import structs
 
 from hotplug.model.node import Node
-from hotplug.model.resources import Figures
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.state import Known, Memo
 from hotplug.planning.observation import Observation
 
 
-def next_memo(seen: Observation, stale: Figures | None, node: Node, coming: Figures | None) -> Memo:
+def next_memo(
+    seen: Observation, stale: NodeResources | None, node: Node, coming: NodeResources | None
+) -> Memo:
     """`coming` is what a patch is about to make of the figures, or may have."""
     memo = seen.memo
     if node.state and node.state.boot == seen.machine.boot:
@@ -16,8 +18,6 @@ def next_memo(seen: Observation, stale: Figures | None, node: Node, coming: Figu
             memo, state=node.state, paused=node.paused, resource_version=node.resource_version
         )
     if stale and seen.kubelet.process:
-        shown = tuple(dict(each) for each in (node.figures, coming) if each)
-        memo = structs.replace(
-            memo, known=Known(kubelet=seen.kubelet.process, stale=dict(stale), shown=shown)
-        )
+        shown = tuple(each for each in (node.figures, coming) if each)
+        memo = structs.replace(memo, known=Known(kubelet=seen.kubelet.process, stale=stale, shown=shown))
     return memo

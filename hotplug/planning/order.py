@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from hotplug.model.fence import FENCE
 from hotplug.model.node import Condition
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.resources import Figures, differing, lowest
 from hotplug.model.settings import Settings
 from hotplug.model.state import STATE, State
 from hotplug.model.stored import encode
@@ -56,8 +56,8 @@ def ordered_steps(goal: Goal, seen: Observation, settings: Settings) -> tuple[St
         _add_online(steps, goal.online)
 
     lowered: Needs = ()
-    if differing(steps.node.figures, lowest(steps.node.figures, figures)):
-        lowered = _add_status(steps, goal, seen, lowest(figures, steps.node.figures), goal.state)
+    if steps.node.figures.above(figures):
+        lowered = _add_status(steps, goal, seen, figures.at_most(steps.node.figures), goal.state)
     ready = lowered + _add_kubepods(steps, seen, goal.kubepods, lowered, retry=False)
     if goal.fenced_raise:
         fenced = steps.add(scheduling, needs=ready, changes=goal.scheduling.changes)
@@ -115,7 +115,7 @@ def _add_status(
     steps: StepList,
     goal: Goal,
     seen: Observation,
-    figures: Figures,
+    figures: NodeResources,
     state: State,
     needs: Needs = (),
     *,

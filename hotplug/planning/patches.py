@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hotplug.model.fence import MARKER_PREFIX
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import Node, NodePatch
-from hotplug.model.resources import SWAP_FIGURE, Figures, differing
+from hotplug.model.node_resources import CAPACITY, SWAP_FIELD, Field, NodeResources
 from hotplug.planning.changes import Change
 
 
@@ -21,9 +21,9 @@ def changed_annotations(node: Node, wanted: Mapping[str, str | None]) -> dict[st
 
 def figures_patch(
     node: Node,
-    figures: Figures,
+    figures: NodeResources,
     *,
-    held_against: Figures | None,
+    held_against: NodeResources | None,
     annotations: Mapping[str, str | None],
     marked: bool = False,
 ) -> NodePatch:
@@ -34,21 +34,16 @@ def figures_patch(
         awaited = {node.fence.marker} if node.fence and not marked else set()
         markers = dict.fromkeys(node.markers - awaited, False) | {next_marker(node): True}
     return NodePatch(
-        figures={key: figures[key] for key in differing(node.figures, figures)},
+        figures=figures.changed_from(node.figures),
         markers=markers,
         annotations=changed_annotations(node, hold_patch(hold) | dict(annotations)),
     )
 
 
-def figure_changes(node: Node, figures: Figures) -> tuple[Change, ...]:
-    moved = sorted(differing(node.figures, figures), key=_order)
-    return tuple(Change("node", node.name, _field(key), node.figures[key], figures[key]) for key in moved)
+def figure_changes(node: Node, figures: NodeResources) -> tuple[Change, ...]:
+    moved = sorted(figures.changed_from(node.figures), key=lambda f: (f.resource, f.section != CAPACITY))
+    return tuple(Change("node", node.name, _name(f), node.figures[f].text, figures[f].text) for f in moved)
 
 
-def _field(key: str) -> str:
-    return "nodeInfo.swap.capacity" if key == SWAP_FIGURE else key.replace("/", ".")
-
-
-def _order(key: str) -> tuple[str, bool]:
-    section, _, name = key.partition("/")
-    return name, section != "capacity"
+def _name(field: Field) -> str:
+    return "nodeInfo.swap.capacity" if field == SWAP_FIELD else f"{field.section}.{field.resource}"

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from hotplug.model.hold import Hold
 from hotplug.model.machine import CPU, MEMORY, PODS
 from hotplug.model.node import Node, Problem
-from hotplug.model.resources import Figures, figures_for, highest, lowest, resource_of, rises, size_of
+from hotplug.model.node_resources import NO_RESOURCES, NodeResources
+from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
 from hotplug.planning import problems
 from hotplug.planning.fence import Permission, permission_to_raise
@@ -16,8 +17,8 @@ from hotplug.planning.target import Assessment
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Publication:
-    figures: Figures
-    held_against: Figures | None = None
+    figures: NodeResources
+    held_against: NodeResources | None = None
     """The kubelet's own figures. None releases the hold, and a raise then cannot be put off or undone."""
     fenced: bool = True
     """False if a raise must go without."""
@@ -31,14 +32,14 @@ class Publication:
         return None if hold == node.hold and hold and hold.shows_in(node.figures) else hold
 
     def needs_new_fence(self, node: Node) -> bool:
-        return self.fenced and rises(node.figures, self.figures) and not node.fence
+        return self.fenced and self.figures.offers_more_than(node.figures) and not node.fence
 
 
 def plan_publication(seen: Observation, node: Node, sizes: Assessment, settings: Settings) -> Publication:
     permission = permission_to_raise(seen, node, settings)
     publication = _publication(seen, node, sizes, permission)
-    if permission is Permission.AFTER_LIFT and rises(node.figures, publication.figures):
-        publication = replace(publication, figures=lowest(publication.figures, node.figures), deferred=True)
+    if permission is Permission.AFTER_LIFT and publication.figures.offers_more_than(node.figures):
+        publication = replace(publication, figures=publication.figures.at_most(node.figures), deferred=True)
     return replace(publication, fenced=settings.fence and permission is not Permission.NEVER)
 
 
@@ -48,20 +49,20 @@ def _publication(seen: Observation, node: Node, sizes: Assessment, permission: P
     if sizes.stale is None:
         return _between_kubelets(seen, node, sizes)
     if seen.uninstalling:
-        wanted = highest(node.figures, sizes.stale)
+        wanted = node.figures.at_least(sizes.stale)
     else:
         wanted = figures_to_advertise(sizes.target, sizes.stale, seen.kubelet.config)
         blocked = seen.blocked | ({PODS} if CPU in seen.blocked else set())
-        wanted = lowest(wanted, {k: v for k, v in node.figures.items() if resource_of(k) in blocked})
+        wanted = wanted.at_most(node.figures.where(lambda field: field.resource in blocked))
     figures = wanted
-    if permission is not Permission.NOW and rises(node.figures, wanted):
+    if permission is not Permission.NOW and wanted.offers_more_than(node.figures):
         # A figure that a crossing write has knocked down comes back with the kubelet's next write anyway.
-        held = node.hold.target if node.hold and permission is not Permission.NEVER else {}
-        figures = lowest(wanted, highest(node.figures, held))
+        held = node.hold.target if node.hold and permission is not Permission.NEVER else NO_RESOURCES
+        figures = wanted.at_most(node.figures.at_least(held))
     publication = Publication(
         figures=figures,
         held_against=sizes.stale,
-        deferred=rises(figures, wanted),
+        deferred=wanted.offers_more_than(figures),
         problems=_withheld_growth(seen, sizes),
     )
     if seen.holdable is False and publication.unproven_hold(node):
@@ -72,16 +73,16 @@ def _publication(seen: Observation, node: Node, sizes: Assessment, permission: P
 
 def _leave_to_kubelet(seen: Observation, node: Node, sizes: Assessment) -> Publication:
     """An old hold may be advertising more than the machine has, which cannot wait for the next report."""
-    actual = figures_for(sizes.actual, seen.kubelet.config) if node.has_hold_annotations else {}
-    return Publication(figures=lowest(node.figures, actual))
+    actual = resources_for(sizes.actual, seen.kubelet.config) if node.has_hold_annotations else NO_RESOURCES
+    return Publication(figures=node.figures.at_most(actual))
 
 
 def _between_kubelets(seen: Observation, node: Node, sizes: Assessment) -> Publication:
     """The hold's kubelet has gone: release it, and leave the status to the next one."""
-    shown, figures = size_of(node.figures), node.figures
+    shown, figures = node.figures.size, node.figures
     behind = any(shown.get(name) != sizes.target[name] for name in (CPU, MEMORY))
     if sizes.state.cap_lifted and (known := seen.memo.known):
-        figures = highest(figures, figures_to_advertise(sizes.target, known.stale, seen.kubelet.config))
+        figures = figures.at_least(figures_to_advertise(sizes.target, known.stale, seen.kubelet.config))
     return Publication(figures=figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
 
 

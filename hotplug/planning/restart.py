@@ -6,8 +6,9 @@ from msgspec import structs
 
 from hotplug.model.machine import CPU, MEMORY, STORAGE, SWAP, Machine
 from hotplug.model.node import Node, Problem, Reason
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.quantity import MIB
-from hotplug.model.resources import SWAP_FIGURE, Figures, describe, describe_move, figures_for
+from hotplug.model.resources import describe, describe_move, resources_for
 from hotplug.model.restart import RESTART_UNIT, Prospect
 from hotplug.model.settings import Settings
 from hotplug.model.state import Extent, Restart
@@ -30,7 +31,7 @@ class RestartPlan:
     start: Restart | None = None
     """If set, restart now, and record this."""
     changes: tuple[Change, ...] = ()
-    figures: Figures = field(default_factory=dict)
+    figures: NodeResources = field(default_factory=NodeResources)
     """What the next kubelet will report."""
     due: float = float("inf")
 
@@ -69,10 +70,8 @@ def plan_restart(
     if not wanted:
         return RestartPlan(problems=found + warnings, last=last)
 
-    figures = figures_for(seen.machine.size, prospect.config)
-    plan = RestartPlan(
-        last=last, figures={k: v for k, v in figures.items() if k in node.figures and k != SWAP_FIGURE}
-    )
+    figures = resources_for(seen.machine.size, prospect.config)
+    plan = RestartPlan(last=last, figures=figures.only(node.figures).without_swap())
     # With the balloon's share as it was, or the message would change as the balloon moves.
     shown = (
         sizes.actual

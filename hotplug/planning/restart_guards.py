@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from hotplug.model.node import Node, Reason
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.placement import allows
 from hotplug.model.pod import Pod
-from hotplug.model.resources import Figures, section
 from hotplug.model.restart import Prospect
 from hotplug.model.settings import Settings
 from hotplug.model.text import some
@@ -16,7 +16,12 @@ from hotplug.planning.target import Assessment
 
 
 def obstacles(
-    seen: Observation, node: Node, sizes: Assessment, prospect: Prospect, figures: Figures, settings: Settings
+    seen: Observation,
+    node: Node,
+    sizes: Assessment,
+    prospect: Prospect,
+    figures: NodeResources,
+    settings: Settings,
 ) -> list[str]:
     """`figures` is what the next kubelet will report. Each reason is a sentence or two."""
     return [
@@ -50,14 +55,14 @@ def _of_intent(sizes: Assessment, prospect: Prospect) -> Iterator[str]:
         yield f"It would start with another configuration than it runs with. {cure}"
 
 
-def _of_the_pods(seen: Observation, node: Node, prospect: Prospect, figures: Figures) -> Iterator[str]:
+def _of_the_pods(seen: Observation, node: Node, prospect: Prospect, figures: NodeResources) -> Iterator[str]:
     if seen.pods is None:
         yield "The node's pods cannot be listed."
         return
     pods = [pod for pod in seen.pods if not pod.finished and not pod.terminating]
-    room = section(figures, "allocatable")
+    room = figures.allocatable
     if seen.kubelet.hosts_control_plane:  # with the API server down too, the Node cannot be patched first
-        room = {name: min(count, section(node.figures, "allocatable")[name]) for name, count in room.items()}
+        room = {name: min(count, node.figures.allocatable[name]) for name, count in room.items()}
     unpinned = {dropped.pod_uid for dropped in prospect.repair.dropped}
     groups = (
         (refused(pods, room), "for lack of room"),

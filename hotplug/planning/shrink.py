@@ -8,7 +8,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.quantity import MIB
-from hotplug.model.resources import describe, figures_for, pooled, section
+from hotplug.model.resources import describe, pooled, resources_for
 from hotplug.model.state import Ceiling, Shrink
 from hotplug.model.text import counted, human_bytes
 from hotplug.planning.admission import USE
@@ -35,7 +35,7 @@ def shrink_to(sizes: Assessment, config: KubeletConfig, *, cpus: int | None, mem
             f"the machine has {counted(has_cpus, 'CPU')} and {human_bytes(nominal)}, so there is nothing to "
             "give back. Give a smaller --cpus or --memory."
         )
-    room = section(figures_for(under(sizes.actual, ceiling), config), "allocatable")
+    room = resources_for(under(sizes.actual, ceiling), config).allocatable
     for name, flag in ((CPU, "--cpus"), (MEMORY, "--memory")):
         if name in ceiling.amounts() and not room[name]:
             raise InputError(f"{flag}: the kubelet's reservations would leave pods nothing. Keep more.")
@@ -49,7 +49,7 @@ def slack_for(sizes: Assessment, ceiling: Ceiling) -> int:
 def room_after(sizes: Assessment, ceiling: Ceiling, config: KubeletConfig, *, unowned: int) -> Size:
     """What the pods must fit in. `unowned` is memory charged to kubepods but to no pod."""
     size = under(sizes.usable, ceiling)
-    room = section(figures_for(size, config), "allocatable")
+    room = resources_for(size, config).allocatable
     if ceiling.memory:
         # kubepods' limit counts the huge page pools in, but no ordinary page can come from them.
         limit = max(0, kubepods_share(MEMORY, size[MEMORY], config) - pooled(size))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Parts, Size
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.quantity import MIB
-from hotplug.model.resources import Figures, difference, figures_for, resource_of, size_of
+from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, Extent, Shrink, State
 from hotplug.model.text import human_bytes
@@ -86,18 +87,17 @@ def managed_statically(size: Size, config: KubeletConfig) -> frozenset[str]:
     return frozenset(names)
 
 
-def misread(stale: Figures, config: KubeletConfig) -> frozenset[str]:
+def misread(stale: NodeResources, config: KubeletConfig) -> frozenset[str]:
     """Resources for which this configuration does not give the running kubelet's own figures."""
-    return _unexplained(stale, figures_for(size_of(stale), config))
+    return _unexplained(stale, resources_for(stale.size, config))
 
 
-def _unexplained(stale: Figures, expected: Figures) -> frozenset[str]:
+def _unexplained(stale: NodeResources, expected: NodeResources) -> frozenset[str]:
     return frozenset(
-        resource_of(key)
-        for key in expected.keys() & stale.keys()
+        field.resource
+        for field in expected.keys() & stale.keys()
         # A reservation such as 0.1Gi is no whole number of bytes.
-        if expected[key] != stale[key]
-        and abs(difference(key, expected, stale)) > (0 if resource_of(key) == PODS else 2)
+        if abs(expected.amount(field) - stale.amount(field)) > (0 if field.resource == PODS else 2)
     )
 
 
@@ -105,16 +105,11 @@ def without_growth(size: Size, stale: Size, names: Collection[str]) -> Size:
     return {n: min(count, stale.get(n, count)) if n in names else count for n, count in size.items()}
 
 
-def figures_to_advertise(size: Size, stale: Figures, config: KubeletConfig) -> dict[str, str]:
+def figures_to_advertise(size: Size, stale: NodeResources, config: KubeletConfig) -> NodeResources:
     """What a kubelet started at `size` would report, for just the figures that this one reports."""
-    stale_size = size_of(stale)
-    before = figures_for(stale_size, config)
+    stale_size = stale.size
+    before = resources_for(stale_size, config)
     doubtful = _unexplained(stale, before)
-    after = figures_for({name: size.get(name, count) for name, count in stale_size.items()}, config)
-    figures = dict(stale)
-    for key in stale.keys() & after.keys():
-        if after[key] != before[key] and not (
-            resource_of(key) in doubtful and difference(key, stale, after) > 0
-        ):
-            figures[key] = after[key]
-    return figures
+    after = resources_for({name: size.get(name, count) for name, count in stale_size.items()}, config)
+    moved = after.only(stale).changed_from(before)
+    return stale | moved.at_most(stale.where(lambda field: field.resource in doubtful))

@@ -3,18 +3,22 @@
 from hotplug.model.arithmetic import cpu_weight, kubepods_share
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.node import Node
-from hotplug.model.resources import Figures, differing, size_of
+from hotplug.model.node_resources import ESSENTIAL_FIELDS, NodeResources
 from hotplug.planning.changes import same_pages
 from hotplug.planning.observation import Observation
 
-_ESSENTIAL = frozenset({"capacity/cpu", "allocatable/cpu", "capacity/memory", "allocatable/memory"})
 _CLOCK_SKEW = 60
 
 
-def learn_stale(seen: Observation) -> Figures | None:
+def learn_stale(seen: Observation) -> NodeResources | None:
     """None until the running kubelet has written the Node."""
     node, process = seen.node, seen.kubelet.process
-    if not node or not process or node.boot != seen.machine.boot or not node.figures.keys() >= _ESSENTIAL:
+    if (
+        not node
+        or not process
+        or node.boot != seen.machine.boot
+        or not node.figures.keys() >= set(ESSENTIAL_FIELDS)
+    ):
         return None
     known = seen.memo.known
     if known and known.kubelet == process and _made_of(node.figures, (known.stale, *known.shown)):
@@ -54,9 +58,9 @@ def _earlier_hold(seen: Observation) -> tuple[Size, Size] | None:
     if process in (None, seen.state.kubelet if seen.state else None):
         return None
     if seen.node and (hold := seen.node.hold):
-        stale, target = size_of(hold.stale), size_of(hold.stale | hold.target)
+        stale, target = hold.stale.size, (hold.stale | hold.target).size
     elif not seen.node and known and known.shown and known.kubelet != process:
-        stale, target = size_of(known.stale), size_of(known.shown[-1])
+        stale, target = known.stale.size, known.shown[-1].size
     else:
         return None
     return None if _same_limits(stale, target) else (stale, target)
@@ -72,8 +76,8 @@ def _has_reported(seen: Observation, node: Node) -> bool:
     return ready is not None and int(started) <= ready.heartbeat <= max(seen.now, started) + _CLOCK_SKEW
 
 
-def _made_of(figures: Figures, sources: tuple[Figures, ...]) -> bool:
+def _made_of(figures: NodeResources, sources: tuple[NodeResources, ...]) -> bool:
     """Figure by figure: the kubelet patches only what differs in its copy of the Node, so a write of its
     that crosses one of ours leaves some figures its own and some ours."""
-    unexplained = [set(differing(each, figures)) for each in sources if each.keys() == figures.keys()]
+    unexplained = [set(figures.changed_from(each)) for each in sources if each.keys() == figures.keys()]
     return bool(unexplained) and not set.intersection(*unexplained)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import Reason
-from hotplug.model.resources import Figures, section, size_of
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.state import VERSION, Extent, Shrink, State
 from hotplug.planning.admission import refused
 from hotplug.planning.observation import Observation
@@ -14,7 +14,7 @@ from hotplug.planning.steps import BringOnline
 _READMISSION = 60
 
 
-def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
+def next_state(seen: Observation, actual: Actual, stale: NodeResources | None) -> State:
     state = seen.state or _first_state(seen, actual, stale)
     shrink = state.shrink
     if shrink:  # a part that has left is no longer ours to put back, should another take its number
@@ -41,20 +41,20 @@ def next_state(seen: Observation, actual: Actual, stale: Figures | None) -> Stat
     )
 
 
-def _lifts_cap(seen: Observation, state: State, stale: Figures | None) -> bool:
+def _lifts_cap(seen: Observation, state: State, stale: NodeResources | None) -> bool:
     """A starting kubelet admits every pod again, against whatever the Node then says."""
     if not (state.cap and seen.node):
         return state.cap_lifted and bool(state.cap)
     if stale is None:
-        return state.cap_lifted or bool(refused(seen.pods or (), section(seen.node.figures, "allocatable")))
+        return state.cap_lifted or bool(refused(seen.pods or (), seen.node.figures.allocatable))
     return state.cap_lifted and abs(seen.now - seen.kubelet.started_at) < _READMISSION
 
 
-def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: Figures | None) -> int:
+def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: NodeResources | None) -> int:
     if not stale or state.kubelet == seen.kubelet.process:
         return state.balloon_at_start
     plugged = actual.extent.memory
-    return max(0, plugged - max(size_of(stale)[MEMORY], seen.machine.size[MEMORY]))
+    return max(0, plugged - max(stale.size[MEMORY], seen.machine.size[MEMORY]))
 
 
 def to_restore(seen: Observation, shrink: Shrink | None) -> Parts:
@@ -67,13 +67,13 @@ def _is_over(seen: Observation, shrink: Shrink) -> bool:
     return seen.now >= shrink.deadline and not seen.offlining
 
 
-def _first_state(seen: Observation, actual: Actual, stale: Figures | None) -> State:
+def _first_state(seen: Observation, actual: Actual, stale: NodeResources | None) -> State:
     accepted = actual.extent
     if stale and seen.node:
         # Something may have been unplugged before hotplug first ran. Only kubepods recalls which CPUs.
         accepted = Extent(
             cpus=accepted.cpus | seen.kubepods.cpus if seen.kubepods else accepted.cpus,
-            memory=max(accepted.memory, size_of(seen.node.figures)[MEMORY]),
+            memory=max(accepted.memory, seen.node.figures.size[MEMORY]),
         )
         if seen.machine.ballooned is None:
             accepted = replace(accepted, memory=actual.extent.memory)

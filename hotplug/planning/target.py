@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hotplug.model.machine import Size
-from hotplug.model.resources import Figures, size_of
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.settings import Settings
 from hotplug.model.state import State
 from hotplug.planning import sizes
@@ -20,14 +20,14 @@ class Assessment:
     """Actual, less withheld growth and a prepared shrink: what kubepods follows."""
     target: Size
     """Usable, less the outside cap and a shrink still being prepared: what the Node should say."""
-    stale: Figures | None
+    stale: NodeResources | None
     static: frozenset[str]
     misread: frozenset[str]
     lost: sizes.Loss
 
     @property
     def stale_size(self) -> Size:
-        return size_of(self.stale or {})
+        return self.stale.size if self.stale else {}
 
 
 def assess(seen: Observation, settings: Settings) -> Assessment:
@@ -37,7 +37,7 @@ def assess(seen: Observation, settings: Settings) -> Assessment:
     state = next_state(seen, actual, stale)
     static = sizes.managed_statically(actual.size, config)
     misread = sizes.misread(stale, config) if stale else frozenset()
-    usable = sizes.without_growth(actual.size, size_of(stale or {}), static | misread)
+    usable = sizes.without_growth(actual.size, stale.size if stale else {}, static | misread)
     shrink = state.shrink
     usable = sizes.under(usable, shrink.granted if shrink else None)
     return Assessment(

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from hotplug.model.machine import CPU, MEMORY, PODS, Size
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.resources import Figures, figures_for, section
+from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
 from hotplug.planning.admission import choose_victims, refused
 from hotplug.planning.observation import Observation
@@ -19,13 +20,13 @@ class Response:
 
 def room_for_pods(seen: Observation, sizes: Assessment) -> Size:
     """The allocatable of a kubelet started on the actual machine."""
-    return section(figures_for(sizes.actual, seen.kubelet.config), "allocatable")
+    return resources_for(sizes.actual, seen.kubelet.config).allocatable
 
 
-def respond(seen: Observation, sizes: Assessment, figures: Figures, settings: Settings) -> Response:
+def respond(seen: Observation, sizes: Assessment, figures: NodeResources, settings: Settings) -> Response:
     fit, victims = None, None
     if sizes.lost and seen.pods is not None:
-        room, shown = room_for_pods(seen, sizes), section(figures, "allocatable")
+        room, shown = room_for_pods(seen, sizes), figures.allocatable
         # Only for what was lost: a balloon or a pool of huge pages is no reason to evict.
         lost = {CPU: sizes.lost.cpus, PODS: sizes.lost.cpus, MEMORY: sizes.lost.memory}
         room = {name: count for name, count in room.items() if lost.get(name)}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.node import HEARTBEAT, PAUSED, PENDING, Node, Reason
-from hotplug.model.resources import size_of
 from hotplug.model.state import State
 from hotplug.planning.nominal import reaches
 
@@ -33,7 +32,7 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         }
         return {name for name in enough if not enough[name]}
 
-    missing = lacking({CPU: 0, MEMORY: 0, **size_of(node.figures)})
+    missing = lacking({CPU: 0, MEMORY: 0, **node.figures.size})
     pending, ready = node.conditions.get(PENDING), node.conditions.get("Ready")
     if node.fence_kind:
         return Progress(waiting_for="The Node is fenced until the kubelet has seen its new size.")

@@ -11,7 +11,6 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, SWAP, Machine
 from hotplug.model.node import Problem, Reason
 from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX, Container
-from hotplug.model.resources import size_of
 from hotplug.model.text import counted, some
 from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.containers import ContainerObservation, ContainerPlan, plan_containers
@@ -83,7 +82,7 @@ class ContainerPass:
         size = actual_size(
             machine, state, edges.settings, settled=not watches or watches.balloon(machine)
         ).size
-        stale = size_of(node.kubelet_figures)
+        stale = node.kubelet_figures.size
         outcome = ContainerOutcome(
             plan=ContainerPlan(),
             boot=machine.boot,

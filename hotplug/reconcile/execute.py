@@ -11,7 +11,7 @@ from hotplug.cluster.client import Cluster
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import UNPLUGGED, Event, Node, NodePatch
-from hotplug.model.resources import Figures
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.state import STATE
 from hotplug.model.stored import encode
 from hotplug.planning.changes import Change, Skipped
@@ -40,7 +40,7 @@ class Host(Protocol):
 class NodeIO:
     cluster: Callable[[], Cluster]
     host: Host
-    before_patch: Callable[[Node, Figures], None] = lambda _node, _figures: None
+    before_patch: Callable[[Node, NodeResources], None] = lambda _node, _figures: None
     """Told of the figures that are about to be written."""
     cancelled: Callable[[], bool] = lambda: False
 
@@ -58,7 +58,7 @@ class Result:
     conflict: ApiError | None = None
     requeue: bool = False
     """The snapshot is outdated, and another pass is due at once."""
-    unanswered: Figures | None = None
+    unanswered: NodeResources | None = None
     """The Node's figures if a patch that has had no answer lands."""
 
     @property
@@ -112,7 +112,7 @@ def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
     if before is None or result.timed_out:  # one timeout in a pass is enough
         return False
     if patch.figures:
-        result.unanswered = {**before.figures, **patch.figures}
+        result.unanswered = before.figures | patch.figures
         io.before_patch(before, result.unanswered)
     result.node = io.cluster().patch(before, patch)
     result.unanswered = None

@@ -10,7 +10,7 @@ from hotplug.host.store import BusyError, pass_lock
 from hotplug.host.sysroot import HostError
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event, Node
-from hotplug.model.resources import Figures
+from hotplug.model.node_resources import NodeResources
 from hotplug.planning.changes import Change
 from hotplug.planning.fence import plan_lift
 from hotplug.planning.machine import MachinePlan, plan_machine
@@ -86,7 +86,7 @@ class MachinePass:
         plan = plan_machine(seen, self._settings)
         self.may_be_fenced |= plan.fences
 
-        def remember_ahead(node: Node | None, coming: Figures | None) -> None:
+        def remember_ahead(node: Node | None, coming: NodeResources | None) -> None:
             """So that a SIGKILL and a lost annotation together lose nothing."""
             with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
                 self._remember(seen, plan, node, coming)
@@ -110,7 +110,7 @@ class MachinePass:
             self.may_be_fenced &= result.node.fence_kind is not None
 
     def _remember(
-        self, seen: Observation, plan: MachinePlan, node: Node | None, coming: Figures | None
+        self, seen: Observation, plan: MachinePlan, node: Node | None, coming: NodeResources | None
     ) -> None:
         if node:
             stale = plan.sizes.stale

@@ -30,7 +30,11 @@ def preview(
         return replace(seen, machine=machine(seen.machine))
 
     first = MachinePass(observer).preview(suppose=observation)
-    changes, skipped, errors = first.plan.changes + first.plan.on_proof, first.plan.skipped, tuple(first.errors)
+    changes, skipped, errors = (
+        first.plan.changes + first.plan.on_proof,
+        first.plan.skipped,
+        tuple(first.errors),
+    )
     if first.seen.node:
         outcome = ContainerPass(edges).preview(suppose=machine)
         changes += outcome.plan.changes

@@ -11,6 +11,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import Kubelet, KubeletConfig, ProcessId
 from hotplug.model.machine import Machine
 from hotplug.model.node import Condition, Node
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.settings import Settings
 from hotplug.planning.machine import plan_machine
 from hotplug.planning.observation import Observation
@@ -25,7 +26,12 @@ def play(memory_at, *, seconds, lag=0.0):
     """Gives the Node at each tick. The kubelet's period is 10 to 10.4 s, and its watch is `lag` late."""
     rng, versions, nodes = random.Random(1), itertools.count(1), []
     ready = {"Ready": Condition(type="Ready", active=True, heartbeat=0)}
-    node, write_at, last, due = Node(name="n", boot="b", figures=FIGURES, conditions=ready), 7.0, None, 0
+    node, write_at, last, due = (
+        Node(name="n", boot="b", figures=NodeResources.parse(FIGURES), conditions=ready),
+        7.0,
+        None,
+        0,
+    )
     for tick in range(int(seconds / TICK)):
         now = tick * TICK
         if now >= write_at:
@@ -71,7 +77,7 @@ def test_a_size_that_keeps_moving_closes_the_node_for_a_fifth_of_the_time_at_mos
     first, *_, last = (int(time / TICK) for time in closings(nodes))
     allowance = 12 / ((last - first) * TICK)  # one ordinary fence
     assert closed_share(nodes[first:last]) <= 1 / 5 + allowance
-    assert len({node.figures["capacity/memory"] for node in nodes if not node.unschedulable}) > 3
+    assert len({node.figures.texts()["capacity/memory"] for node in nodes if not node.unschedulable}) > 3
 
 
 def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
@@ -81,7 +87,7 @@ def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
     usable = {}
     for tick, node in enumerate(nodes):
         if not node.unschedulable:
-            usable.setdefault(node.figures["capacity/memory"], tick * TICK)
+            usable.setdefault(node.figures.texts()["capacity/memory"], tick * TICK)
     waits = [usable[f"{5 + index}Gi"] - time for index, time in enumerate(times)]
     assert max(waits) < 12
     assert closed_share(nodes) <= 1 / 5
@@ -91,4 +97,4 @@ def test_a_kubelet_that_never_answers_is_tried_less_and_less_often():
     nodes = play(lambda now: 4 * GI + GI * (now >= 1), seconds=1000, lag=10_000)
     gaps = [round(later - sooner) for sooner, later in itertools.pairwise(closings(nodes))]
     assert gaps == [120, 180, 300, 300]
-    assert {node.figures["capacity/memory"] for node in nodes if not node.unschedulable} == {"4Gi"}
+    assert {node.figures.texts()["capacity/memory"] for node in nodes if not node.unschedulable} == {"4Gi"}

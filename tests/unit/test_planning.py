@@ -6,6 +6,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import Kubelet, KubeletConfig, ProcessId
 from hotplug.model.machine import Machine
 from hotplug.model.node import Condition, Node
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import ContainerSpec, Pod
 from hotplug.model.settings import Settings
 from hotplug.planning.admission import USE, choose_victims, refused
@@ -35,7 +36,7 @@ def observe(*, memory=4 * GI, cpus=2, ballooned=0, heartbeat=100, figures=FIGURE
         machine=Machine(boot="b", online=IdSet.of(range(cpus)), size=size, ballooned=ballooned),
         kubelet=Kubelet(config=config or KubeletConfig(), process=ProcessId(1, 1), started_at=100.7),
         kubepods=None,
-        node=Node(name="n", boot="b", figures=figures, conditions=ready),
+        node=Node(name="n", boot="b", figures=NodeResources.parse(figures), conditions=ready),
         holdable=True,
         fence_kind="cordon",
         **fields,
@@ -51,7 +52,10 @@ def status_patch(plan):
     ("heartbeat", "published"), [(99, {}), (100, {"capacity/cpu": "3", "allocatable/cpu": "3"})]
 )
 def test_nothing_is_published_until_the_running_kubelet_has_reported(heartbeat, published):
-    assert status_patch(plan_machine(observe(cpus=3, heartbeat=heartbeat), Settings())).figures == published
+    assert (
+        status_patch(plan_machine(observe(cpus=3, heartbeat=heartbeat), Settings())).figures.texts()
+        == published
+    )
 
 
 def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
@@ -67,7 +71,7 @@ def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
 def test_only_what_no_balloon_explains_is_lost(ballooned, lost):
     state = plan_machine(observe(ballooned=ballooned and 0), Settings()).sizes.state
     plan = plan_machine(observe(memory=3 * GI, ballooned=ballooned, state=state), Settings())
-    assert (plan.sizes.lost.memory, status_patch(plan).figures["capacity/memory"]) == (lost, "3Gi")
+    assert (plan.sizes.lost.memory, status_patch(plan).figures.texts()["capacity/memory"]) == (lost, "3Gi")
 
 
 def test_balloon_that_swings_for_ten_minutes_is_never_steady_until_it_rests():

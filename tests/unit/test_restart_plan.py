@@ -11,6 +11,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import Kubelet, KubeletConfig, ProcessId
 from hotplug.model.machine import Machine, Parts
 from hotplug.model.node import Condition, Node, Problem, Reason
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.restart import Prospect
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, Extent, Restart, Shrink, State
@@ -25,7 +26,9 @@ SIZE = {"cpu": "2", "memory": "2Gi", "pods": "110"}
 NODE = Node(
     name="n",
     boot="b",
-    figures={f"{part}/{name}": text for part in ("capacity", "allocatable") for name, text in SIZE.items()},
+    figures=NodeResources.parse(
+        {f"{part}/{name}": text for part in ("capacity", "allocatable") for name, text in SIZE.items()}
+    ),
     conditions={"Ready": Condition(type="Ready", active=True, heartbeat=NOW)},
     labels={"disk": "ssd", "rack": "7"},
 )
@@ -72,7 +75,7 @@ UNPINNED = Repair(migrations=(Migration(file=CPU_FILE, summary="", dropped=(Drop
 
 
 def test_restart_is_off_by_default():
-    assert plan().restart.figures["allocatable/cpu"] == "3"
+    assert plan().restart.figures.allocatable["cpu"] == 3000
     assert [change.kind for change in plan().changes] == ["kubelet"]
     assert plan(Settings()).restart.start is None
 

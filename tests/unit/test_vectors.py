@@ -8,7 +8,7 @@ import pytest
 from hotplug.kubelet.fields import interpret
 from hotplug.model import arithmetic
 from hotplug.model.pod import ContainerSpec, Pod
-from hotplug.model.resources import figures_for, section
+from hotplug.model.resources import resources_for
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "kubelet-vectors.json").read_text())
 VERSION = (1, 34)
@@ -71,7 +71,7 @@ def test_allocatable(given, expected):
         "memory": given["memory"],
         "hugepages-2Mi": given.get("hugepages_bytes", 0),
     }
-    found = section(figures_for(size, config), "allocatable")
+    found = resources_for(size, config).allocatable
     assert {
         "cpu_milli": found["cpu"],
         "memory": found["memory"],

@@ -7,7 +7,7 @@ from hotplug.cluster.api import ApiError
 from hotplug.host.cap import read_cap
 from hotplug.host.probes import boot_id
 from hotplug.model.node import PAUSED
-from hotplug.model.resources import describe, section
+from hotplug.model.resources import describe
 from hotplug.model.text import counted, some
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
 from hotplug.ops.doctor.patient import Patient
@@ -54,7 +54,7 @@ def policy(patient: Patient) -> Finding:
 
 
 def pods_fit(patient: Patient) -> Finding:
-    if excess := refused(patient.pods, section(patient.node.figures, "allocatable")):
+    if excess := refused(patient.pods, patient.node.figures.allocatable):
         return warn(
             "the pods exceed the Node's allocatable; a restarted kubelet would fail "
             f"{some([pod.label for pod in excess])}.",

@@ -11,8 +11,9 @@ from hotplug.model.errors import HotplugError, NoKubeletError
 from hotplug.model.hold import HOLD_ANNOTATIONS
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import PENDING, UNPLUGGED, Node, NodePatch
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.resources import Figures, describe_move, differing, rises, section, size_of
+from hotplug.model.resources import describe_move
 from hotplug.model.state import State
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
@@ -61,7 +62,7 @@ def stored_state(node: Node) -> State | None:
         return None
 
 
-def figures_without_hold(edges: Edges, node: Node) -> Figures:
+def figures_without_hold(edges: Edges, node: Node) -> NodeResources:
     """With no kubelet to go by, the Node as it is: the next one admits its pods again by those figures."""
     if not node.has_hold_annotations:
         return node.figures
@@ -73,11 +74,11 @@ def figures_without_hold(edges: Edges, node: Node) -> Figures:
         return node.kubelet_figures
 
 
-def require_fit(pods: Iterable[Pod], node: Node, figures: Figures) -> None:
-    if not differing(node.figures, figures):
+def require_fit(pods: Iterable[Pod], node: Node, figures: NodeResources) -> None:
+    if not figures.changed_from(node.figures):
         return
-    if excess := refused(pods, section(figures, "allocatable")):
-        move = describe_move(size_of(node.figures), size_of(figures))
+    if excess := refused(pods, figures.allocatable):
+        move = describe_move(node.figures.size, figures.size)
         raise UnsafeError(
             f"without its hold this node falls back to the kubelet's size ({move}), where "
             f"{some([pod.label for pod in excess])} would no longer fit. Give --restart-kubelet, so that the "
@@ -89,7 +90,7 @@ def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: 
     """The end of a hold that keeps the Node low is a raise like any other, and is fenced."""
 
     def due(node: Node) -> bool:
-        return bool(node.fence_kind) or rises(node.figures, figures_without_hold(edges, node))
+        return bool(node.fence_kind) or figures_without_hold(edges, node).offers_more_than(node.figures)
 
     before = cluster.fetch_node()
     if not due(before):
@@ -107,7 +108,7 @@ def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: 
         if force:
             return
         raise
-    if move := describe_move(size_of(before.figures), size_of(after.figures)):
+    if move := describe_move(before.figures.size, after.figures.size):
         did(f"raised Node {after.name} to its kubelet's size: {move}")
 
 
@@ -123,7 +124,7 @@ def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tel
         if not force:  # pods may have come since the first look
             require_fit(cluster.pods.refresh(), node, figures)
         return NodePatch(
-            figures={key: figures[key] for key in differing(node.figures, figures)},
+            figures=figures.changed_from(node.figures),
             markers=dict.fromkeys(node.markers, False),
             annotations=dict.fromkeys(node.annotations),
             drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
@@ -135,7 +136,7 @@ def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tel
         did(f"lifted hotplug's {'taint' if before.has_fence_taint else 'cordon'} from Node {before.name}")
     after = cluster.update(clear)
     if before.has_hold_annotations:
-        move = describe_move(size_of(before.figures), size_of(after.figures))
+        move = describe_move(before.figures.size, after.figures.size)
         did(f"released the hold on Node {after.name}" + (f": {move}" if move else ""))
     if before.annotations or before.conditions.keys() & {PENDING, UNPLUGGED}:
         did(f"removed hotplug's conditions and annotations from Node {after.name}")
@@ -143,9 +144,9 @@ def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tel
         note("The kubelet advertises more than this machine has. Drain the node, and restart the kubelet.")
 
 
-def overstates(node: Node, figures: Figures) -> bool:
+def overstates(node: Node, figures: NodeResources) -> bool:
     """Whether `figures` count hardware that has been unplugged."""
-    state, shown = stored_state(node), size_of(figures)
+    state, shown = stored_state(node), figures.size
     if state is None or state.boot != node.boot:
         return False
     return (
