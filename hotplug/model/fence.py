@@ -22,6 +22,7 @@ class Fence(Stored, frozen=True, kw_only=True):
     boot: str
     kind: FenceKind
     since: float
+    timeout: float
     owns_cordon: bool = False
     """False if the Node was cordoned already, by an operator or for an unplug."""
     marker: str = ""
@@ -30,6 +31,15 @@ class Fence(Stored, frozen=True, kw_only=True):
     """The figures to go back to without proof. None if the raise cannot be taken back."""
     kubelet_reported: NodeResources | None = None
     """What those figures would have to be held against."""
+
+    @property
+    def joinable_until(self) -> float:
+        """Until then it takes in further raises, and is not reported."""
+        return self.since + self.timeout / 3
+
+    @property
+    def deadline(self) -> float:
+        return self.since + self.timeout
 
 
 class FenceHistory(Stored, frozen=True, kw_only=True):
@@ -45,4 +55,6 @@ class FenceHistory(Stored, frozen=True, kw_only=True):
 
 def decode_fence(text: str) -> Fence:
     """A garbled record reads as a fence of no boot, which is lifted at once."""
-    return decode(text, Fence) or Fence(version=VERSION, boot="", kind="cordon", since=0, owns_cordon=True)
+    return decode(text, Fence) or Fence(
+        version=VERSION, boot="", kind="cordon", since=0, timeout=0, owns_cordon=True
+    )

@@ -13,6 +13,7 @@ from hotplug.model.state import STATE
 from hotplug.model.stored import encode
 from hotplug.planning import problems
 from hotplug.planning.changes import Change
+from hotplug.planning.conditions import conditions_to_write, pending_condition
 from hotplug.planning.observation import Observation
 from hotplug.planning.patches import figure_changes, figures_patch, next_marker
 from hotplug.planning.steps import Needs, PatchSpec, PatchStatus, Step, StepList
@@ -20,6 +21,7 @@ from hotplug.planning.steps import Needs, PatchSpec, PatchStatus, Step, StepList
 _CLOSED_SHARE = 1 / 5
 _LEAD_IN_PERIODS = 0.15
 """Time to fence and raise before the kubelet's next status write. It must stay under the closed share."""
+_USUAL_PERIOD = 10
 _BACKOFF_IN_TIMEOUTS = (1, 2, 4)
 
 
@@ -32,11 +34,6 @@ class Permission(Enum):
     AFTER_LIFT = auto()
     NEVER = auto()
     """No fence can be set."""
-
-
-def grace(settings: Settings) -> float:
-    """For this long a fence takes in further raises, and neither it nor the wait for one is reported."""
-    return settings.fence_timeout / 3
 
 
 def next_fence_at(seen: Observation, settings: Settings) -> float:
@@ -57,18 +54,20 @@ def permission_to_raise(seen: Observation, node: Node, settings: Settings) -> Pe
     if settings.fence and seen.failed(PatchSpec):
         return Permission.NEVER
     if fence := node.fence:
-        if is_proven(node, fence) or seen.uptime >= fence.since + settings.fence_timeout:
+        if is_proven(node, fence) or seen.uptime >= fence.deadline:
             return Permission.AFTER_LIFT
         # Each raise needs a new proof, so a size that keeps moving could keep one fence up for ever.
-        return Permission.NOW if seen.uptime < fence.since + grace(settings) else Permission.LATER
+        return Permission.NOW if seen.uptime < fence.joinable_until else Permission.LATER
     if not settings.fence:
         return Permission.NOW
     urgent = seen.state is not None and seen.state.cap_lifted
     return Permission.NOW if urgent or seen.uptime >= next_fence_at(seen, settings) else Permission.LATER
 
 
-def new_fence(seen: Observation, kind: FenceKind) -> Fence:
-    return Fence(version=VERSION, boot=seen.machine.boot, kind=kind, since=seen.uptime)
+def new_fence(seen: Observation, kind: FenceKind, settings: Settings) -> Fence:
+    # A kubelet that is set to write less often gets that much longer, or no fence might ever meet a write.
+    timeout = settings.fence_timeout + 2 * max(0, seen.kubelet.config.status_period - _USUAL_PERIOD)
+    return Fence(version=VERSION, boot=seen.machine.boot, kind=kind, since=seen.uptime, timeout=timeout)
 
 
 def standing_fence(seen: Observation, node: Node) -> Fence | None:
@@ -81,11 +80,13 @@ def standing_fence(seen: Observation, node: Node) -> Fence | None:
 def with_raise(fence: Fence, node: Node, held_against: NodeResources | None) -> Fence:
     """The record of a raise from what `node` shows."""
     undoable = held_against is not None and bool(fence.before or not fence.marker)
+    # A figure that a crossing write has knocked down is no loss: running pods may depend on it.
+    shown = node.figures.at_least(node.hold.target) if node.hold else node.figures
     return structs.replace(
         fence,
         marker=next_marker(node),
         # The kubelet's copy may be any since the fence went up, so only the lowest figures are safe.
-        before=node.figures.at_most(fence.before or NO_RESOURCES) if undoable else None,
+        before=shown.at_most(fence.before or NO_RESOURCES) if undoable else None,
         kubelet_reported=held_against if undoable else None,
     )
 
@@ -95,23 +96,32 @@ def is_proven(node: Node, fence: Fence) -> bool:
     return fence.boot != node.boot or bool(fence.marker and fence.marker not in node.markers)
 
 
-def is_over(node: Node, *, uptime: float, settings: Settings) -> bool:
+def is_over(node: Node, uptime: float) -> bool:
     """Whether what is left of a fence can go, unless this pass raises the Node behind it."""
     fence = node.fence
     if fence is None:
         return node.has_fence_taint
-    return not fence.marker or is_proven(node, fence) or uptime >= fence.since + settings.fence_timeout
+    return not fence.marker or is_proven(node, fence) or uptime >= fence.deadline
 
 
-def plan_lift(node: Node, *, uptime: float, settings: Settings, abandon: bool) -> tuple[Step, ...]:
+def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[Step, ...]:
     """For when there is no snapshot. To `abandon` a fence is to wait no longer for its proof."""
-    steps = StepList(node)
-    if is_over(node, uptime=uptime, settings=settings) or (abandon and node.fence):
-        add_lift(steps, uptime=uptime, settings=settings)
+    steps, fence = StepList(node), node.fence
+    # A raise whose write has failed is tried again behind the same fence, so that the Node does not flap.
+    retrying = fence and not fence.marker and not is_proven(node, fence) and uptime < fence.joinable_until
+    if not node.fence_kind or not (abandon or (is_over(node, uptime) and not retrying)):
+        return ()
+    # No pass may follow to say how it ended.
+    unproven = bool(fence and not is_proven(node, fence) and (fence.before or not fence.marker))
+    needs: Needs = ()
+    if unproven or node.pending_reason == Reason.FENCED:
+        wanted = pending_condition([problems.raise_unconfirmed()] * unproven)
+        needs = steps.add(PatchStatus(NodePatch(conditions=conditions_to_write(node, [wanted], now))))
+    add_lift(steps, uptime, needs)
     return tuple(steps.steps)
 
 
-def add_lift(steps: StepList, *, uptime: float, settings: Settings, needs: Needs = ()) -> None:
+def add_lift(steps: StepList, uptime: float, needs: Needs) -> None:
     """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
     node, fence = steps.node, steps.node.fence
     if fence and fence.before and fence.kubelet_reported and not is_proven(node, fence):
@@ -121,7 +131,7 @@ def add_lift(steps: StepList, *, uptime: float, settings: Settings, needs: Needs
         needs = steps.add(PatchStatus(patch), needs=needs, changes=figure_changes(node, figures))
     annotations: dict[str, str | None] = {FENCE: None}
     if fence and fence.boot == node.boot and (state := node.current_state):
-        history = _history(state.fence, fence, is_proven(node, fence), uptime, settings)
+        history = _history(state.fence, fence, is_proven(node, fence), uptime)
         annotations[STATE] = encode(structs.replace(state, fence=history))
     patch = NodePatch(
         annotations=annotations,
@@ -135,14 +145,12 @@ def lift_change(node: Node, kind: FenceKind | None) -> Change:
     return Change("node", node.name, "fence", kind or "none", "none")
 
 
-def _history(
-    last: FenceHistory | None, fence: Fence, proven: bool, uptime: float, settings: Settings
-) -> FenceHistory:
-    stood = min(uptime - fence.since, settings.fence_timeout)
+def _history(last: FenceHistory | None, fence: Fence, proven: bool, uptime: float) -> FenceHistory:
+    stood = min(uptime, fence.deadline) - fence.since
     failures = last.failures if last else 0
     if proven:
         failures = 0
-    elif fence.marker and stood >= settings.fence_timeout:
+    elif uptime >= (fence.deadline if fence.marker else fence.joinable_until):
         failures += 1
     # A failed fence has its own backoff, and must not hold up the raises that follow a recovery.
     owed = max(last.repaid if last else 0, uptime - stood) + stood / _CLOSED_SHARE
@@ -158,18 +166,18 @@ def fence_problems(
     last = seen.state.fence if seen.state else None
     failures = last.failures if last else 0
     if fence:
-        slow = failures or seen.uptime >= fence.since + grace(settings)
+        slow = failures or seen.uptime >= fence.joinable_until
         return (problems.fenced(fence.kind),) if slow else ()
     if deferred and failures:
-        return (problems.raise_unconfirmed(settings.fence_timeout),)
+        return (problems.raise_unconfirmed(),)
     # Any shorter wait is for the kubelet's next status write, which the raise could not have done without.
-    in_debt = last and last.repaid - settings.fence_timeout > seen.uptime + grace(settings)
+    in_debt = last and last.repaid - settings.fence_timeout > seen.uptime + settings.fence_timeout / 3
     shown = seen.node and seen.node.pending_reason == Reason.RAISE_DEFERRED
     return (problems.raise_deferred(),) if deferred and (in_debt or shown) else ()
 
 
 def fence_timer(seen: Observation, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:
     """Seconds until the clock alone changes the plan."""
-    times = [fence.since + grace(settings), fence.since + settings.fence_timeout] if fence else []
+    times = [fence.joinable_until, fence.deadline] if fence else []
     times += [next_fence_at(seen, settings)] * (deferred and not fence)
     return min((each - seen.uptime for each in times if each > seen.uptime), default=math.inf)

@@ -23,7 +23,7 @@ from hotplug.planning.publish import Publication, plan_publication
 from hotplug.planning.restart import RestartPlan, plan_restart
 from hotplug.planning.scheduling import plan_scheduling
 from hotplug.planning.state import to_restore
-from hotplug.planning.steps import BringOnline, Evict, PatchStatus, Step, StepList
+from hotplug.planning.steps import BringOnline, Evict, PatchSpec, PatchStatus, Step, StepList
 from hotplug.planning.target import Assessment, assess
 from hotplug.planning.unplug import respond
 
@@ -147,8 +147,11 @@ def _plan_paused(plan: MachinePlan, seen: Observation, settings: Settings) -> Ma
         conditions=conditions_to_write(node, plan.conditions, seen.now),
     )
     reported = steps.add(PatchStatus(report))
-    if fencing.is_over(node, uptime=seen.uptime, settings=settings):
-        fencing.add_lift(steps, uptime=seen.uptime, settings=settings, needs=reported)
+    if fencing.is_over(node, seen.uptime):
+        fencing.add_lift(steps, seen.uptime, reported)
+    elif node.fence:
+        closed = plan_scheduling(node, state, fence=node.fence, lifting=False, for_unplug=bool(state.cordon))
+        steps.add(PatchSpec(closed.patch), needs=reported)
     return replace(plan, steps=tuple(steps.steps))
 
 
@@ -159,13 +162,13 @@ def _plan_node(
     sizes = replace(plan.sizes, state=structs.replace(plan.sizes.state, restart=restart.last))
     raises, fence = publication.figures.offers_more_than(node.figures), fencing.standing_fence(seen, node)
     if seen.fence_kind and publication.needs_new_fence(node):
-        fence = fencing.new_fence(seen, seen.fence_kind)
+        fence = fencing.new_fence(seen, seen.fence_kind, settings)
         plan = replace(plan, on_proof=(fencing.lift_change(node, fence.kind),))
+    if sizes.state.fence and sizes.state.fence.failures and not (fence or publication.deferred):
+        sizes = replace(sizes, state=structs.replace(sizes.state, fence=None))  # nothing is left to try again
     fenced_raise = raises and publication.fenced
     # With no kubelet there is no late watch: the next one reads the Node afresh.
-    over = fencing.is_over(node, uptime=seen.uptime, settings=settings) or bool(
-        fence and not seen.kubelet.process
-    )
+    over = fencing.is_over(node, seen.uptime) or bool(fence and not seen.kubelet.process)
     lifts = over and not fenced_raise
     for_unplug = bool(sizes.lost) and settings.on_unplug == "cordon"
     scheduling = plan_scheduling(node, sizes.state, fence=fence, lifting=lifts, for_unplug=for_unplug)
@@ -194,7 +197,7 @@ def _plan_node(
         evict=response.evict,
         restart=restart,
     )
-    return replace(plan, steps=ordered_steps(goal, seen, settings))
+    return replace(plan, steps=ordered_steps(goal, seen))
 
 
 def _with_conditions(

@@ -7,7 +7,6 @@ from hotplug.model.fence import FENCE
 from hotplug.model.node import Condition
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.settings import Settings
 from hotplug.model.state import STATE, State
 from hotplug.model.stored import encode
 from hotplug.planning.changes import Change
@@ -48,7 +47,7 @@ class Goal:
     restart: RestartPlan
 
 
-def ordered_steps(goal: Goal, seen: Observation, settings: Settings) -> tuple[Step, ...]:
+def ordered_steps(goal: Goal, seen: Observation) -> tuple[Step, ...]:
     """A loss goes: Node, kubepods, evictions. A growth goes: kubepods, fence, raise, and on proof, lift."""
     steps, figures = StepList(seen.node), goal.publication.figures
     scheduling = PatchSpec(goal.scheduling.patch)
@@ -68,7 +67,7 @@ def ordered_steps(goal: Goal, seen: Observation, settings: Settings) -> tuple[St
         published = _add_status(steps, goal, seen, figures, state, ready)
         cordoned = steps.add(scheduling, needs=published, changes=goal.scheduling.changes)
         if goal.lifts:
-            add_lift(steps, uptime=seen.uptime, settings=settings, needs=cordoned)
+            add_lift(steps, seen.uptime, cordoned)
 
     evicted = published
     for pod in goal.evict:  # the least important first, so that a refusal spares those behind it

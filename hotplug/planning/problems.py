@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from hotplug.model.fence import TAINT_KEY
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, Parts, Size
 from hotplug.model.node import PAUSED, Node, Problem, Reason
@@ -47,11 +48,11 @@ def fenced(kind: str) -> Problem:
     )
 
 
-def raise_unconfirmed(timeout: float) -> Problem:
+def raise_unconfirmed() -> Problem:
     return Problem(
         Reason.RAISE_UNCONFIRMED,
-        f"The kubelet did not show within {timeout:g} s that it had seen the Node's new size, so the raise "
-        "was taken back. It will be tried again. Check that the kubelet runs and reaches the API server.",
+        "The kubelet did not show in time that it had seen the Node's new size, so the raise was taken back. "
+        "A running daemon tries again. Check that the kubelet reaches the API server, and `hotplug status`.",
     )
 
 
@@ -75,7 +76,8 @@ def step_failed(failure: StepFailure) -> Problem:
             return Problem(
                 Reason.FENCE_FAILED,
                 f"Cannot close or open the Node to the scheduler: {failure.message} "
-                "hotplug needs the right to patch its Node.",
+                "hotplug needs the right to patch its Node. If a command with other credentials has left a "
+                f"taint, remove it: `kubectl taint node NAME {TAINT_KEY}-`.",
             )
 
 

@@ -56,6 +56,8 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         missing - absent or missing & _arrived(state) or pending.reason == Reason.NO_POLICY
     ):
         return Progress(blocked=f"{pending.reason}: {pending.message}")
+    if not missing & absent:
+        return Progress(waiting_for="The machine has that size, and the raise waits for its fence.")
     return Progress(waiting_for="The machine does not have that size yet.")
 
 

@@ -147,7 +147,7 @@ class MachinePass:
             node = cluster.fetch_node()
         self.may_be_fenced = bool(node.fence_kind) and node.boot == boot_id(self._edges.sysroot)
         if self.may_be_fenced:
-            steps = plan_lift(node, uptime=time.monotonic(), settings=self._settings, abandon=abandon)
+            steps = plan_lift(node, now=time.time(), uptime=time.monotonic(), abandon=abandon)
             result = execute(steps, replace(self._io, cluster=lambda: cluster), Result(node=node))
             self.may_be_fenced = bool(result.node and result.node.fence_kind)
             for error in (*result.errors, *(HotplugError(each.message) for each in result.failures)):

@@ -7,13 +7,13 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceKind
 from hotplug.model.node import FAILURES, Problem
 from hotplug.planning.changes import Change, Skipped
+from hotplug.planning.steps import PatchSpec
 from hotplug.reconcile.containers import ContainerPass
 from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 
 _CONTAINER_TRIES = 3
-_MOST_FENCES = 2  # one that stood already, and the command's own
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -41,15 +41,17 @@ class Report:
 def run_machine(edges: Edges, *, uninstalling: bool = False) -> MachineOutcome:
     """Passes over the machine until no fence stands, and their events."""
     machine, settings = MachinePass(Observer(edges, uninstalling=uninstalling)), edges.settings
-    deadline = time.monotonic() + _MOST_FENCES * settings.fence_timeout
     try:
         outcome = machine.run()
-        while machine.may_be_fenced and time.monotonic() < deadline:
+        give_up_at = time.monotonic() + settings.fence_timeout
+        while machine.may_be_fenced and time.monotonic() < give_up_at:
             time.sleep(settings.retry_min)
             last = machine.run()
             outcome = replace(
                 last, applied=outcome.applied + last.applied, events=outcome.events + last.events
             )
+            if not (last.errors or last.seen.failed(PatchSpec)):  # the fence has a deadline of its own
+                give_up_at = time.monotonic() + settings.fence_timeout
     finally:
         machine.end_fence(patience=0)
     for event in outcome.events:

@@ -10,6 +10,7 @@ import pytest
 from hotplug.sim import Pod
 from hotplug.sim.api.errors import ApiError
 from hotplug.sim.kubelet.workload import amounts
+from tests.integration.rig import kubelet
 
 FENCE, TAINT = "hotplug.internal/fence", "hotplug.internal/resizing"
 CAP = "etc/hotplug/cap.yaml"
@@ -184,6 +185,51 @@ def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(l
     rig.node.wait_converged()
 
 
+def test_a_figure_that_was_knocked_down_and_mended_is_not_taken_back(late):
+    rig = late(policy="older", settings={"fence_timeout": "4s"})
+    raise_cpus(rig)
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+    rig.node.kubelet.watch.pause()
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: rig.capacity("memory") == "4050756Ki")
+    rig.node.kubelet.step()
+    rig.wait_for(lambda: rig.capacities("cpu") == ["2", "3", "2", "3"])
+    rig.stop()
+    assert (rig.capacity("cpu"), rig.capacity("memory")) == ("3", "1953604Ki")
+    assert rig.condition()["reason"] == "RaiseUnconfirmed"
+
+
+def test_a_raise_that_is_refused_is_retried_behind_one_fence_and_then_reported(late):
+    rig = late(settings={"fence_timeout": "3s"})
+    patch_node = rig.api.patch_node
+
+    def no_markers(name, patch, **options):
+        if "marker-" in str(patch):
+            raise ApiError(403, "denied by a webhook")
+        return patch_node(name, patch, **options)
+
+    rig.api.patch_node = no_markers
+    rig.machine.plug_cpus(1)
+    rig.wait_reason("RaiseUnconfirmed")
+    rig.wait_for(lambda: is_open(rig))
+    assert story(rig) == [("2", None), ("2", "cordon"), ("2", None)]
+
+
+def test_a_failure_is_forgotten_once_nothing_is_left_to_raise(late):
+    rig = late(settings={"fence_timeout": "600ms"})
+    rig.machine.plug_cpus(1)
+    rig.wait_reason("RaiseUnconfirmed")
+    rig.node.kubelet.restart()
+    rig.wait_for(lambda: "failures" not in rig.api.annotations["hotplug.internal/state"])
+
+
+def test_a_kubelet_that_writes_seldom_is_given_longer(late):
+    rig = late(kubelet=kubelet(status_period=300))
+    raise_cpus(rig)
+    assert json.loads(rig.api.annotations[FENCE])["timeout"] > 2 * 300
+
+
 def test_other_taints_are_kept_whole(late):
     rig = late("taint")
     theirs = [{"key": "gpu", "value": "a", "effect": "PreferNoSchedule", "timeAdded": "2026-01-01T00:00:00Z"}]
@@ -216,10 +262,12 @@ def test_a_cordon_that_was_lifted_and_set_again_unseen_is_the_operators(late):
     assert closed_by(rig.api.node) == "cordon"
 
 
-def test_a_node_that_is_opened_before_the_proof_is_closed_again(late):
+@pytest.mark.parametrize("paused", ["false", "true"])
+def test_a_node_that_is_opened_before_the_proof_is_closed_again(late, paused):
     rig = late()
     rig.cordon(True)
     raise_cpus(rig)
+    rig.api.annotate("hotplug.internal/paused", paused)
     rig.cordon(False)
     rig.wait_for(lambda: closed_by(rig.api.node))
     catch_up(rig)

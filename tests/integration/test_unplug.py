@@ -142,6 +142,15 @@ def test_our_cordon_is_the_operators_after_a_reboot_as_a_drain_may_have_come_bet
     assert ["kubectl uncordon sim" in message for message in rig.events("CordonKept")] == [True]
 
 
+def test_uninstall_after_a_reboot_leaves_the_cordon_too(build):
+    rig = build(settings={"on_unplug": "cordon"})
+    rig.machine.offline_cpus([1])
+    rig.run("run --once")
+    rig.node.reboot()
+    rig.run("uninstall")
+    assert cordoned(rig)
+
+
 @pytest.mark.parametrize("when", ["before", "after lifting ours"])
 def test_an_operators_cordon_is_never_lifted(build, when):
     rig = build(settings={"on_unplug": "cordon"})

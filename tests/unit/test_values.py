@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from hotplug.model.hold import Hold
 from hotplug.model.idset import IdSet
+from hotplug.model.node_resources import NodeResources
 from hotplug.model.quantity import parse_milli, parse_whole, spell_binary, spell_milli
 from hotplug.model.state import decode_state
 from hotplug.model.stored import encode
@@ -62,9 +63,13 @@ def test_id_sets_behave_as_sets(a, b):
     assert [set(x | y), set(x & y), set(x - y)] == [a | b, a & b, a - b]
 
 
+def hold_for(target):
+    return Hold.between(boot="b", stale=NodeResources.parse(STALE), target=NodeResources.parse(target))
+
+
 def test_hold_annotations():
     target = STALE | {"capacity/cpu": "3", "allocatable/cpu": "2800m", "nodeInfo/swap": "0"}
-    hold = Hold.between(boot="b", stale=STALE, target=target)
+    hold = hold_for(target)
     assert hold.annotations() == {
         "hotplug.internal/boot-id": "b",
         "hotplug.internal/stale": (
@@ -74,7 +79,7 @@ def test_hold_annotations():
         "hotplug.internal/swap": "5,0",
     }
     assert Hold.parse(hold.annotations()) == hold
-    assert Hold.between(boot="b", stale=STALE, target=STALE | {"capacity/cpu": "2000m"}) is None
+    assert hold_for(STALE | {"capacity/cpu": "2000m"}) is None
 
 
 @pytest.mark.parametrize("name", ["stale", "target", "swap"])
@@ -82,7 +87,7 @@ def test_hold_annotations():
     "text", ["", "x", "capacity/cpu=3GB", "capacity/cpu=1=2", "spec/x=1", "1,2,3", "-1,2"]
 )
 def test_garbled_hold_is_no_hold(name, text):
-    sound = Hold.between(boot="b", stale=STALE, target=STALE | {"capacity/cpu": "3"}).annotations()
+    sound = hold_for(STALE | {"capacity/cpu": "3"}).annotations()
     assert Hold.parse(sound | {f"hotplug.internal/{name}": text}) is None
 
 

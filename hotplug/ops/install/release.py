@@ -6,6 +6,7 @@ from msgspec import structs
 
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
+from hotplug.host.probes import boot_id
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError, NoKubeletError
 from hotplug.model.hold import HOLD_ANNOTATIONS
@@ -114,8 +115,10 @@ def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: 
 
 def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
     def uncordon(node: Node) -> NodePatch:
+        state = stored_state(node)  # an unplug's cordon is the operator's after a reboot
+        ours = ("fence", "unplug") if state and state.boot == boot_id(edges.sysroot) else ("fence",)
         return NodePatch(
-            unschedulable=False if node.cordon_owner in ("unplug", "fence") else None,
+            unschedulable=False if node.cordon_owner in ours else None,
             taints=node.taints_without_fence,
         )
 

@@ -11,6 +11,7 @@ from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError
+from hotplug.model.fence import FENCE, TAINT_KEY
 from hotplug.model.node import Node
 from hotplug.ops import shrink
 from hotplug.ops.install import files
@@ -52,7 +53,7 @@ def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, no
             raise_to_kubelets_size(edges, cluster, force=force, did=did)
             with pass_lock(sysroot, LOCK, wait=30):
                 release(edges, cluster, force=force, did=did, note=note)
-    except HotplugError as error:
+    except BaseException as error:  # Ctrl-C too
         if force and isinstance(error, ApiError) and cluster:
             note(_orphan_advice(error, cluster.node_name))
         else:
@@ -81,7 +82,10 @@ def _reach(edges: Edges, *, force: bool, note: Tell) -> Cluster | None:
 
 
 def _orphan_advice(error: HotplugError, node_name: str) -> str:
-    return f"The Node is as it was: {error} To release a hold that it may have: {release_line(node_name)}"
+    return (
+        f"The Node is as it was: {error} If it has the annotation {FENCE}, uncordon it or remove its taint "
+        f"{TAINT_KEY}. To release a hold that it may have: {release_line(node_name)}"
+    )
 
 
 def _require_safe(edges: Edges, cluster: Cluster | None, *, restarting: bool) -> None:
