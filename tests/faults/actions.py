@@ -6,7 +6,7 @@ from functools import partial
 from hotplug.reconcile.once import run_once
 from hotplug.sim import FAULTS, Pod
 from hotplug.sim.kubelet.rules import spell
-from hotplug.sim.oracle import FENCE_TAINT
+from hotplug.sim.oracle import FENCE, FENCE_TAINT
 from tests.faults.fence_referee import allocatable
 from tests.faults.referee import PREFIX
 from tests.faults.shrinking import ENDINGS, accept, shrink_prepare
@@ -169,7 +169,9 @@ def reboot(trial, n):
         trial.kill(life)
     kubelet_down(trial, n)
     trial.story.happened.add("reboot")
-    trial.story.cordoned |= trial.story.unplug_cordon  # the operator may have drained the node since
+    if trial.story.unplug_cordon and trial.node.api.node["spec"].get("unschedulable"):
+        # It becomes the operator's, who may have drained the node since.
+        trial.story.cordoned |= '"owns_cordon":true' not in trial.node.api.annotations.get(FENCE, "")
     trial.doubt_shrink()
     trial.forget_checkpoints()
     trial.node.reboot(report=n % 2 == 0)

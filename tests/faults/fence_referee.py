@@ -39,6 +39,7 @@ class Raise:
     start: int
     version: int
     irrevocable: bool
+    landed: int
     moment: int = 0
     """When the pass that wrote it began."""
 
@@ -87,7 +88,7 @@ class FenceReferee:
         self._unproved = [each for each in self._unproved if new[each.resource] > each.start]
         if latest.agent.startswith("hotplug"):
             self._unproved += [
-                Raise(name, old[name], version(after), self._irrevocable(name, new[name]))
+                Raise(name, old[name], version(after), self._irrevocable(name, new[name]), self._story.now)
                 for name in new - old
             ]
         elif schedulable(after) and not schedulable(before):
@@ -146,6 +147,11 @@ class FenceReferee:
         require(fence_record(after) or not fence_kind(after), "left the taint with no record of its owner")
         opened = schedulable(after) and not schedulable(before)
         if opened or (fence_kind(before) and not fence_kind(after)):
+            # A kubelet that is down will list the Node afresh. No refusal is excused for this.
+            moments = self._story.moments
+            self._unproved = [
+                each for each in self._unproved if all(m.kubelet for m in moments[each.landed :])
+            ]
             early = [each.resource for each in self._unproved if not self._may_reopen(each)]
             require(not early, f"lifted the fence with the raise of {early} neither proved nor taken back")
             self.tally["fences reopened with no proof"] += bool(self._unproved)

@@ -14,6 +14,7 @@ from hotplug.sim.api.policy import HoldPolicy
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.kubelet.workload import amounts
 from hotplug.sim.oracle import FENCE_TAINT, fence_kind
+from hotplug.sim.pods import schedulable
 from tests.faults.fence_referee import FenceReferee, require, version
 
 OURS = ("HotPlugPending", "HotUnplugDetected")
@@ -220,16 +221,15 @@ class Referee:
 
     def _check_cordon(self, before, after):
         was, now = (bool(each["spec"].get("unschedulable")) for each in (before, after))
+        story, lost = self._story, condition(after, OURS[1]).get("status") == "True"
+        claimed = '"cordon":"ours"' in after["metadata"].get("annotations", {}).get(f"{PREFIX}state", "")
         if now and not was and fence_kind(after) != "cordon":
-            require(self._settings.on_unplug == "cordon" and self._story.surprised, "cordoned unasked")
-            self._story.unplug_cordon = True
-        if was and not now:
-            require(not self._story.cordoned, "lifted an operator's cordon")
-            lost = condition(after, OURS[1]).get("status") == "True"
-            require(
-                not (lost and self._story.unplug_cordon), "lifted the cordon of on_unplug during the loss"
-            )
-            self._story.unplug_cordon = False
+            require(self._settings.on_unplug == "cordon" and story.surprised, "cordoned unasked")
+            story.unplug_cordon = True
+        require(now or not was or not story.cordoned, "lifted an operator's cordon")
+        if schedulable(after) and not schedulable(before):
+            require(not (lost and story.unplug_cordon), "lifted the cordon of on_unplug during the loss")
+        story.unplug_cordon = (story.unplug_cordon or claimed) and (now or (lost and not schedulable(after)))
 
     def _kubepods_written(self):
         story, window = self._story, self._window("machine")
