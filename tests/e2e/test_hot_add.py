@@ -101,7 +101,10 @@ def test_plan_lists_exactly_what_the_daemon_then_does(lab):
     grow(lab)
     before = flatten(oracle.record(lab))
 
-    planned = dict(map(as_enforced, lab.plan()["changes"]))
+    changes = list(map(as_enforced, lab.plan()["changes"]))
+    fences = [pair for key, pair in changes if key == ("node", "fence")]
+    assert fences == [("none", "cordon"), ("cordon", "none")]
+    planned = {key: pair for key, pair in changes if key != ("node", "fence")}
     assert lab.hotplug("plan --exit-code", check=False).returncode == 3
     assert flatten(oracle.record(lab)) == before
     assert (lab.annotations(), lab.condition("HotPlugPending")) == ({}, {})
