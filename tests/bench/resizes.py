@@ -9,7 +9,7 @@ from tests.bench.results import Row, Series, at_most, number
 RESIZES, WARM_UP = 1000, 100
 FLAT_MIB = 1
 BURSTS = 5
-MOST_WRITES = 7  # a raise takes three writes of the Node: fence, raise and lift
+MOST_WRITES = 5  # a raise takes three writes of the Node: fence, raise and lift
 NPD_LIMIT = "node-problem-detector's limit: 80 MiB"
 
 
