@@ -54,7 +54,8 @@ class FenceReferee:
         self._bound_at = {pod.uid: 0 for pod in node.pods}
         self._floor = Counter()
         """The least capacity of each resource since the fence went up, before the latest write."""
-        self._fenced_at = 0.0
+        self._fenced_at = self.pass_began_at = 0.0
+        """A fence's timeout runs from the pass that set it, whose write a schedule may hold up."""
         self._writer = None
         self.tally = Counter()
         kubelet = node.kubelet
@@ -84,7 +85,7 @@ class FenceReferee:
         if fence_kind(before):
             self._floor &= amounts(before["status"]["capacity"])
         else:
-            self._floor, self._fenced_at = amounts(after["status"]["capacity"]), time.monotonic()
+            self._floor, self._fenced_at = amounts(after["status"]["capacity"]), self.pass_began_at
         self._unproved = [each for each in self._unproved if new[each.resource] > each.start]
         if latest.agent.startswith("hotplug"):
             self._unproved += [

@@ -6,6 +6,7 @@ moments from the start of the pass that made it until it lands. It must be right
 
 import copy
 import re
+import time
 from contextlib import contextmanager
 
 from hotplug.model.errors import HotplugError
@@ -82,6 +83,8 @@ class Referee:
     def pass_begins(self, name):
         with self._node.lock:
             self._began[name] = self._story.now
+            if name == "machine":
+                self.fence.pass_began_at = time.monotonic()
 
     @contextmanager
     def sending(self, key, life):

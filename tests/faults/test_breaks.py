@@ -19,7 +19,7 @@ BREAKS = {
     ),
     "tightening kubepods first": (
         "planning/order.py",
-        {"if differing(steps.node.figures, lowest(steps.node.figures, figures)):": "if False:"},
+        {"if steps.node.figures.above(figures):": "if False:"},
         "was lowered before the Node's",
         3,
     ),

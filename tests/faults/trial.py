@@ -253,6 +253,8 @@ class Trial:
                 if not left and not self._in_a_pass() and self._caught_up():
                     self._settled()
                     return
+                if not left and "memo" in self.story.happened and time.monotonic() > report_at:
+                    self.let_pass(0)  # an idle daemon mends a garbled record only in its periodic pass
             if time.monotonic() > deadline:
                 raise Violation(f"did not converge: {left or 'the state annotation is behind'}")
             self.pause()
