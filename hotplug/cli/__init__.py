@@ -1,6 +1,5 @@
 """The command line. Each command is the object `command` in a module of its own, loaded when it is run."""
 
-import gc
 import importlib
 import os
 from typing import Any
@@ -50,11 +49,7 @@ class _Commands(click.Group):
             from hotplug.model.documents import nearest
 
             ctx.fail(f"No such command {cmd_name!r}. {nearest(cmd_name, _SUMMARIES)}")
-        gc.disable()  # imports make many objects, and no garbage to find
-        try:
-            module = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}")
-        finally:
-            gc.enable()
+        module = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         command.name = cmd_name
         return command
@@ -85,7 +80,4 @@ def main() -> None:
     # gRPC reads these at import. Our only forks are followed by exec, and its own log lines are not JSON.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    try:
-        cli(prog_name="hotplug")
-    finally:
-        gc.freeze()  # the collections at exit would only walk the imports' objects, several times
+    cli(prog_name="hotplug")

@@ -1,18 +1,18 @@
 import click
 
-from hotplug.cli.installed import like_the_daemon
 from hotplug.cli.options import Invocation, unwind_on_signals
 from hotplug.cli.render import dump, say
+from hotplug.cli.wiring import Wiring, wired
+from hotplug.ops.accept import accept_size
 
 
 @click.command()
-@like_the_daemon
-def command(call: Invocation) -> None:
+@wired
+def command(call: Invocation, wiring: Wiring) -> None:
     """Take the machine's present size as normal, which clears HotUnplugDetected."""
-    from hotplug.ops.accept import accept_size
-
     unwind_on_signals()
-    name, lost = accept_size(call.edges)
+    cluster = wiring.any_cluster()
+    name, lost = cluster.node_name, accept_size(wiring.requests(cluster), cluster)
     if call.json:
         dump({"node": name, "lost_cpus": lost.cpus, "lost_memory_bytes": lost.memory})
     else:

@@ -2,7 +2,7 @@ import click
 
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say, table
-from hotplug.host.probes import numa_nodes, read_size
+from hotplug.host.probes import MachineReader, numa_nodes, read_size
 from hotplug.model.errors import NoKubeletError
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP
 from hotplug.model.node_resources import NO_RESOURCES, format_quantity
@@ -15,17 +15,16 @@ from hotplug.model.text import human_bytes
 @common
 def command(call: Invocation) -> None:
     """Show what this machine has online and, given a kubelet's configuration, what pods could use."""
-    edges = call.edges
     try:
-        kubelet = edges.kubelet()
+        kubelet = call.kubelets().current()
     except NoKubeletError:
         kubelet = None
-    online, size = read_size(edges.sysroot, root_dir=edges.storage_dir(kubelet) if kubelet else None)
+    online, size = MachineReader(call.sysroot).size(kubelet.config) if kubelet else read_size(call.sysroot)
     pools = {
         name.removeprefix(HUGEPAGES): count for name, count in size.items() if name.startswith(HUGEPAGES)
     }
     pages = {page: count // parse_whole(page) for page, count in pools.items()}
-    nodes = len(numa_nodes(edges.sysroot))
+    nodes = len(numa_nodes(call.sysroot))
     figures = resources_for(size, kubelet.config) if kubelet else NO_RESOURCES
     allocatable = {name: format_quantity(name, amount) for name, amount in figures.allocatable.items()}
 

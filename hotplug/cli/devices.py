@@ -1,13 +1,18 @@
 import signal
-import sys
 import threading
 
 import click
 
 from hotplug.cli.installed import vital
+from hotplug.cli.logs import configure_logging
 from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say, table
+from hotplug.devices.inventory import scan
+from hotplug.devices.plugin import serve
+from hotplug.devices.rules import load_rules
+from hotplug.host.notify import notify
 from hotplug.host.probes import CPUS, read_ids
+from hotplug.host.store import BusyError
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import counted
 
@@ -26,10 +31,7 @@ def command() -> None:
 @vital
 def list_(call: Invocation, *, rules_file: str | None) -> None:
     """Check the rules, and show what each matches. Needs no kubelet."""
-    from hotplug.devices.inventory import scan
-    from hotplug.devices.rules import load_rules
-
-    sysroot = call.edges.sysroot
+    sysroot = call.sysroot
     rules = load_rules(sysroot, rules_file)
     inventory = scan(sysroot, rules)
     cpus = len(read_ids(sysroot, f"{CPUS}/online")) if any(rule.per_cpu for rule in rules.slots) else 0
@@ -64,23 +66,13 @@ def list_(call: Invocation, *, rules_file: str | None) -> None:
 @vital
 def run(call: Invocation, *, rules_file: str | None) -> None:
     """Serve the rules to the kubelet until stopped."""
-    from hotplug.devices.rules import load_rules
-
-    edges = call.edges
-    rules = load_rules(edges.sysroot, rules_file)  # fail before the slow imports
-    # structlog imports rich wherever it is installed, for tracebacks that we do not use: 13 MiB.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-    from hotplug.cli.logs import configure_logging
-    from hotplug.devices.plugin import serve
-    from hotplug.host.notify import notify
-    from hotplug.host.store import BusyError
-
-    configure_logging(edges.settings, json=call.json)
+    rules = load_rules(call.sysroot, rules_file)
+    configure_logging(call.settings, json=call.json)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     try:
-        serve(edges, rules, stop=stop, ready=lambda: notify("READY=1"))
+        serve(call.sysroot, call.settings, call.kubelets(), rules, stop=stop, ready=lambda: notify("READY=1"))
     except BusyError:
         raise HotplugError(
             "`hotplug devices run` is running already. Stop it first: systemctl stop hotplug-devices."

@@ -1,32 +1,26 @@
 import sys
 import textwrap
-from typing import TYPE_CHECKING
 
 import click
 
-from hotplug.cli.installed import as_installed
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say
+from hotplug.cli.wiring import Wiring, wired
 from hotplug.model.text import printable
-
-if TYPE_CHECKING:
-    from hotplug.ops.doctor import Check, Verdict
+from hotplug.ops.doctor import Check, Verdict, examine, verdict_of
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
 _WIDTH = 110
 
 
 @click.command()
-@common
-def command(call: Invocation) -> None:
+@wired
+def command(call: Invocation, wiring: Wiring) -> None:
     """Check that a hot-add would reach the scheduler, and give the cure for whatever is in the way.
 
     Changes nothing. Exits 1 if a check fails; a warning is no failure.
     """
-    from hotplug.ops.doctor import examine, verdict_of
-
-    with as_installed(call) as edges:
-        checks = examine(edges)
+    checks = examine(wiring.patient())
     verdict = verdict_of(checks)
     if call.json:
         rows = [
@@ -41,7 +35,7 @@ def command(call: Invocation) -> None:
     sys.exit(0 if verdict.reaches_scheduler else 1)
 
 
-def print_verdict(verdict: "Verdict") -> None:
+def print_verdict(verdict: Verdict) -> None:
     say(
         f"{verdict.message} {verdict.cure}".strip(),
         fg="green" if verdict.reaches_scheduler else "red",
@@ -49,7 +43,7 @@ def print_verdict(verdict: "Verdict") -> None:
     )
 
 
-def _print_checks(checks: "list[Check]") -> None:
+def _print_checks(checks: list[Check]) -> None:
     width = max(len(check.name) for check in checks)
     for check in checks:
         found = check.finding

@@ -1,6 +1,6 @@
 import os
 import sys
-from typing import TYPE_CHECKING
+from contextlib import closing
 
 import click
 from click.shell_completion import get_completion_class
@@ -10,12 +10,14 @@ from hotplug.cli.doctor import print_verdict
 from hotplug.cli.installed import Account, as_installed, given, refuse_with_cluster
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say
+from hotplug.cli.wiring import Wiring
+from hotplug.cluster.policy import policy_text
+from hotplug.devices.rules import RULES_FILE, load_rules
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.text import counted
+from hotplug.ops.doctor import Verdict, examine, verdict_of
 from hotplug.ops.install import files, node, units
-
-if TYPE_CHECKING:
-    from hotplug.ops.doctor import Verdict
+from hotplug.ops.install.cluster import install_policy, policy_verdict, version_to_apply
 
 
 @click.command()
@@ -59,9 +61,7 @@ def command(
         )
         _install_policy(call, dry_run=dry_run, version=api_version)
         return
-    from hotplug.devices.rules import RULES_FILE, load_rules
-
-    sysroot = call.edges.sysroot
+    sysroot = call.sysroot
     choices = units.overlaid(units.Choices() if reset else units.earlier_choices(sysroot), given(call))
     switches = {"devices": devices, "repair_hook": repair_hook}
     choices = structs.replace(choices, **{name: on for name, on in switches.items() if on is not None})
@@ -79,10 +79,8 @@ def command(
     account = Account(quiet=call.json)
     account.notes += plan.notes
     node.install(sysroot, plan, did=account.did, note=account.note)
-    from hotplug.ops.doctor import examine, verdict_of
-
-    with as_installed(call, units.Choices()) as edges:
-        _conclude(account, verdict_of(examine(edges)), json=call.json)
+    with Wiring(sysroot, as_installed(call, units.Choices())) as wiring:
+        _conclude(account, verdict_of(examine(wiring.patient())), json=call.json)
 
 
 def _completions() -> dict[str, str]:
@@ -118,14 +116,9 @@ def _print_files(sysroot: Sysroot, plan: node.Installation, *, json: bool) -> No
 
 
 def _install_policy(call: Invocation, *, dry_run: bool, version: str | None) -> None:
-    from contextlib import closing
-
-    from hotplug.cluster.policy import policy_text
-    from hotplug.ops.install.cluster import install_policy, policy_verdict, version_to_apply
-
     account, asked = Account(quiet=call.json or dry_run), version is None
     if version is None:
-        with closing(call.edges.admin_api()) as api:
+        with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
             version = version_to_apply(api)
             install_policy(api, version, did=account.did, dry_run=dry_run)
             if not dry_run:
@@ -143,7 +136,7 @@ def _install_policy(call: Invocation, *, dry_run: bool, version: str | None) -> 
             say(text, err=True)
 
 
-def _conclude(account: Account, verdict: "Verdict", *, json: bool) -> None:
+def _conclude(account: Account, verdict: Verdict, *, json: bool) -> None:
     if json:
         dump(account.as_json() | {"verdict": verdict})
         return

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,39 +11,32 @@ import click
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import say
 from hotplug.model.errors import InputError
+from hotplug.model.settings import Settings
 from hotplug.ops.install.units import Choices, given_choices, overlaid, running_choices, settings_for
-from hotplug.reconcile.edges import Edges
 
 
 def given(call: Invocation) -> Choices:
-    return given_choices(call.edges.sysroot, click.get_current_context().params, os.environ)
+    return given_choices(call.sysroot, click.get_current_context().params, os.environ)
 
 
-def as_installed(call: Invocation, top: Choices | None = None) -> closing[Edges]:
+def as_installed(call: Invocation, top: Choices | None = None) -> Settings:
     """With the flags that the daemon runs with, under any given to this command."""
-    sysroot = call.edges.sysroot
-    choices = overlaid(running_choices(sysroot), top or given(call))
     try:
-        return closing(Edges(sysroot, settings_for(sysroot, choices)))
+        return settings_for(call.sysroot, overlaid(running_choices(call.sysroot), top or given(call)))
     except InputError:
         if not call.lenient:
             raise
-        return closing(Edges(sysroot, call.edges.settings))
+        return call.settings
 
 
-def like_the_daemon(function: Callable[..., None], *, vital: bool = False) -> Callable[..., None]:
-    """`common`, for a command that makes a pass: with other settings it would undo the daemon's work."""
+def vital(function: Callable[..., None]) -> Callable[..., None]:
+    """`common` with the daemon's settings, for a command that the start of a kubelet or a pod needs."""
 
     @functools.wraps(function)
     def wrapper(call: Invocation, **arguments: Any) -> None:
-        with as_installed(call) as edges:
-            function(replace(call, edges=edges), **arguments)
+        function(replace(call, settings=as_installed(call)), **arguments)
 
-    return common(wrapper, vital=vital)
-
-
-vital = functools.partial(like_the_daemon, vital=True)
-"""For a command that the kubelet's start, or its pods', depends on."""
+    return common(wrapper, vital=True)
 
 
 def refuse_with_cluster(**flags: object) -> None:

@@ -11,11 +11,13 @@ import click
 
 from hotplug.cli.render import say
 from hotplug.cli.sysroot import open_sysroot
+from hotplug.host.clock import Clock
 from hotplug.host.files import load_settings
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_memory
-from hotplug.model.settings import Duration
-from hotplug.reconcile.edges import Edges
+from hotplug.model.settings import Duration, Settings
 
 CHANGES_PENDING = 3
 _SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
@@ -23,12 +25,16 @@ _SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
-    edges: Edges
+    sysroot: Sysroot
+    settings: Settings
     json: bool
     config: str | None
     """The settings file, if one was named."""
     lenient: bool = False
     """Whether to go on without settings that cannot be read."""
+
+    def kubelets(self) -> KubeletFinder:
+        return KubeletFinder(self.sysroot, Clock(), main_file=self.settings.kubelet_config)
 
 
 class _Parsed(click.types.StringParamType):
@@ -91,11 +97,7 @@ def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..
                 raise
             say(f"warning: {error} Going on with the default settings.", fg="yellow", err=True)
             settings = load_settings(root, path=os.devnull, environment={}, flags=flags)
-        edges = Edges(root, settings)
-        try:
-            function(Invocation(edges, output == "json", config, lenient), **arguments)
-        finally:
-            edges.close()
+        function(Invocation(root, settings, output == "json", config, lenient), **arguments)
 
     decorated: Callable[..., None] = wrapper
     for option in reversed(_OPTIONS):

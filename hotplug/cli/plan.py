@@ -2,35 +2,38 @@ import sys
 
 import click
 
-from hotplug.cli.installed import like_the_daemon
 from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation
 from hotplug.cli.report import print_report
+from hotplug.cli.wiring import Wiring, wired
 
 
 @click.command()
 @click.option("--exit-code", is_flag=True, help="Exit 3 if any change is pending.")
 @click.option("--cpus", type=CPUS, metavar="N", help="Suppose that the machine had this many CPUs.")
 @click.option("--memory", type=MEMORY, help="Suppose that it had this nominal memory, such as 32Gi.")
-@like_the_daemon
-def command(call: Invocation, *, exit_code: bool, cpus: int | None, memory: int | None) -> None:
+@wired
+def command(
+    call: Invocation, wiring: Wiring, *, exit_code: bool, cpus: int | None, memory: int | None
+) -> None:
     """Show what `hotplug run --once` would change, and change nothing."""
-    if show_plan(call, cpus=cpus, memory=memory) and exit_code:
+    if show_plan(call, wiring, cpus=cpus, memory=memory) and exit_code:
         sys.exit(CHANGES_PENDING)
 
 
 def show_plan(
     call: Invocation,
+    wiring: Wiring,
     *,
     cpus: int | None = None,
     memory: int | None = None,
     restart: bool = False,
+    online: bool = False,
     by: str = "run --once",
 ) -> bool:
     """Whether any change is pending."""
-    call.edges.kubelet()  # fail before the slow imports
-    from hotplug.reconcile.preview import preview
-
-    report = preview(call.edges, cpus=cpus, memory=memory, wish="asked" if restart else "now")
+    _, report = wiring.passes.preview(
+        cpus=cpus, memory=memory, wish="asked" if restart else "now", online=online
+    )
     if report.errors:  # half a plan would read as a whole one
         raise report.errors[0]
     print_report(
@@ -40,4 +43,4 @@ def show_plan(
         what_if=bool(cpus or memory),
         by=by + " --restart-kubelet" * restart,
     )
-    return bool(report.changes or report.fence)
+    return bool(report.changes or (report.node and report.node.fence_kind))

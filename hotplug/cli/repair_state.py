@@ -28,10 +28,10 @@ def command(
     """
     if timeout:  # no handler: the signal ends even a blocked read, and every write is atomic
         signal.setitimer(signal.ITIMER_REAL, timeout)
-    sysroot = call.edges.sysroot
+    sysroot = call.sysroot
     if if_stopped and find_running(sysroot):
         return
-    config = next_kubelet(sysroot, main_file=call.edges.settings.kubelet_config, unit=unit).config
+    config = next_kubelet(sysroot, main_file=call.settings.kubelet_config, unit=unit).config
     repair = repair_state(sysroot, config, dry_run=dry_run)
     names = pod_names(sysroot) if repair.dropped else {}
 

@@ -1,18 +1,15 @@
 """Print the changes of `plan` and `run --once`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from hotplug.cli.render import dump, say, table
+from hotplug.model.changes import Change
 from hotplug.model.machine import CPU, MEMORY, PODS
 from hotplug.model.node import UNPLUGGED, Reason
 from hotplug.model.quantity import parse_whole
 from hotplug.model.resources import describe_move
 from hotplug.model.text import counted, human_bytes
-from hotplug.planning.changes import Change
-
-if TYPE_CHECKING:
-    from hotplug.reconcile.once import Report
+from hotplug.reconcile.report import Report
 
 
 def _values(change: Change) -> tuple[str, str]:
@@ -26,17 +23,12 @@ def _values(change: Change) -> tuple[str, str]:
     return exact if current == desired else (current, desired)
 
 
-def _headline(report: "Report") -> str:
-    node, sizes = report.machine.seen.node, report.machine.plan.sizes
+def _headline(report: Report) -> str:
+    node, before, actual = report.node, report.kubelet_size, report.actual
     if node is None:
         return "The Node cannot be read."
-    before = sizes.stale_size or node.figures.size
-    if move := describe_move(before, sizes.actual):
-        ways = {
-            sizes.actual[name] > before[name]
-            for name in (CPU, MEMORY)
-            if sizes.actual[name] != before.get(name)
-        }
+    if move := describe_move(before, actual):
+        ways = {actual[name] > before[name] for name in (CPU, MEMORY) if actual[name] != before.get(name)}
         verb = "grown" if ways == {True} else "shrunk" if ways == {False} else "changed"
         return f"Node {node.name} has {verb} since its kubelet started: {move}"
     return f"Node {node.name} is the size that its kubelet measured."
@@ -53,12 +45,13 @@ def print_changes(changes: Sequence[Change]) -> None:
 
 
 def print_report(
-    report: "Report", *, json: bool, applied: bool, what_if: bool = False, by: str = "run --once"
+    report: Report, *, json: bool, applied: bool, what_if: bool = False, by: str = "run --once"
 ) -> None:
-    lost = [each for each in report.machine.plan.conditions if each.active and each.type == UNPLUGGED]
+    lost = [each for each in report.conditions if each.active and each.type == UNPLUGGED]
+    fence = report.node.fence_kind if report.node else None
     if json:
         found = {"changes": report.changes, "skipped": report.skipped, "problems": report.problems}
-        dump(found | {"fence": report.fence})
+        dump(found | {"fence": fence})
         return
     say(f"What if: {_headline(report)}" if what_if else _headline(report), bold=True)
     if report.changes:
@@ -68,9 +61,9 @@ def print_report(
         say()
         say("Skipped:")
         table(((each.name, each.reason) for each in report.skipped), indent=2)
-    if report.fence:
+    if fence:
         say()
-        say(f"The Node is fenced by a {report.fence}, until the kubelet has seen its new size.")
+        say(f"The Node is fenced by a {fence}, until the kubelet has seen its new size.")
     for reason, message in [(c.type, c.message) for c in lost] + [
         (p.reason, p.message) for p in report.problems
     ]:

@@ -2,8 +2,9 @@ import click
 
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import say
+from hotplug.cli.wiring import Wiring
 from hotplug.model.errors import InputError
-from hotplug.ops.restart_steps import carry_out
+from hotplug.ops.restart_steps import RestartSteps
 from hotplug.reconcile.restart import under_way
 
 
@@ -12,6 +13,17 @@ from hotplug.reconcile.restart import under_way
 @common
 def command(call: Invocation, *, size: str | None) -> None:
     """The inside of a guarded restart. Use `hotplug run --once --restart-kubelet`."""
-    if not under_way(call.edges.sysroot):
+    if not under_way(call.sysroot):
         raise InputError("this only runs inside its own unit. Use `hotplug run --once --restart-kubelet`.")
-    carry_out(call.edges, size=size, say=say)
+    with Wiring(call.sysroot, call.settings) as wiring:
+        steps = RestartSteps(
+            sysroot=call.sysroot,
+            settings=call.settings,
+            systemd=wiring.systemd,
+            kubelets=wiring.kubelets,
+            machines=wiring.observer.machines,
+            cluster=wiring.cluster,
+            machine=wiring.passes.machine,
+            say=say,
+        )
+        steps.carry_out(size=size)

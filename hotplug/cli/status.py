@@ -1,16 +1,15 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from hotplug.cli.installed import as_installed
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
+from hotplug.cli.wiring import Wiring
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import all_nodes as list_nodes
 from hotplug.model.text import counted, human_bytes
+from hotplug.ops.status import Amounts, Status, from_node, local_status, remembered_status, remote_status
 from hotplug.planning.waiting import SILENT_AFTER
-
-if TYPE_CHECKING:
-    from hotplug.ops.status import Amounts, Status
 
 
 @click.command()
@@ -18,12 +17,13 @@ if TYPE_CHECKING:
 @common
 def command(call: Invocation, *, all_nodes: bool) -> None:
     """Show a node's sizes, conditions, pending changes and last errors."""
-    from hotplug.cluster.api import ApiError
-    from hotplug.cluster.client import all_nodes as list_nodes
-    from hotplug.ops.status import from_node, node_status, remembered_status
-
     if all_nodes:
-        fleet = [from_node(node) for node in sorted(list_nodes(call.edges.admin_api()), key=lambda n: n.name)]
+        fleet = [
+            from_node(node)
+            for node in sorted(
+                list_nodes(Wiring(call.sysroot, call.settings).admin_api()), key=lambda n: n.name
+            )
+        ]
         if call.json:
             dump({"nodes": fleet})
         else:
@@ -31,17 +31,23 @@ def command(call: Invocation, *, all_nodes: bool) -> None:
             table(map(_row, fleet), header=header)
         return
     show = dump if call.json else _print
-    with as_installed(call) as edges:
-        cluster = edges.cluster_from_anywhere()
+    with Wiring(call.sysroot, as_installed(call)) as wiring:
+        cluster = wiring.any_cluster()
         try:
-            show(node_status(edges, cluster))
+            node = cluster.fetch_node()
+            local = wiring.is_this_machine(node)
+            show(
+                local_status(wiring.observer, wiring.passes, cluster, node)
+                if local
+                else remote_status(cluster, node)
+            )
         except ApiError:
-            if remembered := remembered_status(edges, cluster.node_name):
+            if remembered := remembered_status(wiring.observer, cluster.node_name):
                 show(remembered)
             raise
 
 
-def _brief(amounts: "Amounts | None") -> str:
+def _brief(amounts: Amounts | None) -> str:
     cpus, memory = (amounts.cpus, amounts.memory_bytes) if amounts else (None, None)
     parts = (counted(cpus, "CPU") if cpus else "", human_bytes(memory) if memory else "")
     return ", ".join(filter(None, parts)) or "-"
@@ -56,7 +62,7 @@ def _age(seconds: int | None) -> str:
     return f"{shown} ago{' (silent)' * (seconds > SILENT_AFTER)}"
 
 
-def _row(status: "Status") -> tuple[str, ...]:
+def _row(status: Status) -> tuple[str, ...]:
     flags = {"held": status.held, "paused": status.paused, "capped": status.cap, "shrinking": status.shrink}
     flags["fenced"] = bool(status.fence)
     words = [word for word, on in flags.items() if on] + [c.reason for c in status.conditions if c.status]
@@ -69,7 +75,7 @@ def _row(status: "Status") -> tuple[str, ...]:
     )
 
 
-def _print(status: "Status") -> None:
+def _print(status: Status) -> None:
     daemon = f"hotplug {status.daemon_version}" if status.daemon_version else "no daemon has run"
     age = _age(status.heartbeat_age_seconds)
     say(f"Node {status.node}: kubelet {status.kubelet_version}, {daemon}, heartbeat {age}", bold=True)

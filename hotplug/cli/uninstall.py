@@ -5,6 +5,9 @@ import click
 from hotplug.cli.installed import Account, as_installed, refuse_with_cluster
 from hotplug.cli.options import Invocation, common, unwind_on_signals
 from hotplug.cli.render import dump
+from hotplug.cli.wiring import Wiring
+from hotplug.ops.install.cluster import uninstall_policy
+from hotplug.ops.install.removal import uninstall
 
 
 @click.command()
@@ -23,15 +26,19 @@ def command(call: Invocation, *, cluster: bool, force: bool, restart_kubelet: bo
     account = Account(quiet=call.json)
     if cluster:
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)
-        from hotplug.ops.install.cluster import uninstall_policy
-
-        with closing(call.edges.admin_api()) as api:
+        with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
             uninstall_policy(api, force=force, did=account.did)
     else:
-        from hotplug.ops.install.removal import uninstall
-
-        with as_installed(call) as edges:
-            uninstall(edges, force=force, restart_kubelet=restart_kubelet, did=account.did, note=account.note)
+        with Wiring(call.sysroot, as_installed(call)) as wiring:
+            uninstall(
+                wiring.observer,
+                wiring.passes,
+                wiring.restarter,
+                force=force,
+                restart_kubelet=restart_kubelet,
+                did=account.did,
+                note=account.note,
+            )
     if call.json:
         dump(account.as_json())
     else:

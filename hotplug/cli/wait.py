@@ -4,13 +4,14 @@ import sys
 
 import click
 
-from hotplug.cli.installed import like_the_daemon
 from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocation
 from hotplug.cli.render import dump, say
+from hotplug.cli.wiring import Wiring, wired
 from hotplug.model import machine
 from hotplug.model.node import Node
 from hotplug.model.resources import describe
 from hotplug.model.text import printable
+from hotplug.ops.wait import wait_for_size
 from hotplug.planning.waiting import Progress
 
 _CLEAR = "\r\x1b[K"
@@ -25,13 +26,13 @@ def _shown(node: Node) -> str:
 @click.option("--cpus", type=CPUS, metavar="N", help="At least this many CPUs.")
 @click.option("--memory", type=MEMORY, help="At least this nominal memory, such as 32Gi.")
 @click.option("--timeout", type=DURATION, default="60s", show_default=True, help="Then exit 3.")
-@like_the_daemon
-def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: float) -> None:
+@wired
+def command(
+    call: Invocation, wiring: Wiring, *, cpus: int | None, memory: int | None, timeout: float
+) -> None:
     """Return once pods can use a size. Fail at once, with the cause, if the resize is blocked."""
     if cpus is None and memory is None:
         raise click.UsageError("Give --cpus, --memory or both.")
-    from hotplug.ops.wait import wait_for_size
-
     terminal, spinner = sys.stderr.isatty(), itertools.cycle("|/-\\")
 
     def show(node: Node, progress: Progress) -> None:
@@ -40,7 +41,7 @@ def command(call: Invocation, *, cpus: int | None, memory: int | None, timeout: 
             width = max(shutil.get_terminal_size().columns - 1, 20)
             click.echo(_CLEAR + printable(line, width), err=True, nl=False)
 
-    cluster = call.edges.cluster_from_anywhere()
+    cluster = wiring.any_cluster()
     try:
         node, progress = wait_for_size(cluster, cpus=cpus, memory=memory, timeout=timeout, show=show)
     finally:

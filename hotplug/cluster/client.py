@@ -8,12 +8,9 @@ from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
 from hotplug.cluster.mirror import Mirror
 from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
-from hotplug.model.errors import HotplugError
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
-from hotplug.model.state import STATE, State
-from hotplug.model.stored import encode
 
 _NODES = "/api/v1/nodes"
 CONFLICT_TRIES = 5
@@ -30,6 +27,11 @@ class Cluster:
         self.nodes = Mirror(api, _NODES, selector=f"metadata.name={node_name}", read=read_node)
         self.pods = Mirror(api, "/api/v1/pods", selector=f"spec.nodeName={node_name}", read=read_pod)
         self._path = f"{_NODES}/{quote(node_name, safe='')}"
+
+    def close(self) -> None:
+        self.nodes.interrupt()
+        self.pods.interrupt()
+        self.api.close()
 
     def cached_node(self) -> Node | None:
         return next(iter(self.nodes.items() or []), None)
@@ -76,20 +78,6 @@ class Cluster:
                 tries -= 1
                 if error.status != 409 or not tries:
                     raise
-
-    def update_state(self, change: Callable[[State], State]) -> Node:
-        """How a command records its intent for the daemon."""
-
-        def patch(node: Node) -> NodePatch:
-            state = node.current_state
-            if state is None:
-                raise HotplugError(
-                    f"hotplug has not run on {node.name} since it booted. Run `hotplug install` there."
-                )
-            changed = change(state)
-            return NodePatch(annotations={STATE: encode(changed)} if changed != state else {})
-
-        return self.update(patch)
 
     def holdable(self, hold: Hold) -> bool:
         """Whether the installed policy keeps this hold: play the kubelet's write as a dry run."""

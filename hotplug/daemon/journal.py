@@ -11,8 +11,8 @@ from hotplug.cluster.api import ApiError
 from hotplug.host.probes import boot_id
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event
-from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.records import Errors, Records
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.records import Errors
 
 _REPEAT_AFTER = 300
 _KEPT_ERRORS = 5
@@ -23,9 +23,9 @@ log = structlog.get_logger()
 
 
 class Journal:
-    def __init__(self, edges: Edges, *, dry_run: bool) -> None:
-        self._edges = edges
-        self._errors = None if dry_run else Records(edges.sysroot).errors
+    def __init__(self, observer: Observer, *, dry_run: bool) -> None:
+        self._sysroot, self._cluster = observer.sysroot, observer.cluster
+        self._errors = None if dry_run else observer.records.errors
         self._lock = threading.Lock()
         self._said: dict[object, float] = {}
         self._failing: dict[str, tuple[str, bool]] = {}
@@ -59,7 +59,7 @@ class Journal:
         """For `hotplug status`."""
         with self._lock, suppress(HotplugError):
             if self._errors:
-                boot = boot_id(self._edges.sysroot)
+                boot = boot_id(self._sysroot)
                 recent = (*self._errors.load(boot).recent, (time.time(), message))
                 self._errors.save(boot, Errors(recent=recent[-_KEPT_ERRORS:]))
 
@@ -68,7 +68,7 @@ class Journal:
         self._outbox.extend(event for event in events if self._may_post(event.reason))
         while self._outbox:
             try:
-                self._edges.cluster().post_event(self._outbox[0])
+                self._cluster().post_event(self._outbox[0])
                 self.working("events")
             except HotplugError as error:
                 self.failing("events", str(error))

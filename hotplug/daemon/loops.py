@@ -12,36 +12,46 @@ from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.worker import Worker
 from hotplug.host.probes import BalloonMovingError
 from hotplug.host.store import BusyError
+from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.model.machine import MEMORY, SWAP
 from hotplug.model.node import FAILURES, HEARTBEAT
-from hotplug.planning.changes import Change, Skipped
+from hotplug.planning.observation import Intent
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerPass
-from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.machine import MachineOutcome, MachinePass
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.steady import Stopwatches
 
 _FOREVER = float("inf")
 _LOCK_WAIT = 2
+_PAST_DUE = 0.01  # so that a timer never ends just before the time that it was set for
 
 log = structlog.get_logger()
 
 
 class Loops:
-    def __init__(self, edges: Edges, journal: Journal, metrics: Metrics, *, dry_run: bool) -> None:
-        self._settings = edges.settings
+    def __init__(
+        self,
+        observer: Observer,
+        machine: MachinePass,
+        containers: ContainerPass,
+        stopwatches: Stopwatches,
+        journal: Journal,
+        metrics: Metrics,
+        *,
+        dry_run: bool,
+    ) -> None:
+        self._settings, self._clock = observer.settings, observer.clock
         self._journal = journal
         self._metrics = metrics
         self._dry_run = dry_run
-        self._stopwatches = Stopwatches(edges.settings)
+        self._stopwatches = stopwatches
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
-        self.observer = Observer(edges, stopwatches=self._stopwatches)
-        self._machine = MachinePass(self.observer)
-        self._containers = ContainerPass(edges, stopwatches=self._stopwatches, progress=self.containers.beat)
+        self._machine, self._containers = machine, containers
+        containers.on_progress = self.containers.beat
         self._failures: dict[str, int] = {}
         self._unfinished = 0
         self._announced = False
@@ -84,16 +94,18 @@ class Loops:
     def _machine_pass(self) -> float | None:
         began = time.monotonic()
         if self._dry_run:
-            outcome = self._machine.preview()
+            outcome = self._machine.preview(Intent())
         else:
             version = "" if self._announced else __version__
-            outcome = self._machine.run(daemon=version, wait=_LOCK_WAIT)
+            outcome = self._machine.run(Intent(daemon=version), wait=_LOCK_WAIT)
         if any(event.reason == "NodeResized" for event in outcome.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)
         plan, node = outcome.plan, outcome.seen.node
         self.unplugged = bool(plan.sizes.lost)
-        self._announced = bool(node and node.state and node.state.daemon == __version__)
+        self._announced = bool(
+            node and node.state and node.state.daemon == __version__ and node.state.takes_requests
+        )
         size = plan.sizes.actual
         inputs = size[MEMORY], size[SWAP], plan.sizes.stale, node and node.paused
         if inputs != self._container_inputs or outcome.applied:
@@ -110,7 +122,7 @@ class Loops:
         wrote = not self._dry_run and (outcome.applied or plan.steps)
         return min(
             self._settings.check_interval if wrote else HEARTBEAT,
-            HEARTBEAT if plan.due is None else max(plan.due - time.time(), 0) + self._settings.debounce,
+            HEARTBEAT if plan.due is None else max(plan.due - self._clock.now(), 0) + _PAST_DUE,
             backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
             self._stopwatches.next_due(since=began),
         )

@@ -43,7 +43,7 @@ class Metrics:
             self.errors.labels(source)
 
     def show_sizes(self, sizes: Assessment) -> None:
-        accepted = {CPU: len(sizes.state.accepted.cpus) * 1000, MEMORY: sizes.state.accepted.memory}
+        accepted = sizes.state.accepted.amounts()
         named = {
             "actual": sizes.actual,
             "stale": sizes.stale_size,

@@ -3,22 +3,21 @@
 import os
 
 from hotplug.host.parts import blocks_stamp, present_cpus
-from hotplug.host.probes import read_size
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.observe import Observer
 
 
-def fingerprint(edges: Edges) -> object:
+def fingerprint(observer: Observer) -> object:
     """A value that differs whenever the machine, the kubelet process or the cap file does."""
-    sysroot = edges.sysroot
+    sysroot = observer.sysroot
     try:
-        kubelet = edges.kubelet()
-        size = read_size(sysroot, root_dir=edges.storage_dir(kubelet))
+        kubelet = observer.kubelets.current()
+        size = observer.machines.size(kubelet.config)
         parts = present_cpus(sysroot), blocks_stamp(sysroot)
     except HotplugError as error:
         return str(error)
     try:
-        facts = os.stat(sysroot.path(edges.settings.cap_file))
+        facts = os.stat(sysroot.path(observer.settings.cap_file))
         cap: object = facts.st_ino, facts.st_size, facts.st_mtime_ns
     except OSError:
         cap = None

@@ -16,26 +16,42 @@ from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.sentry import fingerprint
 from hotplug.host.notify import notify, watchdog_period
+from hotplug.host.store import DAEMON_LOCK, pass_lock
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.edges import Edges
+from hotplug.reconcile.containers import ContainerPass
+from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.steady import Stopwatches
 
 _DEFAULT_PATIENCE = 60
-_POD_QUIET_IN_DEBOUNCES = 4
+_POD_DELAY = 0.2
+"""A pod that starts changes several times, and one pass will do for those."""
+_WATCH_PAUSE = 0.05
 _REOPEN_IN_CHECKS = 60
 
 log = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, edges: Edges, *, dry_run: bool = False) -> None:
-        self._edges = edges
-        self._settings = edges.settings
+    def __init__(
+        self,
+        observer: Observer,
+        machine: MachinePass,
+        containers: ContainerPass,
+        stopwatches: Stopwatches,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self._observer = observer
+        self._settings = observer.settings
         self._dry_run = dry_run
         self.metrics = Metrics()
-        self._journal = Journal(edges, dry_run=dry_run)
-        self._loops = Loops(edges, self._journal, self.metrics, dry_run=dry_run)
+        self._journal = Journal(observer, dry_run=dry_run)
+        self._loops = Loops(
+            observer, machine, containers, stopwatches, self._journal, self.metrics, dry_run=dry_run
+        )
         self._workers = (self._loops.machine, self._loops.containers)
         self._patience = watchdog_period() or _DEFAULT_PATIENCE
         self._stopped = threading.Event()
@@ -55,10 +71,13 @@ class Daemon:
         with ExitStack() as stack:
             stack.enter_context(self._alarm)
             stack.enter_context(self._bell)
+            if not self._dry_run:
+                with suppress(HotplugError):  # without it, commands only make passes of their own too
+                    stack.enter_context(pass_lock(self._observer.sysroot, DAEMON_LOCK, wait=2, shared=True))
             stack.callback(self._finish)
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
-            last = fingerprint(self._edges)
+            last = fingerprint(self._observer)
             for worker in self._workers:
                 worker.thread.start()
             for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
@@ -78,7 +97,7 @@ class Daemon:
         self._loops.stop()
         if self._uevents:
             self._uevents.close()
-        self._edges.close()
+        self._observer.cluster.close()  # ends the watches
 
     def _listen(self, last: object) -> None:
         interval = self._settings.check_interval
@@ -89,15 +108,14 @@ class Daemon:
             ready = select.select(sources, [], [], max(0, min(check_at, ping_at) - time.monotonic()))[0]
             if self._alarm in ready:
                 return
-            if ready and self._take_uevents():
-                # A check in the same burst would find only what the events have told, and prolong the wait.
-                check_at = max(check_at, time.monotonic() + min(4 * self._settings.debounce, interval))
+            if ready:
+                self._take_uevents()
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + interval
                 if self._uevents is None and now >= self._reopen_at:
                     self._open_uevents()
-                if (current := fingerprint(self._edges)) != last:
+                if (current := fingerprint(self._observer)) != last:
                     last = current
                     self._look_again()
             if now >= ping_at:
@@ -110,29 +128,27 @@ class Daemon:
     def _look_again(self) -> None:
         self._loops.machine.wake_when_quiet(self._settings.debounce)
         # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
-        self._loops.containers.wake(self._settings.check_interval + self._settings.debounce)
+        self._loops.containers.wake(self._settings.check_interval)
 
     def _open_uevents(self) -> None:
         try:
-            self._uevents = Uevents(self._edges.sysroot)
+            self._uevents = Uevents(self._observer.sysroot)
             self._journal.working("uevents")
         except HostError as error:
             self._reopen_at = time.monotonic() + _REOPEN_IN_CHECKS * self._settings.check_interval
             self._journal.failing("uevents", str(error))
 
-    def _take_uevents(self) -> bool:
-        """Whether any was, or may have been, about the machine's size."""
+    def _take_uevents(self) -> None:
         if self._uevents:
             try:
                 if not self._uevents.drain():
-                    return False
+                    return
             except HostError as error:
                 self._uevents.close()
                 self._uevents = None
                 self.metrics.errors.labels("uevents").inc()
                 self._journal.failing("uevents", str(error))
         self._look_again()
-        return True
 
     def _keep(self, source: str, watch: Callable[[], float]) -> None:
         def attempt() -> float:
@@ -147,18 +163,18 @@ class Daemon:
             pass
 
     def _watch_node(self) -> float:
-        self._edges.cluster().nodes.follow(self._node_changed, period=self._settings.watch_timeout)
-        return self._settings.debounce
+        self._observer.cluster().nodes.follow(self._node_changed, period=self._settings.watch_timeout)
+        return _WATCH_PAUSE
 
     def _watch_pods(self) -> float:
-        self._edges.cluster().pods.follow(self._pods_changed, period=self._settings.watch_timeout)
-        return self._settings.debounce
+        self._observer.cluster().pods.follow(self._pods_changed, period=self._settings.watch_timeout)
+        return _WATCH_PAUSE
 
     def _node_changed(self) -> None:
-        self._loops.machine.wake(self._settings.debounce)
+        self._loops.machine.wake()
 
     def _pods_changed(self) -> None:
-        delay = _POD_QUIET_IN_DEBOUNCES * self._settings.debounce
+        delay = min(_POD_DELAY, self._settings.check_interval)
         self._loops.containers.wake(delay)
         if self._loops.unplugged:
             self._loops.machine.wake(delay)

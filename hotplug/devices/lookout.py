@@ -8,13 +8,17 @@ from dataclasses import dataclass
 import structlog
 
 import cri
+from hotplug.cluster.api import Api
 from hotplug.cluster.mirror import Mirror
 from hotplug.devices.reports import read_report
 from hotplug.devices.starting import Place, PodReport, Run, Sight
 from hotplug.devices.wire import call_kubelet, messages
 from hotplug.host.probes import CPUS, read_ids
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.edges import Edges
+from hotplug.model.settings import Settings
+from hotplug.reconcile.connections import ClusterConnection, cri_endpoint
 
 log = structlog.get_logger()
 
@@ -29,9 +33,9 @@ class _Sources:
 class Lookout:
     """It connects on first use, since the plugin starts before the kubelet does."""
 
-    def __init__(self, edges: Edges) -> None:
-        self._edges = edges
-        self._sysroot, self._settings = edges.sysroot, edges.settings
+    def __init__(self, sysroot: Sysroot, settings: Settings, kubelets: KubeletFinder) -> None:
+        self._sysroot, self._settings, self._kubelets = sysroot, settings, kubelets
+        self._cluster = ClusterConnection(sysroot, settings, kubelets, Api)
         self._lock = threading.Lock()
         self._found: _Sources | None = None
         self._started: dict[str, float] = {}
@@ -39,12 +43,15 @@ class Lookout:
     def _sources(self) -> _Sources:
         with self._lock:
             if self._found is None:
-                kubelet = self._edges.kubelet()
-                cluster = self._edges.cluster(kubelet)
+                kubelet = self._kubelets.current()
+                cluster = self._cluster(kubelet)
                 selector = f"spec.nodeName={cluster.node_name}"
                 self._found = _Sources(
                     Mirror(cluster.api, "/api/v1/pods", selector=selector, read=read_report),
-                    cri.Client(self._edges.containers(kubelet).endpoint, timeout=self._settings.cri_timeout),
+                    cri.Client(
+                        cri_endpoint(self._sysroot, self._settings, kubelet),
+                        timeout=self._settings.cri_timeout,
+                    ),
                     self._sysroot.path(f"{kubelet.config.root_dir}/pod-resources/kubelet.sock"),
                 )
             return self._found
@@ -66,6 +73,7 @@ class Lookout:
         if self._found:
             self._found.pods.interrupt()
             self._found.runtime.close()
+        self._cluster.close()
 
     def look(self, resource: str) -> Sight:
         sources = self._sources()

@@ -18,17 +18,25 @@ from hotplug.devices.stock import Stock
 from hotplug.devices.wire import PLUGIN_DIR
 from hotplug.host.probes import boot_id
 from hotplug.host.store import Record, pass_lock
-from hotplug.host.sysroot import HostError
+from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.uevents import Uevents
-from hotplug.reconcile.edges import Edges
+from hotplug.kubelet.process import KubeletFinder
+from hotplug.model.settings import Settings
 
 _REOPEN = 1.0
 log = structlog.get_logger()
 
 
-def serve(edges: Edges, rules: Rules, *, stop: threading.Event, ready: Callable[[], None]) -> None:
+def serve(
+    sysroot: Sysroot,
+    settings: Settings,
+    kubelets: KubeletFinder,
+    rules: Rules,
+    *,
+    stop: threading.Event,
+    ready: Callable[[], None],
+) -> None:
     """Runs until `stop` is set. If a thread dies its error is raised here, for systemd to start afresh."""
-    sysroot = edges.sysroot
     failures: list[Exception] = []
     with ExitStack() as stack:
 
@@ -63,7 +71,7 @@ def serve(edges: Edges, rules: Rules, *, stop: threading.Event, ready: Callable[
             # The API client is most of the start-up time and memory, and only slots need it.
             from hotplug.devices.lookout import Lookout
 
-            lookout = stack.enter_context(closing(Lookout(edges)))
+            lookout = stack.enter_context(closing(Lookout(sysroot, settings, kubelets)))
         for rule in rules.slots:
             record = Record(sysroot, f"slots/{rule.resource}", empty=Notes())
             gates.append(Gate(rule, look=lookout.look, record=record, boot=boot_id(sysroot)))

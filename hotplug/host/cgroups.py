@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from hotplug.host import systemd
 from hotplug.host.probes import read_ids
 from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.host.systemd import Property, Systemd
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
@@ -88,13 +88,14 @@ class KubepodsGroup:
                     raise
         return used
 
-    def write(self, values: Mapping[str, str], *, page_size: int) -> None:
+    def write(self, values: Mapping[str, str], systemd: Systemd) -> None:
         """Set cgroup files, and read them back."""
+        page_size = self._sysroot.page_size()
         if self.driver == "systemd":
             # The unit first, or systemd would undo the file at its next reload. The file too, as systemd
             # answers before it has written it.
             properties = [_property(name, value) for name, value in values.items()]
-            systemd.set_properties(self._sysroot, self.path.rpartition("/")[2], properties)
+            systemd.call("SetUnitProperties", "sba(sv)", (self.path.rpartition("/")[2], True, properties))
         for name, value in values.items():
             self._sysroot.write(f"{self.path}/{name}", value)
             found = self._sysroot.read(f"{self.path}/{name}")
@@ -105,7 +106,7 @@ class KubepodsGroup:
                 )
 
 
-def _property(name: str, value: str) -> systemd.Property:
+def _property(name: str, value: str) -> Property:
     if name == "cpuset.cpus":
         mask = IdSet.parse(value).mask
         return "AllowedCPUs", ("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from jeepney import DBusAddress
 
-from hotplug.host import systemd
 from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.host.systemd import Systemd
 
 _PATIENCE = 200  # longer than any of the units may take to start
 
@@ -29,11 +29,11 @@ def systemd_runs(sysroot: Sysroot) -> bool:
 
 
 def reload(sysroot: Sysroot) -> None:
-    systemd.call(sysroot, "Reload", "", (), timeout=90)
+    Systemd(sysroot).call("Reload", "", (), timeout=90)
 
 
 def unit_state(sysroot: Sysroot, unit: str) -> UnitState:
-    for row in systemd.call(sysroot, "ListUnitsByNames", "as", ([unit],))[0]:
+    for row in Systemd(sysroot).call("ListUnitsByNames", "as", ([unit],))[0]:
         return UnitState(active=row[3], busy=bool(row[7]), path=row[6])
     return UnitState(active="inactive", busy=False, path="")
 
@@ -41,7 +41,7 @@ def unit_state(sysroot: Sysroot, unit: str) -> UnitState:
 def started_at(sysroot: Sysroot, state: UnitState) -> float:
     address = DBusAddress(state.path, "org.freedesktop.systemd1", "org.freedesktop.DBus.Properties")
     wanted = ("org.freedesktop.systemd1.Service", "ExecMainStartTimestamp")
-    return float(systemd.call(sysroot, "Get", "ss", wanted, address=address)[0][1]) / 1e6
+    return float(Systemd(sysroot).call("Get", "ss", wanted, address=address)[0][1]) / 1e6
 
 
 def restart(sysroot: Sysroot, unit: str) -> None:
@@ -52,11 +52,11 @@ def restart(sysroot: Sysroot, unit: str) -> None:
 
 def stop(sysroot: Sysroot, unit: str) -> None:
     if _order(sysroot, "StopUnit", unit).active == "failed":
-        systemd.call(sysroot, "ResetFailedUnit", "s", (unit,))
+        Systemd(sysroot).call("ResetFailedUnit", "s", (unit,))
 
 
 def _order(sysroot: Sysroot, method: str, unit: str) -> UnitState:
-    systemd.call(sysroot, method, "ss", (unit, "replace"))
+    Systemd(sysroot).call(method, "ss", (unit, "replace"))
     deadline = time.monotonic() + _PATIENCE
     while (state := unit_state(sysroot, unit)).busy:
         if time.monotonic() > deadline:

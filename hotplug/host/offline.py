@@ -2,11 +2,13 @@
 
 import subprocess
 import time
+from contextlib import suppress
 
 from hotplug.host.parts import BLOCKS, block_state
 from hotplug.host.probes import CPUS, read_size
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
+from hotplug.model.machine import Parts
 
 _SETTLE = 2
 
@@ -24,26 +26,25 @@ def online_zones(sysroot: Sysroot, blocks: IdSet) -> dict[int, str]:
     }
 
 
-def offline_cpu(sysroot: Sysroot, cpu: int, *, timeout: float) -> None:
-    _switch_off(sysroot, f"{CPUS}/cpu{cpu}/online", "0", what=f"CPU {cpu}", timeout=timeout)
-
-
-def offline_block(sysroot: Sysroot, block: int, *, timeout: float) -> None:
-    _switch_off(
-        sysroot, f"{BLOCKS}/memory{block}/state", "offline", what=f"memory block {block}", timeout=timeout
-    )
+def take_offline(sysroot: Sysroot, parts: Parts, *, timeout: float) -> None:
+    """Raises HostError if the kernel refuses one. Those that there was no time for stay online."""
+    deadline = time.monotonic() + timeout
+    # Memory first: it is what fails, and then no CPU has been disturbed.
+    writes = [
+        (f"{BLOCKS}/memory{n}/state", "offline", f"memory block {n}") for n in reversed(list(parts.blocks))
+    ]
+    writes += [(f"{CPUS}/cpu{n}/online", "0", f"CPU {n}") for n in reversed(list(parts.cpus))]
+    with suppress(subprocess.TimeoutExpired):
+        for name, value, what in writes:
+            if time.monotonic() < deadline:
+                _switch_off(sysroot, name, value, what=what, timeout=deadline - time.monotonic())
 
 
 def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, timeout: float) -> None:
     before = read_size(sysroot)
     # The kernel tries to empty a block for ever, and only a signal stops it: so a child makes the write.
     command = ["/bin/sh", "-c", 'echo "$1" >"$2"', "sh", value, sysroot.path(name)]
-    try:
-        refused = subprocess.run(
-            command, capture_output=True, timeout=max(timeout, 0.1), check=False
-        ).returncode
-    except subprocess.TimeoutExpired:
-        raise HostError(f"{what} did not go offline in time") from None
+    refused = subprocess.run(command, capture_output=True, timeout=max(timeout, 0.1), check=False).returncode
     deadline = time.monotonic() + _SETTLE
     while not refused and sysroot.read_optional(name) in (value, None):
         # A block that a balloon had emptied leaves MemTotal as it was.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from hotplug.host.balloon import balloon_gauge
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
+from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
 from hotplug.model.quantity import KIB, MIB, spell_binary
 
@@ -86,5 +87,23 @@ def numa_nodes(sysroot: Sysroot) -> IdSet:
     return read_ids(sysroot, f"{NODES}/online") if sysroot.exists(f"{NODES}/online") else IdSet()
 
 
-def storage_to_follow(sysroot: Sysroot, root_dir: str) -> str | None:
-    return root_dir if sysroot.has_steady_size(root_dir) else None
+class MachineReader:
+    """The machine, with the file system of a kubelet's root directory as its storage."""
+
+    def __init__(self, sysroot: Sysroot) -> None:
+        self._sysroot = sysroot
+        self._storage: tuple[KubeletConfig | None, str | None] = (None, None)
+
+    def read(self, config: KubeletConfig) -> Machine:
+        return read_machine(self._sysroot, root_dir=self._storage_dir(config))
+
+    def size(self, config: KubeletConfig) -> tuple[IdSet, dict[str, int]]:
+        return read_size(self._sysroot, root_dir=self._storage_dir(config))
+
+    def _storage_dir(self, config: KubeletConfig) -> str | None:
+        if self._storage[0] is not config:  # the mount table is long, and this runs every second
+            self._storage = (
+                config,
+                config.root_dir if self._sysroot.has_steady_size(config.root_dir) else None,
+            )
+        return self._storage[1]

@@ -14,6 +14,8 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.stored import decode, encode
 
 RUN_DIR = "/run/hotplug"
+DAEMON_LOCK = "daemon"
+"""Every daemon holds it, so that commands leave the passes to it."""
 _VERSION = 1
 T = TypeVar("T")
 
@@ -23,7 +25,7 @@ class BusyError(HotplugError):
 
 
 @contextmanager
-def pass_lock(sysroot: Sysroot, name: str, *, wait: float) -> Iterator[None]:
+def pass_lock(sysroot: Sysroot, name: str, *, wait: float, shared: bool = False) -> Iterator[None]:
     """Keeps two processes from making the same kind of pass at once. The kernel frees it at any death."""
     path = sysroot.path(f"{RUN_DIR}/{name}.lock")
     try:
@@ -35,7 +37,7 @@ def pass_lock(sysroot: Sysroot, name: str, *, wait: float) -> Iterator[None]:
         deadline = time.monotonic() + wait
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
@@ -49,7 +51,7 @@ def pass_lock(sysroot: Sysroot, name: str, *, wait: float) -> Iterator[None]:
 def is_locked(sysroot: Sysroot, name: str) -> bool:
     try:
         with open(sysroot.path(f"{RUN_DIR}/{name}.lock"), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False

@@ -4,7 +4,6 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from jeepney import DBusAddress, HeaderFields, Message, MessageType, message_bus, new_method_call
@@ -67,21 +66,21 @@ def _whole(data: bytes, length: int) -> bytes:
     return data
 
 
-def set_properties(sysroot: Sysroot, unit: str, properties: Sequence[Property]) -> None:
-    call(sysroot, "SetUnitProperties", "sba(sv)", (unit, True, list(properties)))
+class Systemd:
+    def __init__(self, sysroot: Sysroot) -> None:
+        self._sysroot = sysroot
 
-
-def call(
-    sysroot: Sysroot,
-    method: str,
-    signature: str,
-    body: tuple[object, ...],
-    *,
-    timeout: float = _TIMEOUT,
-    address: DBusAddress = _MANAGER,
-) -> Any:
-    reply = _ask(sysroot, new_method_call(address, method, signature, body), timeout)
-    if reply.header.message_type is MessageType.error:
-        detail = reply.body[0] if reply.body else reply.header.fields[HeaderFields.error_name]
-        raise HostError(f"systemd refused {method}: {detail}")
-    return reply.body
+    def call(
+        self,
+        method: str,
+        signature: str,
+        body: tuple[object, ...],
+        *,
+        timeout: float = _TIMEOUT,
+        address: DBusAddress = _MANAGER,
+    ) -> Any:
+        reply = _ask(self._sysroot, new_method_call(address, method, signature, body), timeout)
+        if reply.header.message_type is MessageType.error:
+            detail = reply.body[0] if reply.body else reply.header.fields[HeaderFields.error_name]
+            raise HostError(f"systemd refused {method}: {detail}")
+        return reply.body

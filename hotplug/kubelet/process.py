@@ -3,10 +3,10 @@
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from hotplug.host.clock import Clock
 from hotplug.host.probes import BOOT_ID
 from hotplug.host.store import Record
 from hotplug.host.sysroot import HostError, Sysroot
@@ -87,8 +87,8 @@ class _Confirmed(Stored, frozen=True):
 class KubeletFinder:
     """Reads the configuration once for each kubelet process, as the kubelet itself does."""
 
-    def __init__(self, sysroot: Sysroot, *, main_file: str | None = None) -> None:
-        self._sysroot = sysroot
+    def __init__(self, sysroot: Sysroot, clock: Clock, *, main_file: str | None = None) -> None:
+        self._sysroot, self._clock = sysroot, clock
         self._main_file = main_file
         self._known: Kubelet | None = None
         self._confirmed = Record(sysroot, "kubelet", empty=_Confirmed())
@@ -123,12 +123,14 @@ class KubeletFinder:
 
     def _after_any_jump(self, known: Kubelet, process: ProcessId) -> Kubelet:
         """A clock that is set back takes the start with it, or no heartbeat would seem to follow it."""
-        if abs(time.time() - time.monotonic() - self._epoch) < 1:  # /proc/stat is long on a large machine
+        if (
+            abs(self._clock.now() - self._clock.uptime() - self._epoch) < 1
+        ):  # /proc/stat is long on a large machine
             return known
         return replace(known, started_at=min(known.started_at, self._started_at(process)))
 
     def _started_at(self, process: ProcessId) -> float:
-        epoch = time.time() - time.monotonic()
+        epoch = self._clock.now() - self._clock.uptime()
         booted = re.search(r"^btime ([0-9]+)$", self._sysroot.read("/proc/stat"), re.M)
         if not booted:
             raise HostError(f"{self._sysroot.path('/proc/stat')}: btime is missing.")

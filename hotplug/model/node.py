@@ -9,8 +9,9 @@ from hotplug.model.fence import FENCE, TAINT_KEY, Fence, FenceKind, decode_fence
 from hotplug.model.hold import HOLD_ANNOTATIONS, PREFIX, Hold
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.node_resources import NodeResources
+from hotplug.model.request import REQUEST, Request, decode_request
 from hotplug.model.state import STATE, State, decode_state
-from hotplug.model.stored import decode
+from hotplug.model.stored import decode, encode_over
 
 PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
@@ -157,6 +158,17 @@ class Node:
         """The state, if it is of the boot that the Node reports."""
         state = self.state
         return state if state and state.boot == self.boot else None
+
+    def state_annotation(self, state: State) -> dict[str, str]:
+        """The write that stores `state`, which is none if it is there already."""
+        stored = self.annotations[STATE] if self.state and self.state.boot == state.boot else "{}"
+        return {} if self.state == state else {STATE: encode_over(state, stored)}
+
+    @property
+    def request(self) -> Request | None:
+        """A request ends with the boot that it was made for."""
+        request = decode_request(self.annotations[REQUEST]) if REQUEST in self.annotations else None
+        return request if request and request.boot == self.boot else None
 
     @property
     def standing_hold(self) -> Hold | None:

@@ -12,6 +12,7 @@ from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
 from hotplug.model.node_resources import NodeResources
+from hotplug.model.request import Response
 from hotplug.model.stored import Stored, decode
 
 STATE = f"{PREFIX}state"
@@ -24,6 +25,9 @@ class Extent(Stored, frozen=True, kw_only=True):
     cpus: IdSet
     memory: Positive
     """With a balloon's share counted in."""
+
+    def amounts(self) -> dict[str, int]:
+        return {CPU: len(self.cpus) * 1000, MEMORY: self.memory}
 
 
 class Ceiling(Stored, frozen=True, kw_only=True):
@@ -88,6 +92,20 @@ class State(Stored, frozen=True, kw_only=True):
     cordon: Literal["ours", "overridden"] | None = None
     restart: Restart | None = None
     fence: FenceHistory | None = None
+    takes_requests: bool = False
+    """A daemon has run that knows the request annotation."""
+    response: Response | None = None
+
+    @property
+    def size(self) -> dict[str, int]:
+        """The machine's CPUs and memory, less a balloon's share."""
+        return self.actual.amounts() | {MEMORY: self.actual.memory - self.balloon}
+
+    def expiring_shrink(self) -> "State":
+        """Aborting a shrink is only its deadline brought forward."""
+        return msgspec.structs.replace(
+            self, shrink=self.shrink and msgspec.structs.replace(self.shrink, deadline=0)
+        )
 
 
 class Known(Stored, frozen=True, kw_only=True):

@@ -31,6 +31,22 @@ def _decode_value(kind: type, stored: Any) -> IdSet | NodeResources:
     return IdSet.parse(str(stored))
 
 
+def encode_over(value: Stored, stored: str) -> str:
+    """As `encode`, but the fields of `stored` that this version does not know are kept."""
+    written = msgspec.json.decode(encode(value))
+    _keep_unknown(value, decode(stored, dict[str, Any]), written)
+    return encode(written)
+
+
+def _keep_unknown(value: object, old: object, new: dict[str, Any]) -> None:
+    if isinstance(value, Stored) and isinstance(old, dict):
+        for name, item in old.items():
+            if name not in value.__struct_fields__:
+                new[name] = item
+            elif name in new:
+                _keep_unknown(getattr(value, name), item, new[name])
+
+
 def decode(text: str | bytes, model: type[T]) -> T | None:
     """None if it is garbled."""
     try:

@@ -1,80 +1,98 @@
 """A guarded kubelet restart, for a command that waits for the outcome."""
 
-import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from msgspec import structs
+
+from hotplug.host.clock import Clock
 from hotplug.host.store import pass_lock
+from hotplug.host.sysroot import Sysroot
+from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError
-from hotplug.model.node import Reason
+from hotplug.model.node import Node, NodePatch, Reason
 from hotplug.model.restart import RESTART_UNIT, Wish
-from hotplug.ops.restart_steps import POLL, record
-from hotplug.planning.changes import Change
-from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.machine import LOCK, MachineOutcome, MachinePass
-from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import Report, run_machine, run_once
-from hotplug.reconcile.restart import LONGEST_RESTART, launch, under_way
+from hotplug.model.settings import Settings
+from hotplug.model.state import Restart, State
+from hotplug.planning.observation import Intent
+from hotplug.reconcile.connections import ClusterConnection
+from hotplug.reconcile.machine import LOCK, MachineOutcome
+from hotplug.reconcile.once import Passes
+from hotplug.reconcile.report import Report
+from hotplug.reconcile.restart import LONGEST_RESTART, RestartUnit, under_way
+
+POLL = 0.2
 
 
-def restart_now(edges: Edges, *, wish: Wish = "asked") -> tuple[Change, ...]:
-    """Restart the kubelet if it measured another size than the machine has, and wait until it is Ready.
-
-    That also ends any hold. Raises HotplugError if the restart fails, or was asked for and is not safe.
-    """
-    _await_end(edges)
-    with pass_lock(edges.sysroot, LOCK, wait=30):
-        outcome = _preview(edges, wish)
-        start, unit = outcome.plan.restart.start, outcome.seen.kubelet.unit
-        if not (start and unit):
-            return ()
-        launch(edges, unit, start, asked=wish == "asked")
-        record(edges, outcome.plan.sizes.state, start)
-    _await_end(edges)
-    state = edges.cluster().fetch_node().state
-    last = state.restart if state else None
-    if last is None:
-        _preview(edges, wish)
-        raise HotplugError("the kubelet was not restarted: the node changed meanwhile. Try again.")
-    if last.outcome != "done":
-        cause = last.message or f"it did not finish. See `journalctl -u {RESTART_UNIT}`."
-        raise HotplugError(f"the kubelet restart failed: {cause}")
-    return outcome.plan.restart.changes
+def record_restart(node: Node, state: State, restart: Restart | None) -> NodePatch:
+    """`state` is for a Node that has none of this boot."""
+    current = node.state if node.state and node.state.boot == state.boot else state
+    return NodePatch(annotations=node.state_annotation(structs.replace(current, restart=restart)))
 
 
-def run_once_restarting(edges: Edges, *, asked: bool) -> Report:
-    """`run --once`, then the restart that was asked for or is allowed, then the containers again."""
-    first = run_once(edges)
-    if first.errors or not (asked or edges.settings.restart_kubelet):
-        return first
-    try:
-        restarted = restart_now(edges, wish="asked" if asked else "now")
-    except HotplugError as error:
-        after = run_machine(edges)  # for the condition and the event
-        return replace(first, problems=after.plan.problems, errors=(error,))
-    if not restarted:
-        return first
-    last = run_once(edges)
-    return replace(last, machine=first.machine, changes=first.changes + restarted + last.changes)
+@dataclass(frozen=True, slots=True)
+class Restarter:
+    sysroot: Sysroot
+    settings: Settings
+    passes: Passes
+    cluster: ClusterConnection
+    unit: RestartUnit
+    clock: Clock
 
+    def restart_now(self, wish: Wish = "asked") -> tuple[Change, ...]:
+        """Restart the kubelet if it measured another size than the machine has, and wait until it is Ready.
 
-def _preview(edges: Edges, wish: Wish) -> MachineOutcome:
-    outcome = MachinePass(Observer(edges, wish=wish)).preview()
-    if outcome.errors:
-        raise outcome.errors[0]
-    if wish == "asked" and not outcome.plan.restart.start:
+        That also ends any hold. Raises HotplugError if the restart fails, or was asked for and is not safe.
+        """
+        self._await_end()
+        with pass_lock(self.sysroot, LOCK, wait=30):
+            outcome = self._preview(wish)
+            start, unit = outcome.plan.restart.start, outcome.seen.kubelet.unit
+            if not (start and unit):
+                return ()
+            self.unit.launch(unit, start, asked=wish == "asked")
+            self.cluster().update(lambda node: record_restart(node, outcome.plan.sizes.state, start))
+        self._await_end()
+        state = self.cluster().fetch_node().state
+        last = state.restart if state else None
+        if last is None:
+            self._preview(wish)
+            raise HotplugError("the kubelet was not restarted: the node changed meanwhile. Try again.")
+        if last.outcome != "done":
+            cause = last.message or f"it did not finish. See `journalctl -u {RESTART_UNIT}`."
+            raise HotplugError(f"the kubelet restart failed: {cause}")
+        return outcome.plan.restart.changes
+
+    def run_once(self, *, asked: bool) -> Report:
+        """`run --once`, then the restart that was asked for or is allowed, then the containers again."""
+        first = self.passes.run_once()
+        if first.errors or not (asked or self.settings.restart_kubelet):
+            return first
+        try:
+            restarted = self.restart_now("asked" if asked else "now")
+        except HotplugError as error:
+            after = self.passes.run_machine()  # for the condition and the event
+            return replace(first, problems=after.plan.problems, errors=(error,))
+        if not restarted:
+            return first
+        last = self.passes.run_once()
+        return replace(
+            last, kubelet_size=first.kubelet_size, changes=first.changes + restarted + last.changes
+        )
+
+    def _preview(self, wish: Wish) -> MachineOutcome:
+        outcome = self.passes.machine.preview(Intent(restart=wish)).checked()
         plan = outcome.plan
-        reasons = [
-            p.message for p in plan.problems if p.reason in (Reason.RESTART_BLOCKED, Reason.RESTART_SCHEDULED)
-        ]
-        reasons += [f"The Node is left alone: {plan.node_left_alone}."] * bool(plan.node_left_alone)
-        if reasons:
-            raise HotplugError(f"the kubelet was not restarted. {reasons[0]}")
-    return outcome
+        if wish == "asked" and not plan.restart.start:
+            waits = (Reason.RESTART_BLOCKED, Reason.RESTART_SCHEDULED)
+            reasons = [problem.message for problem in plan.problems if problem.reason in waits]
+            reasons += [f"The Node is left alone: {plan.node_left_alone}."] * bool(plan.node_left_alone)
+            if reasons:
+                raise HotplugError(f"the kubelet was not restarted. {reasons[0]}")
+        return outcome
 
-
-def _await_end(edges: Edges) -> None:
-    deadline = time.monotonic() + LONGEST_RESTART + 120
-    while under_way(edges.sysroot):
-        if time.monotonic() > deadline:
-            raise HotplugError(f"{RESTART_UNIT} has not ended. See `systemctl status {RESTART_UNIT}`.")
-        time.sleep(POLL)
+    def _await_end(self) -> None:
+        deadline = self.clock.uptime() + LONGEST_RESTART + 120
+        while under_way(self.sysroot):
+            if self.clock.uptime() > deadline:
+                raise HotplugError(f"{RESTART_UNIT} has not ended. See `systemctl status {RESTART_UNIT}`.")
+            self.clock.sleep(POLL)

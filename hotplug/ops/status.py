@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.nodes import timestamp
-from hotplug.host.probes import CPUS, boot_id, read_ids
+from hotplug.host.probes import CPUS, read_ids
 from hotplug.kubelet.pinned import pinned_cpus
+from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, Parts, Size
@@ -14,10 +15,9 @@ from hotplug.model.node import PENDING, UNPLUGGED, Node
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink
 from hotplug.model.stored import encode
 from hotplug.planning.admission import refused
-from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.unplug import room_for_pods
-from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.records import Records
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.once import Passes
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,26 +131,19 @@ def from_node(node: Node) -> Status:
     )
 
 
-def is_this_machine(edges: Edges, node: Node) -> bool:
-    try:
-        return node.boot == boot_id(edges.sysroot) and edges.kubelet() is not None
-    except HotplugError:
-        return False
+def _last_errors(observer: Observer, boot: str) -> list[Noted]:
+    return [Noted(timestamp(at), text) for at, text in observer.records.errors.load(boot).recent]
 
 
-def _last_errors(edges: Edges, boot: str) -> list[Noted]:
-    return [Noted(timestamp(at), text) for at, text in Records(edges.sysroot).errors.load(boot).recent]
-
-
-def remembered_status(edges: Edges, name: str) -> Status | None:
+def remembered_status(observer: Observer, name: str) -> Status | None:
     """With the API server away: the machine as it is, and its Node as last seen."""
     try:
-        kubelet = edges.kubelet()
-        machine = edges.machine(kubelet)
+        kubelet = observer.kubelets.current()
+        machine = observer.machines.read(kubelet.config)
     except HotplugError:
         return None
-    memo = Records(edges.sysroot).memo.load(machine.boot)
-    if not (memo.state and memo.known) or name != edges.node_name(kubelet):
+    memo = observer.records.memo.load(machine.boot)
+    if not (memo.state and memo.known) or name != observer.cluster.node_name(kubelet):
         return None
     node = Node(
         name=name, boot=machine.boot, figures=memo.known.shown[0], annotations={STATE: encode(memo.state)}
@@ -162,23 +155,21 @@ def remembered_status(edges: Edges, name: str) -> Status | None:
         held=memo.known.stale != node.figures,
         actual=_of_size(machine.size),
         stale=_of_size(memo.known.stale.size),
-        errors=_last_errors(edges, machine.boot),
+        errors=_last_errors(observer, machine.boot),
     )
 
 
-def node_status(edges: Edges, cluster: Cluster) -> Status:
-    node = cluster.fetch_node()
-    status, pods = from_node(node), cluster.pods.refresh()
-    if not is_this_machine(edges, node):
-        names = [pod.label for pod in refused(pods, node.figures.allocatable)]
-        return replace(status, refused_pods=names)
+def remote_status(cluster: Cluster, node: Node) -> Status:
+    names = [pod.label for pod in refused(cluster.pods.refresh(), node.figures.allocatable)]
+    return replace(from_node(node), refused_pods=names)
 
-    from hotplug.reconcile.preview import preview  # gRPC is slow to load, and no use on a laptop
 
-    sysroot, report = edges.sysroot, preview(edges)
-    seen, sizes = report.machine.seen, report.machine.plan.sizes
+def local_status(observer: Observer, passes: Passes, cluster: Cluster, node: Node) -> Status:
+    status, pods, sysroot = from_node(node), cluster.pods.refresh(), observer.sysroot
+    outcome, report = passes.preview()
+    seen, sizes = outcome.seen, outcome.plan.sizes
     online, config = seen.machine.online, seen.kubelet.config
-    errors = _last_errors(edges, node.boot)
+    errors = _last_errors(observer, node.boot)
     errors += [Noted(timestamp(seen.now), str(error)) for error in report.errors]
     try:
         pinned = pinned_cpus(sysroot, config)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hotplug.model import arithmetic
+from hotplug.model.changes import Change, Skipped, limit_value, same_pages
 from hotplug.model.kubelet import KubeletConfig, Version, parse_version
 from hotplug.model.machine import MEMORY, SWAP, Size
 from hotplug.model.pod import MEMORY_HIGH, OOM_SCORE, SWAP_MAX, Container, ContainerSpec, Pod, Runtime
 from hotplug.model.settings import Settings
-from hotplug.planning.changes import Change, Skipped, limit_value, same_pages
 
 _RUNC_TYPES = ("", "io.containerd.runc.v1", "io.containerd.runc.v2")
 

@@ -5,14 +5,12 @@ from enum import Enum, auto
 
 from msgspec import structs
 
+from hotplug.model.changes import Change
 from hotplug.model.fence import FENCE, VERSION, Fence, FenceHistory, FenceKind
 from hotplug.model.node import Node, NodePatch, Problem, Reason
 from hotplug.model.node_resources import NO_RESOURCES, NodeResources
 from hotplug.model.settings import Settings
-from hotplug.model.state import STATE
-from hotplug.model.stored import encode
 from hotplug.planning import problems
-from hotplug.planning.changes import Change
 from hotplug.planning.conditions import conditions_to_write, pending_condition
 from hotplug.planning.observation import Observation
 from hotplug.planning.patches import figure_changes, figures_patch, next_marker
@@ -38,7 +36,7 @@ class Permission(Enum):
 
 def next_fence_at(seen: Observation, settings: Settings) -> float:
     last = seen.state.fence if seen.state else None
-    if last is None or (seen.asked_at is not None and last.closed < seen.asked_at):
+    if last is None or last.closed < seen.intent.asked_at:
         return seen.uptime
     if last.failures:
         return last.opened + settings.fence_timeout * _BACKOFF_IN_TIMEOUTS[: last.failures][-1]
@@ -132,7 +130,7 @@ def add_lift(steps: StepList, uptime: float, needs: Needs) -> None:
     annotations: dict[str, str | None] = {FENCE: None}
     if fence and fence.boot == node.boot and (state := node.current_state):
         history = _history(state.fence, fence, is_proven(node, fence), uptime)
-        annotations[STATE] = encode(structs.replace(state, fence=history))
+        annotations |= node.state_annotation(structs.replace(state, fence=history))
     patch = NodePatch(
         annotations=annotations,
         unschedulable=False if node.cordon_owner == "fence" else None,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from hotplug.model.arithmetic import cpu_weight, kubepods_share, threshold_bytes
+from hotplug.model.changes import Change, Skipped, limit_value, same_pages
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Kubepods, Size
 from hotplug.model.quantity import MIB
 from hotplug.model.text import human_bytes
-from hotplug.planning.changes import Change, Skipped, limit_value, same_pages
 from hotplug.planning.observation import Observation
 from hotplug.planning.sizes import misread
 from hotplug.planning.stale import kubepods_is_witness
@@ -42,7 +42,7 @@ class KubepodsPlan:
 
 def plan_kubepods(seen: Observation, sizes: Assessment) -> KubepodsPlan:
     group, config, known = seen.kubepods, seen.kubelet.config, seen.memo.known
-    if group is None or config.resizes_itself or seen.uninstalling:
+    if group is None or config.resizes_itself or seen.intent.uninstalling:
         return KubepodsPlan()
     leave = sizes.misread
     if sizes.stale is None:

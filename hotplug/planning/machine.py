@@ -4,26 +4,26 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from hotplug.model.changes import Change, Skipped
 from hotplug.model.hold import Hold
 from hotplug.model.idset import NONE
 from hotplug.model.machine import Parts
 from hotplug.model.node import HEARTBEAT, PENDING, Condition, Node, NodePatch, Problem
 from hotplug.model.settings import Settings
-from hotplug.model.state import STATE, State
-from hotplug.model.stored import encode
+from hotplug.model.state import State
 from hotplug.planning import fence as fencing
 from hotplug.planning import problems
-from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import conditions_to_write, pending_condition, unplug_condition
 from hotplug.planning.kubepods import KubepodsPlan, plan_kubepods
 from hotplug.planning.observation import Observation, is_paused
 from hotplug.planning.order import Goal, host_steps, ordered_steps
-from hotplug.planning.patches import changed_annotations, figure_changes
+from hotplug.planning.patches import figure_changes
 from hotplug.planning.publish import Publication, plan_publication
+from hotplug.planning.requests import conclude, take_request, with_changes
 from hotplug.planning.restart import RestartPlan, plan_restart
 from hotplug.planning.scheduling import plan_scheduling
 from hotplug.planning.state import to_restore
-from hotplug.planning.steps import BringOnline, Evict, PatchSpec, PatchStatus, Step, StepList
+from hotplug.planning.steps import BringOnline, Evict, PatchSpec, PatchStatus, Step, StepList, TakeOffline
 from hotplug.planning.target import Assessment, assess
 from hotplug.planning.unplug import respond
 
@@ -55,6 +55,11 @@ class MachinePlan:
         return tuple(change for step in self.steps for change in step.changes)
 
     @property
+    def answering(self) -> bool:
+        """Whether a request is being carried out."""
+        return bool(self.sizes.state.response and not self.sizes.state.response.done)
+
+    @property
     def unfinished(self) -> bool:
         """Whether something that sends no signal could let a later pass do more."""
         evicts = any(isinstance(step.action, Evict) for step in self.steps)
@@ -63,7 +68,7 @@ class MachinePlan:
 
 def dry_runs_needed(seen: Observation, settings: Settings) -> tuple[Hold | None, bool]:
     """What a snapshot must try on the API server: a hold, and whether to try a taint."""
-    node = seen.own_node
+    node, seen = seen.own_node, take_request(seen, settings).seen
     if node is None or _is_paused(seen):
         return None, False
     publication = plan_publication(seen, node, assess(seen, settings), settings)
@@ -71,6 +76,16 @@ def dry_runs_needed(seen: Observation, settings: Settings) -> tuple[Hold | None,
 
 
 def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
+    request = take_request(seen, settings)
+    seen = request.seen
+    if request.supposed:
+        seen = with_changes(seen, plan_machine(request.supposed, settings).changes)
+    if seen.intent.online:
+        settings = structs.replace(settings, online_cpus=True, online_memory=True)
+    if seen.intent.uninstalling:
+        settings = structs.replace(
+            settings, online_cpus=False, online_memory=False, on_unplug="report", restart_kubelet=False
+        )
     plan, node = _plan_host(seen, settings), seen.own_node
     if _is_paused(seen):
         return _plan_paused(plan, seen, settings)
@@ -84,11 +99,11 @@ def plan_machine(seen: Observation, settings: Settings) -> MachinePlan:
         return _without_node(plan, seen, "the API server did not answer a dry run")
     if seen.kubelet.config.resizes_itself:
         plan = _leaving_node(plan, _SELF_RESIZING)
-    return _plan_node(plan, seen, node, publication, settings)
+    return _plan_node(plan, seen, node, publication, request.actions, settings)
 
 
 def _is_paused(seen: Observation) -> bool:
-    return is_paused(seen.node, seen.memo) and not seen.uninstalling
+    return is_paused(seen.node, seen.memo) and not seen.intent.uninstalling
 
 
 def _plan_host(seen: Observation, settings: Settings) -> MachinePlan:
@@ -97,7 +112,10 @@ def _plan_host(seen: Observation, settings: Settings) -> MachinePlan:
     allowed = Parts(
         arrivals.cpus if settings.online_cpus else NONE, arrivals.blocks if settings.online_memory else NONE
     )
-    found = (*seen.problems, *map(problems.step_failed, seen.failures))
+    found = (
+        *seen.problems,
+        *(problems.step_failed(each) for each in seen.failures if not isinstance(each.action, TakeOffline)),
+    )
     if (waiting := arrivals - allowed) and seen.steady.arrivals:
         found += (problems.offline_arrivals(waiting),)
     parts, kubepods = allowed | to_restore(seen, shrink), plan_kubepods(seen, sizes)
@@ -136,6 +154,10 @@ def _plan_paused(plan: MachinePlan, seen: Observation, settings: Settings) -> Ma
     if seen.state:
         state = structs.replace(state, kubelet=seen.state.kubelet, shrink=seen.state.shrink)
     plan = replace(plan, problems=plan.problems + (problems.paused(node),) * bool(waiting))
+    state = conclude(seen, state, plan.problems, settled=True)
+    plan = replace(
+        plan, sizes=replace(plan.sizes, state=structs.replace(plan.sizes.state, response=state.response))
+    )
     fit = respond(seen, plan.sizes, node.figures, settings).pods_fit
     timer = fencing.fence_timer(seen, node.fence, deferred=False, settings=settings)
     plan = _with_conditions(
@@ -143,7 +165,7 @@ def _plan_paused(plan: MachinePlan, seen: Observation, settings: Settings) -> Ma
     )
     steps = StepList(node)
     report = NodePatch(
-        annotations=changed_annotations(node, {STATE: encode(state)}),
+        annotations=node.state_annotation(state),
         conditions=conditions_to_write(node, plan.conditions, seen.now),
     )
     reported = steps.add(PatchStatus(report))
@@ -156,7 +178,12 @@ def _plan_paused(plan: MachinePlan, seen: Observation, settings: Settings) -> Ma
 
 
 def _plan_node(
-    plan: MachinePlan, seen: Observation, node: Node, publication: Publication, settings: Settings
+    plan: MachinePlan,
+    seen: Observation,
+    node: Node,
+    publication: Publication,
+    for_shrink: tuple[Evict | TakeOffline, ...],
+    settings: Settings,
 ) -> MachinePlan:
     restart = plan_restart(seen, node, plan.sizes, publication.problems, settings)
     sizes = replace(plan.sizes, state=structs.replace(plan.sizes.state, restart=restart.last))
@@ -170,15 +197,19 @@ def _plan_node(
     # With no kubelet there is no late watch: the next one reads the Node afresh.
     over = fencing.is_over(node, seen.uptime) or bool(fence and not seen.kubelet.process)
     lifts = over and not fenced_raise
+    waits = fencing.fence_problems(seen, fence, deferred=publication.deferred, settings=settings)
+    found = plan.problems + restart.problems + waits
+    busy = fence or publication.deferred or plan.online.parts or plan.kubepods.writes
+    settled = not (busy or publication.figures.changed_from(node.figures))
+    sizes = replace(sizes, state=conclude(seen, sizes.state, found, settled=settled))
     for_unplug = bool(sizes.lost) and settings.on_unplug == "cordon"
     scheduling = plan_scheduling(node, sizes.state, fence=fence, lifting=lifts, for_unplug=for_unplug)
     response = respond(seen, sizes, publication.figures, settings)
-    waits = fencing.fence_problems(seen, fence, deferred=publication.deferred, settings=settings)
     plan = replace(
         plan,
         sizes=sizes,
         restart=restart,
-        problems=plan.problems + restart.problems + waits,
+        problems=found,
         skipped=plan.skipped + (Skipped("node", "a raise waits for its fence"),) * publication.deferred,
         fences=plan.fences or fence is not None,
     )
@@ -195,6 +226,7 @@ def _plan_node(
         fenced_raise=fenced_raise,
         lifts=lifts,
         evict=response.evict,
+        for_shrink=for_shrink,
         restart=restart,
     )
     return replace(plan, steps=ordered_steps(goal, seen))
@@ -211,11 +243,9 @@ def _with_conditions(
 
 
 def _deadline(state: State, seen: Observation) -> float:
+    if state.response and not state.response.done:  # a phase that has just been reached need not wait
+        stored = seen.node.state if seen.node else None
+        return seen.now + _LOOK_AGAIN * bool(stored and stored.response == state.response)
     if state.cap_lifted:
         return seen.now + _LOOK_AGAIN
-    if state.shrink is None:
-        return float("inf")
-    if state.shrink.deadline > seen.now:
-        return state.shrink.deadline
-    # A command that dies while it takes parts offline sends no signal.
-    return seen.now + _LOOK_AGAIN if seen.offlining else float("inf")
+    return state.shrink.deadline if state.shrink and state.shrink.deadline > seen.now else float("inf")

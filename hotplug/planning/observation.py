@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hotplug.model.changes import Change
 from hotplug.model.fence import FenceKind
+from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
 from hotplug.model.node import Node, Problem
 from hotplug.model.pod import Pod
-from hotplug.model.restart import Prospect
+from hotplug.model.request import Request
+from hotplug.model.restart import Prospect, Wish
 from hotplug.model.state import Ceiling, Memo, State
 from hotplug.planning.steps import Action, SetKubepods, StepFailure
 
@@ -19,6 +22,35 @@ class Steady:
 
     balloon: bool = True
     arrivals: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Intent:
+    """What the process that makes the pass wants of it, beyond the settings."""
+
+    daemon: str = ""
+    """A version to announce."""
+    asked_at: float = float("-inf")
+    """The uptime at which a person asked. They get one fence without waiting their turn."""
+    restart: Wish = "later"
+    online: bool = False
+    """Bring up whatever has arrived offline."""
+    uninstalling: bool = False
+    """Raise the Node to the kubelet's own figures, and change nothing else."""
+    request: Request | None = None
+    """One to plan for in place of the Node's."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ShrinkFacts:
+    has_policy: bool
+    protected: IdSet = NONE
+    """Reserved and pinned CPUs, which must stay."""
+    removable: IdSet = NONE
+    block_size: int | None = None
+    zones: Mapping[int, str] = field(default_factory=dict)
+    """Of each online memory block."""
+    unreadable: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,15 +68,11 @@ class Observation:
     present: Parts = field(default_factory=Parts)
     offline: Parts = field(default_factory=Parts)
     """Of the parts that `parts_to_watch` names."""
-    offlining: bool = False
-    """A `shrink prepare` is taking parts offline right now."""
     nominal_memory: int | None = None
     cap: Ceiling | None = None
     pods: tuple[Pod, ...] | None = None
     usage: Mapping[str, int] = field(default_factory=dict)
     steady: Steady = Steady()
-    daemon: str = ""
-    """A version to announce."""
     holdable: bool | None = None
     """Whether the policy kept, in a dry run, the hold that is wanted. None if that is not known."""
     fence_kind: FenceKind | None = None
@@ -53,10 +81,12 @@ class Observation:
     failures: tuple[StepFailure, ...] = ()
     problems: tuple[Problem, ...] = ()
     prospect: Prospect | None = None
-    asked_at: float | None = None
-    """The uptime at which a command began. It gets one fence without waiting its turn."""
-    uninstalling: bool = False
-    """Raise the Node to the kubelet's own figures, and leave the rest."""
+    intent: Intent = Intent()
+    request: Request | None = None
+    shrinking: ShrinkFacts | None = None
+    """Read only while a shrink is being prepared."""
+    applied: tuple[Change, ...] = ()
+    """By the passes since the request was taken up."""
 
     @property
     def own_node(self) -> Node | None:

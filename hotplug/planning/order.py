@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from hotplug.model.changes import Change
 from hotplug.model.fence import FENCE
-from hotplug.model.node import Condition
+from hotplug.model.node import UNPLUGGED, Condition, Event
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.state import STATE, State
+from hotplug.model.state import State
 from hotplug.model.stored import encode
-from hotplug.planning.changes import Change
 from hotplug.planning.conditions import conditions_to_write
 from hotplug.planning.fence import add_lift, with_raise
 from hotplug.planning.kubepods import kubepods_changes
@@ -28,6 +28,7 @@ from hotplug.planning.steps import (
     SetKubepods,
     Step,
     StepList,
+    TakeOffline,
 )
 
 
@@ -44,6 +45,7 @@ class Goal:
     fenced_raise: bool
     lifts: bool
     evict: tuple[Pod, ...]
+    for_shrink: tuple[Evict | TakeOffline, ...]
     restart: RestartPlan
 
 
@@ -72,7 +74,10 @@ def ordered_steps(goal: Goal, seen: Observation) -> tuple[Step, ...]:
     evicted = published
     for pod in goal.evict:  # the least important first, so that a refusal spares those behind it
         change = Change("pod", pod.label, "phase", "running", "evicted")
-        evicted = steps.add(Evict(pod), needs=evicted, changes=(change,))
+        event = Event(UNPLUGGED, f"Evicted {pod.label}, which no longer fits.", warning=True)
+        evicted = steps.add(Evict(pod, event), needs=evicted, changes=(change,))
+    for action in goal.for_shrink:
+        steps.add(action, needs=published)
     if goal.restart.start and seen.kubelet.unit:
         restart = RestartKubelet(seen.kubelet.unit, goal.restart.start)
         steps.add(restart, needs=published, changes=goal.restart.changes)
@@ -121,7 +126,7 @@ def _add_status(
     raising: bool = False,
 ) -> Needs:
     node, held_against = steps.node, goal.publication.held_against
-    annotations = {STATE: encode(state)}
+    annotations = node.state_annotation(state)
     if raising and node.fence:
         annotations[FENCE] = encode(with_raise(node.fence, node, held_against))
     patch = figures_patch(node, figures, held_against=held_against, annotations=annotations, marked=raising)

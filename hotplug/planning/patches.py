@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping
 
+from hotplug.model.changes import Change
 from hotplug.model.fence import MARKER_PREFIX
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import Node, NodePatch
 from hotplug.model.node_resources import CAPACITY, SWAP_FIELD, Field, NodeResources
-from hotplug.planning.changes import Change
 
 
 def next_marker(node: Node) -> str:
     """Never one that an older copy of the Node could have. One plan writes at most two."""
     name = f"{MARKER_PREFIX}{node.resource_version}"
     return f"{name}-2" if name in node.markers else name
-
-
-def changed_annotations(node: Node, wanted: Mapping[str, str | None]) -> dict[str, str | None]:
-    return {name: text for name, text in wanted.items() if node.annotations.get(name) != text}
 
 
 def figures_patch(
@@ -29,14 +25,14 @@ def figures_patch(
 ) -> NodePatch:
     """A changed hold gets a marker too: until the kubelet has seen it, it writes only some figures."""
     hold = Hold.between(boot=node.boot, stale=held_against or figures, target=figures)
-    markers = {}
+    markers, wanted = {}, hold_patch(hold) | dict(annotations)
     if marked or (hold and hold != node.hold):
         awaited = {node.fence.marker} if node.fence and not marked else set()
         markers = dict.fromkeys(node.markers - awaited, False) | {next_marker(node): True}
     return NodePatch(
         figures=figures.changed_from(node.figures),
         markers=markers,
-        annotations=changed_annotations(node, hold_patch(hold) | dict(annotations)),
+        annotations={name: text for name, text in wanted.items() if node.annotations.get(name) != text},
     )
 
 

@@ -48,7 +48,7 @@ def _publication(seen: Observation, node: Node, sizes: Assessment, permission: P
         return _leave_to_kubelet(seen, node, sizes)
     if sizes.stale is None:
         return _between_kubelets(seen, node, sizes)
-    if seen.uninstalling:
+    if seen.intent.uninstalling:
         wanted = node.figures.at_least(sizes.stale)
     else:
         wanted = figures_to_advertise(sizes.target, sizes.stale, seen.kubelet.config)

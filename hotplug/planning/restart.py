@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from hotplug.model.changes import Change
 from hotplug.model.machine import CPU, MEMORY, STORAGE, SWAP, Machine
 from hotplug.model.node import Node, Problem, Reason
 from hotplug.model.node_resources import NodeResources
@@ -12,7 +13,6 @@ from hotplug.model.resources import describe, describe_move, resources_for
 from hotplug.model.restart import RESTART_UNIT, Prospect
 from hotplug.model.settings import Settings
 from hotplug.model.state import Extent, Restart
-from hotplug.planning.changes import Change
 from hotplug.planning.observation import Observation
 from hotplug.planning.restart_guards import obstacles
 from hotplug.planning.target import Assessment

@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import structs
 
+from hotplug.model.changes import Change
 from hotplug.model.fence import FENCE, Fence
 from hotplug.model.node import FENCE_TAINT, Node, NodePatch
-from hotplug.model.state import STATE, State
+from hotplug.model.state import State
 from hotplug.model.stored import encode
-from hotplug.planning.changes import Change
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,5 +51,5 @@ def plan_scheduling(
     )
     state = structs.replace(state, cordon=claim)
     if patch:
-        patch = replace(patch, annotations=annotations | {STATE: encode(state)})
+        patch = replace(patch, annotations=annotations | node.state_annotation(state))
     return Scheduling(patch, state, tuple(changes))

@@ -1,19 +1,22 @@
 """A planned shrink: its size, the room it leaves, and the parts that would go."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from hotplug.model.arithmetic import kubepods_share
 from hotplug.model.errors import HotplugError, InputError
-from hotplug.model.idset import IdSet
+from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, MEMORY, Size
+from hotplug.model.machine import CPU, MEMORY, Parts, Size
+from hotplug.model.pod import Pod
 from hotplug.model.quantity import MIB
 from hotplug.model.resources import describe, pooled, resources_for
 from hotplug.model.state import Ceiling, Shrink
 from hotplug.model.text import counted, human_bytes
-from hotplug.planning.admission import USE
+from hotplug.planning.admission import USE, choose_victims, shortfall
 from hotplug.planning.kubepods import safe_use
 from hotplug.planning.nominal import rounded
+from hotplug.planning.observation import Observation, ShrinkFacts
 from hotplug.planning.sizes import under
 from hotplug.planning.target import Assessment
 
@@ -46,7 +49,7 @@ def slack_for(sizes: Assessment, ceiling: Ceiling) -> int:
     return max(64 * MIB, (sizes.actual[MEMORY] - ceiling.memory) // 50) if ceiling.memory else 0
 
 
-def room_after(sizes: Assessment, ceiling: Ceiling, config: KubeletConfig, *, unowned: int) -> Size:
+def _room_after(sizes: Assessment, ceiling: Ceiling, config: KubeletConfig, *, unowned: int) -> Size:
     """What the pods must fit in. `unowned` is memory charged to kubepods but to no pod."""
     size = under(sizes.usable, ceiling)
     room = resources_for(size, config).allocatable
@@ -55,6 +58,43 @@ def room_after(sizes: Assessment, ceiling: Ceiling, config: KubeletConfig, *, un
         limit = max(0, kubepods_share(MEMORY, size[MEMORY], config) - pooled(size))
         room[USE] = max(0, safe_use(limit=limit, config=config) - unowned)
     return room
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Fit:
+    short: Size
+    """Empty if the pods fit. Those that are still terminating count."""
+    victims: list[Pod] | None
+    """None if no eviction would be enough."""
+
+
+def check_fit(seen: Observation, sizes: Assessment, ceiling: Ceiling) -> Fit:
+    pods, usage = seen.pods or (), seen.usage
+    unowned = max(0, seen.kubepods.working_set - sum(usage.values())) if seen.kubepods else 0
+    room = _room_after(sizes, ceiling, seen.kubelet.config, unowned=unowned)
+    return Fit(short=shortfall(pods, room, usage), victims=choose_victims(pods, room, usage))
+
+
+def choose_parts(
+    seen: Observation, sizes: Assessment, ceiling: Ceiling, *, offline: bool
+) -> tuple[Parts, IdSet]:
+    """The parts to take offline, and the movable blocks among them.
+
+    Without `offline` the hypervisor chooses, and this only checks that enough CPUs are free to go.
+    """
+    facts, cpus, blocks = seen.shrinking or ShrinkFacts(has_policy=True), NONE, NONE
+    if facts.unreadable:
+        raise HotplugError(facts.unreadable)
+    if ceiling.cpus:
+        online = seen.machine.online
+        cpus = choose_cpus(online, keep=ceiling.cpus, removable=facts.removable, protected=facts.protected)
+    if ceiling.memory and offline:
+        if facts.block_size is None:
+            raise HotplugError("this kernel cannot take memory offline. Leave out --offline.")
+        amount = max(0, sizes.actual[MEMORY] - ceiling.memory)
+        blocks = choose_blocks(facts.zones, amount=amount, block_size=facts.block_size)
+    movable = IdSet.of(block for block in blocks if facts.zones[block] == "Movable")
+    return Parts(cpus, blocks) if offline else Parts(), movable
 
 
 def still_plugged(sizes: Assessment, shrink: Shrink) -> list[str]:

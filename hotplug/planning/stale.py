@@ -1,10 +1,10 @@
 """Learn what the running kubelet reports, from a Node that may be showing our figures instead."""
 
 from hotplug.model.arithmetic import cpu_weight, kubepods_share
+from hotplug.model.changes import same_pages
 from hotplug.model.machine import CPU, MEMORY, Size
 from hotplug.model.node import Node
 from hotplug.model.node_resources import ESSENTIAL_FIELDS, NodeResources
-from hotplug.planning.changes import same_pages
 from hotplug.planning.observation import Observation
 
 _CLOCK_SKEW = 60

@@ -15,11 +15,11 @@ _READMISSION = 60
 
 
 def next_state(seen: Observation, actual: Actual, stale: NodeResources | None) -> State:
-    state = seen.state or _first_state(seen, actual, stale)
+    state = seen.state or first_state(seen, actual.extent, stale)
     shrink = state.shrink
     if shrink:  # a part that has left is no longer ours to put back, should another take its number
         shrink = replace(shrink, offlined=shrink.offlined & seen.present)
-    if shrink and _is_over(seen, shrink):
+    if shrink and seen.now >= shrink.deadline:
         shrink = shrink if to_restore(seen, shrink) and not seen.failed(BringOnline) else None
     accepted = next_accepted(state.accepted, actual, state.shrink)
     cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in seen.problems)
@@ -33,7 +33,8 @@ def next_state(seen: Observation, actual: Actual, stale: NodeResources | None) -
         seen=(state.seen & seen.present) | (seen.present - seen.offline),
         arrived=seen.offline - state.seen if seen.steady.arrivals else state.arrived & seen.offline,
         overhead=state.overhead if measured is None else max(0, measured - actual.extent.memory),
-        daemon=seen.daemon or state.daemon,
+        daemon=seen.intent.daemon or state.daemon,
+        takes_requests=bool(seen.intent.daemon) or state.takes_requests,
         kubelet=seen.kubelet.process if stale else state.kubelet,
         cap=state.cap if cap_is_bad else seen.cap,
         cap_lifted=_lifts_cap(seen, state, stale),
@@ -59,16 +60,11 @@ def _balloon_at_start(seen: Observation, state: State, actual: Actual, stale: No
 
 def to_restore(seen: Observation, shrink: Shrink | None) -> Parts:
     """What an abandoned shrink has left offline."""
-    return shrink.offlined & seen.offline if shrink and _is_over(seen, shrink) else Parts()
+    return shrink.offlined & seen.offline if shrink and seen.now >= shrink.deadline else Parts()
 
 
-def _is_over(seen: Observation, shrink: Shrink) -> bool:
-    """Not while parts are still going offline, or the last of them would never be put back."""
-    return seen.now >= shrink.deadline and not seen.offlining
-
-
-def _first_state(seen: Observation, actual: Actual, stale: NodeResources | None) -> State:
-    accepted = actual.extent
+def first_state(seen: Observation, actual: Extent, stale: NodeResources | None) -> State:
+    accepted = actual
     if stale and seen.node:
         # Something may have been unplugged before hotplug first ran. Only kubepods recalls which CPUs.
         accepted = Extent(
@@ -76,12 +72,12 @@ def _first_state(seen: Observation, actual: Actual, stale: NodeResources | None)
             memory=max(accepted.memory, seen.node.figures.size[MEMORY]),
         )
         if seen.machine.ballooned is None:
-            accepted = replace(accepted, memory=actual.extent.memory)
+            accepted = replace(accepted, memory=actual.memory)
     earlier = seen.node.state if seen.node else None
     return State(
         version=VERSION,
         boot=seen.machine.boot,
-        actual=actual.extent,
+        actual=actual,
         accepted=accepted,
         seen=seen.present,
         # These two outlive a reboot. Our claim to a cordon does not: a drain before it left no trace.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hotplug.model.changes import Change
 from hotplug.model.idset import IdSet
 from hotplug.model.machine import Parts
-from hotplug.model.node import Node, NodePatch
+from hotplug.model.node import Event, Node, NodePatch
 from hotplug.model.pod import Pod
 from hotplug.model.state import Restart
-from hotplug.planning.changes import Change
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,14 @@ class BringOnline:
     zone: str
     movable: IdSet
     """The blocks that go to the movable zone, whatever `zone` is."""
+
+
+@dataclass(frozen=True, slots=True)
+class TakeOffline:
+    """As many of the parts as will go within the timeout."""
+
+    parts: Parts
+    timeout: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +50,7 @@ class PatchSpec:
 @dataclass(frozen=True, slots=True)
 class Evict:
     pod: Pod
+    event: Event | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,7 @@ class RestartKubelet:
     record: Restart
 
 
-Action = BringOnline | SetKubepods | PatchStatus | PatchSpec | Evict | RestartKubelet
+Action = BringOnline | TakeOffline | SetKubepods | PatchStatus | PatchSpec | Evict | RestartKubelet
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -51,7 +51,7 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         return Progress(
             blocked="a shrink is prepared. Run `hotplug shrink finish` or `hotplug shrink abort`."
         )
-    absent = lacking({CPU: len(state.actual.cpus) * 1000, MEMORY: state.actual.memory - state.balloon})
+    absent = lacking(state.size)
     if pending.active and (
         missing - absent or missing & _arrived(state) or pending.reason == Reason.NO_POLICY
     ):

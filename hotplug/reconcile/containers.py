@@ -1,25 +1,24 @@
 """One pass over the containers, one at a time. A failure waits its turn behind the others."""
 
-import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from hotplug.host.cgroups import require_v2
 from hotplug.host.store import pass_lock
 from hotplug.model.arithmetic import throttling_factor
+from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, SWAP, Machine
 from hotplug.model.node import Problem, Reason
 from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX, Container
 from hotplug.model.text import counted, some
-from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.containers import ContainerObservation, ContainerPlan, plan_containers
 from hotplug.planning.observation import recall
 from hotplug.planning.sizes import actual_size
 from hotplug.reconcile.backoff import backoff
-from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.records import Records, Scores, Trouble
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.connections import RuntimeConnection
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.records import Scores, Trouble
 from hotplug.runtime.containers import Containers, RuntimeFailure, label
 
 LOCK = "containers"
@@ -51,36 +50,27 @@ class ContainerOutcome:
 
 
 class ContainerPass:
-    """Given `stopwatches`, as in the daemon, it relies on the watches; without, it asks the API server."""
-
-    def __init__(
-        self,
-        edges: Edges,
-        *,
-        stopwatches: Stopwatches | None = None,
-        progress: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._edges = edges
-        self._records = Records(edges.sysroot)
-        self._stopwatches = stopwatches
-        self._progress = progress
+    def __init__(self, observer: Observer, runtime: RuntimeConnection) -> None:
+        self._observer, self._runtime = observer, runtime
+        self._settings, self._records, self._clock = observer.settings, observer.records, observer.clock
+        self.on_progress: Callable[[], None] = lambda: None
         self._failed: dict[str, Failure] = {}
 
     def preview(self, *, suppose: Callable[[Machine], Machine] = lambda machine: machine) -> ContainerOutcome:
         """Observe and plan, and change nothing."""
-        edges, watches = self._edges, self._stopwatches
-        kubelet = edges.kubelet()
-        require_v2(edges.sysroot)
-        cluster, config = edges.cluster(), kubelet.config
+        observer, watches = self._observer, self._observer.stopwatches
+        kubelet = observer.kubelets.current()
+        require_v2(observer.sysroot)
+        cluster, config = observer.cluster(), kubelet.config
         node = (cluster.cached_node() if watches else None) or cluster.fetch_node()
         if node.paused:
             return ContainerOutcome(plan=ContainerPlan(skipped=(Skipped("containers", "paused"),)))
         pods = cluster.pods.items() if watches else None
         pods = cluster.pods.refresh() if pods is None else pods
-        machine = suppose(edges.machine(kubelet))
+        machine = suppose(observer.machines.read(config))
         state = recall(node, self._records.memo.load(machine.boot), machine.boot)
         size = actual_size(
-            machine, state, edges.settings, settled=not watches or watches.balloon(machine)
+            machine, state, self._settings, settled=not watches or watches.balloon(machine)
         ).size
         stale = node.kubelet_figures.size
         outcome = ContainerOutcome(
@@ -93,7 +83,7 @@ class ContainerPass:
             throttling_factor(config, node.version)
         )
         try:
-            edge = edges.containers(kubelet)
+            edge = self._runtime(kubelet)
             runtime, containers = edge.runtime(), self._inspect(edge, files, outcome)
         except RuntimeFailure as error:
             outcome.error = error
@@ -109,7 +99,7 @@ class ContainerPass:
             containers=containers,
             written=self._records.scores.load(machine.boot).written,
         )
-        plan = plan_containers(seen, edges.settings)
+        plan = plan_containers(seen, self._settings)
         unread = tuple(Skipped(each.label, f"cannot be read: {each.message}") for each in outcome.failures)
         outcome.plan, outcome.pending = replace(plan, skipped=plan.skipped + unread), len(plan.updates)
         return outcome
@@ -120,7 +110,7 @@ class ContainerPass:
         found = []
         for each in listed:
             if self._is_due(each.id):
-                self._progress()
+                self.on_progress()
                 try:
                     if container := edge.inspect(each, files):
                         found.append(container)
@@ -132,7 +122,7 @@ class ContainerPass:
         self, *, outdated: Callable[[bool], bool] = lambda _retrying: False, wait: float = 30
     ) -> ContainerOutcome:
         """`outdated` is asked between containers whether to give way to a new pass."""
-        with pass_lock(self._edges.sysroot, LOCK, wait=wait):
+        with pass_lock(self._observer.sysroot, LOCK, wait=wait):
             outcome = self.preview()
             if outcome.boot:
                 if outcome.error is None:
@@ -141,7 +131,7 @@ class ContainerPass:
         return outcome
 
     def _apply(self, outcome: ContainerOutcome, outdated: Callable[[bool], bool]) -> None:
-        plan, edge = outcome.plan, self._edges.containers()
+        plan, edge = outcome.plan, self._runtime()
         written = {**self._records.scores.load(outcome.boot).written, **plan.written}
         kept = {name: tuple(scores) for name, scores in written.items() if scores and name in outcome.running}
         self._records.scores.save(outcome.boot, Scores(written=kept))
@@ -152,7 +142,7 @@ class ContainerPass:
             container = update.container
             if outdated(container.id in self._failed):
                 break
-            self._progress()
+            self.on_progress()
             try:
                 edge.apply(update, page_size=outcome.page_size)
             except HotplugError as error:
@@ -164,16 +154,16 @@ class ContainerPass:
         waiting = self._failed.keys() - {update.container.id for update in plan.updates}
         outcome.pending += len(waiting)
         if self._failed:
-            soonest = min(failure.retry_at for failure in self._failed.values()) - time.monotonic()
-            outcome.retry_in = max(soonest, self._edges.settings.retry_min / 2)
+            soonest = min(failure.retry_at for failure in self._failed.values()) - self._clock.uptime()
+            outcome.retry_in = max(soonest, self._settings.retry_min / 2)
 
     def _is_due(self, container_id: str) -> bool:
         failure = self._failed.get(container_id)
-        return failure is None or failure.retry_at <= time.monotonic()
+        return failure is None or failure.retry_at <= self._clock.uptime()
 
     def _fail(self, container_id: str, name: str, error: HotplugError, outcome: ContainerOutcome) -> None:
         count = self._failed[container_id].count + 1 if container_id in self._failed else 1
-        retry_at = time.monotonic() + backoff(count, self._edges.settings)
+        retry_at = self._clock.uptime() + backoff(count, self._settings)
         self._failed[container_id] = Failure(name, str(error).rstrip("."), count, retry_at)
         outcome.failures.append(self._failed[container_id])
 

@@ -9,12 +9,10 @@ from msgspec import structs
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host.sysroot import HostError
+from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
-from hotplug.model.node import UNPLUGGED, Event, Node, NodePatch
+from hotplug.model.node import Event, Node, NodePatch
 from hotplug.model.node_resources import NodeResources
-from hotplug.model.state import STATE
-from hotplug.model.stored import encode
-from hotplug.planning.changes import Change, Skipped
 from hotplug.planning.conditions import events_between
 from hotplug.planning.steps import (
     Action,
@@ -26,9 +24,10 @@ from hotplug.planning.steps import (
     SetKubepods,
     Step,
     StepFailure,
+    TakeOffline,
 )
 
-HostAction = BringOnline | SetKubepods | RestartKubelet
+HostAction = BringOnline | TakeOffline | SetKubepods | RestartKubelet
 
 
 class Host(Protocol):
@@ -40,8 +39,8 @@ class Host(Protocol):
 class NodeIO:
     cluster: Callable[[], Cluster]
     host: Host
-    before_patch: Callable[[Node, NodeResources], None] = lambda _node, _figures: None
-    """Told of the figures that are about to be written."""
+    checkpoint: Callable[[Node | None, NodeResources | None], None] = lambda _node, _coming: None
+    """Stores what is known of the Node, and the figures about to be written, against a SIGKILL."""
     cancelled: Callable[[], bool] = lambda: False
 
 
@@ -65,6 +64,11 @@ class Result:
     def timed_out(self) -> bool:
         return any(isinstance(error, ApiError) and not error.status for error in self.errors)
 
+    def raise_failure(self) -> None:
+        for error in (*self.errors, *(HotplugError(each.message) for each in self.failures), self.conflict):
+            if error:
+                raise error
+
 
 def execute(steps: Iterable[Step], io: NodeIO, result: Result) -> Result:
     """`result` comes with the Node that the steps were planned for, and the errors met in reading it."""
@@ -83,7 +87,10 @@ def execute(steps: Iterable[Step], io: NodeIO, result: Result) -> Result:
 def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
     try:
         match action:
-            case BringOnline() | SetKubepods():
+            case BringOnline() | TakeOffline() | SetKubepods():
+                io.checkpoint(
+                    result.node, result.unanswered
+                )  # kubepods may be the only sign of a kubelet's size
                 io.host.apply(action)
                 return True
             case PatchStatus(patch) | PatchSpec(patch):
@@ -113,7 +120,7 @@ def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
         return False
     if patch.figures:
         result.unanswered = before.figures | patch.figures
-        io.before_patch(before, result.unanswered)
+        io.checkpoint(before, result.unanswered)
     result.node = io.cluster().patch(before, patch)
     result.unanswered = None
     result.events += events_between(before, result.node)
@@ -123,20 +130,20 @@ def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
 def _evict(action: Evict, io: NodeIO, result: Result) -> bool:
     label = action.pod.label
     if evicted := io.cluster().evict(action.pod):
-        result.events.append(Event(UNPLUGGED, f"Evicted {label}, which no longer fits.", warning=True))
+        result.events += filter(None, [action.event])
     else:
         result.skipped.append(Skipped(label, f"a disruption budget forbids evicting {label} for now"))
     return evicted
 
 
 def _restart(action: RestartKubelet, io: NodeIO, result: Result) -> bool:
-    record, state = action.record, result.node.state if result.node else None
-    if state is None:
+    record, node = action.record, result.node
+    if not (node and (state := node.state)):
         return False
     try:
         io.host.apply(action)
     except HostError as error:
         record = structs.replace(record, outcome="failed", message=str(error))
     # Should this write be lost, the unit makes it before it stops anything.
-    _patch(NodePatch(annotations={STATE: encode(structs.replace(state, restart=record))}), io, result)
+    _patch(NodePatch(annotations=node.state_annotation(structs.replace(state, restart=record))), io, result)
     return record is action.record

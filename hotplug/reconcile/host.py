@@ -1,34 +1,39 @@
 """The steps that change the machine itself."""
 
+from dataclasses import dataclass
 from typing import assert_never
 
 from hotplug.host.cgroups import KubepodsGroup
+from hotplug.host.offline import take_offline
 from hotplug.host.parts import bring_online
-from hotplug.host.sysroot import HostError
-from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods
-from hotplug.reconcile.edges import Edges
+from hotplug.host.sysroot import HostError, Sysroot
+from hotplug.host.systemd import Systemd
+from hotplug.kubelet.process import KubeletFinder
+from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods, TakeOffline
 from hotplug.reconcile.execute import HostAction
-from hotplug.reconcile.restart import launch
+from hotplug.reconcile.restart import RestartUnit
 
 
+@dataclass(frozen=True, slots=True)
 class LocalHost:
-    def __init__(self, edges: Edges) -> None:
-        self._edges = edges
+    sysroot: Sysroot
+    systemd: Systemd
+    kubelets: KubeletFinder
+    restart_unit: RestartUnit
 
     def apply(self, action: HostAction) -> None:
-        sysroot = self._edges.sysroot
         match action:
             case BringOnline(parts, zone, movable):
-                for failure in bring_online(sysroot, parts, zone=zone, movable=movable):
+                for failure in bring_online(self.sysroot, parts, zone=zone, movable=movable):
                     raise HostError(failure)
+            case TakeOffline(parts, timeout):
+                take_offline(self.sysroot, parts, timeout=timeout)
             case SetKubepods(_, limits):
-                group = KubepodsGroup.find(sysroot, self._edges.kubelet().config)
+                group = KubepodsGroup.find(self.sysroot, self.kubelets.current().config)
                 if group is None:
                     raise HostError("the cgroup has gone.")
-                group.write(
-                    {file: str(value) for file, value in limits.items()}, page_size=sysroot.page_size()
-                )
+                group.write({file: str(value) for file, value in limits.items()}, self.systemd)
             case RestartKubelet(unit, record):
-                launch(self._edges, unit, record)
+                self.restart_unit.launch(unit, record)
             case _:
                 assert_never(action)

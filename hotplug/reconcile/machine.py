@@ -1,6 +1,5 @@
 """The node's loop: snapshot, plan, execute, and repeat."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from hotplug.host.probes import boot_id
 from hotplug.host.store import BusyError, pass_lock
 from hotplug.host.sysroot import HostError
+from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event, Node
 from hotplug.model.node_resources import NodeResources
-from hotplug.planning.changes import Change
 from hotplug.planning.fence import plan_lift
 from hotplug.planning.machine import MachinePlan, plan_machine
 from hotplug.planning.memo import next_memo
-from hotplug.planning.observation import Observation
+from hotplug.planning.observation import Intent, Observation
 from hotplug.planning.steps import StepFailure, subject
-from hotplug.reconcile.execute import NodeIO, Result, execute
-from hotplug.reconcile.host import LocalHost
+from hotplug.reconcile.execute import Host, NodeIO, Result, execute
 from hotplug.reconcile.observe import Observer
 
 LOCK = "machine"
@@ -35,39 +33,49 @@ class MachineOutcome:
     events: list[Event] = field(default_factory=list)
     errors: list[HotplugError] = field(default_factory=list)
 
+    def checked(self) -> "MachineOutcome":
+        if self.errors:
+            raise self.errors[0]
+        return self
+
 
 class MachinePass:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-        self._edges, self._settings = observer.edges, observer.edges.settings
+    def __init__(self, observer: Observer, host: Host) -> None:
+        self._observer, self._settings, self._clock = observer, observer.settings, observer.clock
+        self._io = NodeIO(cluster=observer.cluster, host=host)
         self._failures: tuple[StepFailure, ...] = ()
+        self._applied: tuple[Change, ...] = ()
         self._cancelled = False
-        self._io = NodeIO(cluster=self._edges.cluster, host=LocalHost(self._edges))
         self.may_be_fenced = False
 
-    def preview(self, *, suppose: Callable[[Observation], Observation] = lambda seen: seen) -> MachineOutcome:
-        """Observe and plan, and change nothing. `suppose` alters the observation, for a what-if."""
+    def _reconcile(self, intent: Intent, *, fresh: bool) -> tuple[Observation, MachinePlan, Result]:
         errors: list[HotplugError] = []
-        seen = self._observer.snapshot(errors, suppose=suppose)
-        return MachineOutcome(seen=seen, plan=plan_machine(seen, self._settings), errors=errors)
+        seen = self._observer.snapshot(intent, errors, fresh=fresh, suppose=self._with_last_result)
+        plan = plan_machine(seen, self._settings)
+        self.may_be_fenced |= plan.fences
+        result = execute(plan.steps, self._io_for(seen, plan), Result(node=seen.node, errors=errors))
+        self._remember(seen, plan, result.node, result.unanswered)
+        self._keep_result(plan, result)
+        return seen, plan, result
 
-    def run(self, *, daemon: str = "", wait: float = 30) -> MachineOutcome:
-        """`daemon` is a version to announce; `wait` is how long to wait for another process's pass."""
-        applied, events, result = list[Change](), list[Event](), None
+    def run(self, intent: Intent, *, wait: float = 30) -> MachineOutcome:
+        """Reconcile until no further pass is due at once. `wait` is for another process's passes."""
+        applied, events, fresh = list[Change](), list[Event](), False
         try:
-            with pass_lock(self._edges.sysroot, LOCK, wait=wait):
+            with pass_lock(self._observer.sysroot, LOCK, wait=wait):
                 for _ in range(_MOST_PASSES):
-                    seen, plan, result = self._reconcile(daemon, fresh=bool(result and result.conflict))
-                    applied += result.applied
-                    events += result.events
+                    seen, plan, result = self._reconcile(intent, fresh=fresh)
+                    applied, events, fresh = (
+                        applied + result.applied,
+                        events + result.events,
+                        bool(result.conflict),
+                    )
                     if not result.requeue or self._cancelled:
                         break
-        except BusyError:
+        except HotplugError as error:
+            if not isinstance(error, BusyError):
+                self._lift_if_over()
             raise
-        except HotplugError:
-            self._lift_if_over()
-            raise
-        assert result is not None
         if result.errors and not result.timed_out:
             self._lift_if_over()
         return MachineOutcome(
@@ -78,36 +86,34 @@ class MachinePass:
             errors=[*result.errors, *filter(None, [result.conflict])],
         )
 
-    def _reconcile(self, daemon: str, *, fresh: bool) -> tuple[Observation, MachinePlan, Result]:
+    def preview(
+        self, intent: Intent, *, suppose: Callable[[Observation], Observation] = lambda seen: seen
+    ) -> MachineOutcome:
+        """Observe and plan, and change nothing. `suppose` alters the observation, for a what-if."""
         errors: list[HotplugError] = []
-        seen = self._observer.snapshot(
-            errors, fresh=fresh, suppose=lambda seen: replace(seen, daemon=daemon, failures=self._failures)
-        )
-        plan = plan_machine(seen, self._settings)
-        self.may_be_fenced |= plan.fences
+        seen = self._observer.snapshot(intent, errors, suppose=suppose)
+        return MachineOutcome(seen=seen, plan=plan_machine(seen, self._settings), errors=errors)
 
-        def remember_ahead(node: Node | None, coming: NodeResources | None) -> None:
-            """So that a SIGKILL and a lost annotation together lose nothing."""
-            with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
-                self._remember(seen, plan, node, coming)
+    def _with_last_result(self, seen: Observation) -> Observation:
+        return replace(seen, failures=self._failures, applied=self._applied)
 
-        if plan.kubepods.writes:  # what was learnt from kubepods, before writing over it
-            remember_ahead(seen.node, None)
-        io = replace(self._io, before_patch=remember_ahead, cancelled=lambda: self._cancelled)
-        result = execute(plan.steps, io, Result(node=seen.node, errors=errors))
-        self._remember(seen, plan, result.node, result.unanswered)
-        self._note(result)
-        return seen, plan, result
-
-    def _note(self, result: Result) -> None:
+    def _keep_result(self, plan: MachinePlan, result: Result) -> None:
         """A step that begins or ceases to fail changes the plan, so another pass is due."""
         failing = {subject(failure.action) for failure in self._failures}
         mended = failing & {subject(action) for action in result.succeeded}
         result.requeue |= bool(mended or {subject(failure.action) for failure in result.failures} - failing)
         if not result.conflict or result.failures:
             self._failures = tuple(result.failures)
+        self._applied = (*self._applied, *result.applied) if plan.answering else ()
         if result.node and not result.timed_out:
             self.may_be_fenced &= result.node.fence_kind is not None
+
+    def _io_for(self, seen: Observation, plan: MachinePlan) -> NodeIO:
+        def checkpoint(node: Node | None, coming: NodeResources | None) -> None:
+            with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
+                self._remember(seen, plan, node, coming)
+
+        return replace(self._io, checkpoint=checkpoint, cancelled=lambda: self._cancelled)
 
     def _remember(
         self, seen: Observation, plan: MachinePlan, node: Node | None, coming: NodeResources | None
@@ -116,7 +122,7 @@ class MachinePass:
             stale = plan.sizes.stale
             self._observer.records.memo.save(seen.machine.boot, next_memo(seen, stale, node, coming))
             if stale and not plan.sizes.misread:
-                self._edges.confirm_kubelet(seen.kubelet, seen.machine.boot)
+                self._observer.kubelets.confirm(seen.kubelet, seen.machine.boot)
 
     def cancel(self) -> None:
         """From another thread: begin no further step."""
@@ -124,16 +130,15 @@ class MachinePass:
 
     def end_fence(self, *, patience: float) -> None:
         """For a process that is ending. After `patience` seconds without proof, the raise is taken back."""
-        give_up_at = time.monotonic() + patience
+        give_up_at = self._clock.uptime() + patience
         while self.may_be_fenced:
-            overdue = time.monotonic() >= give_up_at
             try:
-                self._lift(abandon=overdue)
+                self._lift(abandon=self._clock.uptime() >= give_up_at)
             except HotplugError:
-                if time.monotonic() >= give_up_at + self._settings.api_timeout:
+                if self._clock.uptime() >= give_up_at + self._settings.api_timeout:
                     raise
             if self.may_be_fenced:
-                time.sleep(self._settings.retry_min)
+                self._clock.sleep(self._settings.retry_min)
 
     def _lift_if_over(self) -> None:
         """No fault on the machine may keep its Node closed."""
@@ -141,16 +146,13 @@ class MachinePass:
             self._lift(abandon=False)
 
     def _lift(self, *, abandon: bool) -> None:
-        cluster = self._edges.last_cluster or self._edges.cluster()
+        cluster = self._observer.cluster.last or self._observer.cluster()
         node = cluster.cached_node()
         if node is None or node.fence_kind or self.may_be_fenced:
             node = cluster.fetch_node()
-        self.may_be_fenced = bool(node.fence_kind) and node.boot == boot_id(self._edges.sysroot)
+        self.may_be_fenced = bool(node.fence_kind) and node.boot == boot_id(self._observer.sysroot)
         if self.may_be_fenced:
-            steps = plan_lift(node, now=time.time(), uptime=time.monotonic(), abandon=abandon)
+            steps = plan_lift(node, now=self._clock.now(), uptime=self._clock.uptime(), abandon=abandon)
             result = execute(steps, replace(self._io, cluster=lambda: cluster), Result(node=node))
             self.may_be_fenced = bool(result.node and result.node.fence_kind)
-            for error in (*result.errors, *(HotplugError(each.message) for each in result.failures)):
-                raise error
-            if result.conflict:
-                raise result.conflict
+            result.raise_failure()

@@ -4,19 +4,19 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from hotplug.host.sysroot import Sysroot
-from hotplug.host.systemd import Property, call
+from hotplug.host.systemd import Property, Systemd
 from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_config, repairs_at_start
 from hotplug.model.checkpoints import Repair
 from hotplug.model.errors import HotplugError
-from hotplug.model.restart import RESTART_UNIT, Prospect, Wish
+from hotplug.model.restart import RESTART_UNIT, Prospect
 from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import Extent, Restart
 from hotplug.planning.observation import Observation
 from hotplug.planning.restart import size_name
-from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.steady import Stopwatches
 
 LONGEST_RESTART = 600
@@ -28,10 +28,10 @@ def under_way(sysroot: Sysroot) -> bool:
 
 
 def look_ahead(
-    edges: Edges, seen: Observation, extent: Extent, *, wish: Wish, watches: Stopwatches | None
+    sysroot: Sysroot, settings: Settings, seen: Observation, extent: Extent, watches: Stopwatches | None
 ) -> Prospect | None:
     """None on the usual node, which has no static manager and allows no restart."""
-    sysroot, settings, config = edges.sysroot, edges.settings, seen.kubelet.config
+    config, wish = seen.kubelet.config, seen.intent.restart
     if config.resizes_itself:
         return None
     last = seen.state.restart if seen.state else None
@@ -59,34 +59,39 @@ def look_ahead(
     )
 
 
-def launch(edges: Edges, unit: str, restart: Restart, *, asked: bool = False) -> None:
-    """In a unit of its own, whose last act is to start the kubelet, whoever is killed and whenever."""
-    hotplug = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "hotplug"]
-    work = [*hotplug, "restart-kubelet", *([] if asked else [f"--size={restart.size}"])]
-    repair = [*hotplug, "repair-state", "--if-stopped", f"--unit={unit}", "--timeout=45s"]
-    start = [shutil.which("systemctl") or "/usr/bin/systemctl", "start", "--no-block", "--", unit]
-    properties: list[Property] = [
-        ("Description", ("s", "Restart the kubelet at the machine's new size")),
-        ("ExecStart", ("a(sasb)", [(work[0], work, False)])),
-        ("ExecStopPost", ("a(sasb)", [(repair[0], repair, True), (start[0], start, False)])),
-        ("Environment", ("as", list(_environment(edges)))),
-        ("RuntimeMaxUSec", ("t", LONGEST_RESTART * 1_000_000)),
-        ("OOMScoreAdjust", ("i", -999)),
-        ("CollectMode", ("s", "inactive-or-failed")),
-    ]
-    call(edges.sysroot, "StartTransientUnit", "ssa(sv)a(sa(sv))", (RESTART_UNIT, "fail", properties, []))
+@dataclass(frozen=True, slots=True)
+class RestartUnit:
+    sysroot: Sysroot
+    settings: Settings
+    systemd: Systemd
 
+    def launch(self, unit: str, restart: Restart, *, asked: bool = False) -> None:
+        """In a unit of its own, whose last act is to start the kubelet, whoever is killed and whenever."""
+        hotplug = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "hotplug"]
+        work = [*hotplug, "restart-kubelet", *([] if asked else [f"--size={restart.size}"])]
+        repair = [*hotplug, "repair-state", "--if-stopped", f"--unit={unit}", "--timeout=45s"]
+        start = [shutil.which("systemctl") or "/usr/bin/systemctl", "start", "--no-block", "--", unit]
+        properties: list[Property] = [
+            ("Description", ("s", "Restart the kubelet at the machine's new size")),
+            ("ExecStart", ("a(sasb)", [(work[0], work, False)])),
+            ("ExecStopPost", ("a(sasb)", [(repair[0], repair, True), (start[0], start, False)])),
+            ("Environment", ("as", list(self._environment()))),
+            ("RuntimeMaxUSec", ("t", LONGEST_RESTART * 1_000_000)),
+            ("OOMScoreAdjust", ("i", -999)),
+            ("CollectMode", ("s", "inactive-or-failed")),
+        ]
+        self.systemd.call("StartTransientUnit", "ssa(sv)a(sa(sv))", (RESTART_UNIT, "fail", properties, []))
 
-def _environment(edges: Edges) -> Iterator[str]:
-    """This process's settings, wherever they came from."""
-    yield from (f"{name}={os.environ[name]}" for name in ("PATH", "PYTHONPATH") if name in os.environ)
-    yield f"HOTPLUG_CONFIG={os.devnull}"
-    yield f"HOTPLUG_SYSROOT={edges.sysroot.root or '/'}"
-    defaults = Settings()
-    for name in Settings.__struct_fields__:
-        if (value := getattr(edges.settings, name)) != getattr(defaults, name):
-            if name in ("kubelet_config", "kubeconfig"):
-                value = os.path.abspath(value)
-            elif isinstance(value, Duration):
-                value = f"{value:.6f}"
-            yield f"HOTPLUG_{name.upper()}={','.join(value) if isinstance(value, tuple) else value}"
+    def _environment(self) -> Iterator[str]:
+        """This process's settings, wherever they came from."""
+        yield from (f"{name}={os.environ[name]}" for name in ("PATH", "PYTHONPATH") if name in os.environ)
+        yield f"HOTPLUG_CONFIG={os.devnull}"
+        yield f"HOTPLUG_SYSROOT={self.sysroot.root or '/'}"
+        defaults = Settings()
+        for name in Settings.__struct_fields__:
+            if (value := getattr(self.settings, name)) != getattr(defaults, name):
+                if name in ("kubelet_config", "kubeconfig"):
+                    value = os.path.abspath(value)
+                elif isinstance(value, Duration):
+                    value = f"{value:.6f}"
+                yield f"HOTPLUG_{name.upper()}={','.join(value) if isinstance(value, tuple) else value}"

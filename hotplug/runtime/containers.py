@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import cri
 from hotplug.host.sysroot import Sysroot
+from hotplug.model.changes import limit_value, same_pages
 from hotplug.model.errors import HotplugError
 from hotplug.model.pod import Container, Runtime
-from hotplug.planning.changes import limit_value, same_pages
 from hotplug.planning.containers import Update
 from hotplug.runtime import cgroup
 
@@ -33,10 +33,10 @@ def label(listed: cri.Container) -> str:
 
 
 class Containers:
-    def __init__(self, sysroot: Sysroot, endpoint: str, *, timeout: float) -> None:
+    def __init__(self, sysroot: Sysroot, endpoint: str, client: cri.Client) -> None:
         self.endpoint = endpoint
         self._sysroot = sysroot
-        self._client = cri.Client(endpoint, timeout=timeout)
+        self._client = client
         self._origins: dict[str, _Origin] = {}
         self._handlers: Mapping[str, str] = {}
 

@@ -262,10 +262,12 @@ def test_runtime_and_systemd_keep_what_they_are_told_but_not_an_oom_score(node):
         ("CPUWeight", ("t", 110)),
         ("AllowedCPUs", ("ay", b"\x07")),
     ]
-    systemd.set_properties(sysroot, "kubepods.slice", properties)
+    systemd.Systemd(sysroot).call("SetUnitProperties", "sba(sv)", ("kubepods.slice", True, properties))
     node.wait_for(lambda: node.kubepods() == (str(3 * GIB), "110", "0-2"))
     with pytest.raises(HostError, match="out of range"):
-        systemd.set_properties(sysroot, "kubepods.slice", [("CPUWeight", ("t", 10_001))])
+        systemd.Systemd(sysroot).call(
+            "SetUnitProperties", "sba(sv)", ("kubepods.slice", True, [("CPUWeight", ("t", 10_001))])
+        )
 
     node.write("/sys/fs/cgroup/kubepods.slice/cpu.weight", "500")
     node.reload_systemd()

@@ -8,11 +8,11 @@ import msgspec
 from click.testing import CliRunner
 
 from hotplug.cli import cli
+from hotplug.cli.run import build_daemon
 from hotplug.cli.sysroot import open_sysroot
+from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import STRATEGIC_MERGE, Api
-from hotplug.daemon.service import Daemon
 from hotplug.host.files import load_settings
-from hotplug.reconcile.edges import Edges
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 
 WEB = Pod("web", requests={"memory": "512Mi"}, limits={"memory": "1Gi"})
@@ -75,15 +75,13 @@ class Rig:
         where = ("--kubeconfig", self.node.admin_kubeconfig, "--node-name", "sim")
         return hotplug(*command.split(), *where, code=code)
 
-    def edges(self, **overrides):
+    def wiring(self, **overrides):
         sysroot = open_sysroot(self.node.sysroot)
         settings = load_settings(sysroot, path=None, environment={}, flags={})
-        return self._stack.enter_context(
-            closing(Edges(sysroot, msgspec.structs.replace(settings, **overrides)))
-        )
+        return self._stack.enter_context(Wiring(sysroot, msgspec.structs.replace(settings, **overrides)))
 
     def start(self, *, wait=True, dry_run=False, **overrides):
-        daemon = Daemon(self.edges(**overrides), dry_run=dry_run)
+        daemon = build_daemon(self.wiring(**overrides), dry_run=dry_run)
         thread = threading.Thread(target=daemon.run)
         thread.start()
         self._daemons.append((daemon, thread))

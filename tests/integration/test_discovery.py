@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from hotplug.host.clock import Clock
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder, find_running
 from hotplug.kubelet.unit import next_kubelet
@@ -207,7 +208,9 @@ def test_the_kubelet_is_found_with_its_files_and_reservations(tmp_path, fixture,
     put(tmp_path, fixture.files)
     if running:
         process(tmp_path, fixture.name, fixture.cmdline, f"/system.slice/{fixture.unit}.service")
-    kubelet = KubeletFinder(Sysroot(tmp_path)).current() if running else next_kubelet(Sysroot(tmp_path))
+    kubelet = (
+        KubeletFinder(Sysroot(tmp_path), Clock()).current() if running else next_kubelet(Sysroot(tmp_path))
+    )
     config = kubelet.config
     assert (kubelet.distribution, kubelet.unit) == (fixture.distribution, f"{fixture.unit}.service")
     assert kubelet.hosts_control_plane == fixture.control_plane
@@ -222,7 +225,7 @@ def test_a_k3s_that_has_moved_to_a_cgroup_of_its_own_still_has_its_units_argumen
     fixture = FIXTURES["k3s server"]
     put(tmp_path, fixture.files | {f"{UNITS}/multi-user.target.wants/k3s.service": ""})
     process(tmp_path, fixture.name, fixture.cmdline, "/k3s")
-    assert KubeletFinder(Sysroot(tmp_path)).current().config.kubeconfig == fixture.kubeconfig
+    assert KubeletFinder(Sysroot(tmp_path), Clock()).current().config.kubeconfig == fixture.kubeconfig
 
 
 @pytest.mark.parametrize(

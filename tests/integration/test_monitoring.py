@@ -12,11 +12,11 @@ import yaml
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from hotplug.cli.run import build_daemon
 from hotplug.cli.sysroot import open_sysroot
-from hotplug.daemon.service import Daemon
+from hotplug.cli.wiring import Wiring
 from hotplug.model.node import Reason
 from hotplug.model.settings import Settings
-from hotplug.reconcile.edges import Edges
 from tests.integration.operating import sim
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,7 @@ def promtool(*words):
 def exported():
     """The metric families of a daemon that has made a pass."""
     with sim() as node:
-        daemon = Daemon(Edges(open_sysroot(node.sysroot), Settings(metrics_address="")))
+        daemon = build_daemon(Wiring(open_sysroot(node.sysroot), Settings(metrics_address="")))
         thread, registry = threading.Thread(target=daemon.run), daemon.metrics.registry
         thread.start()
         try:

@@ -11,8 +11,7 @@ import urllib.request
 
 import pytest
 
-from hotplug.reconcile.machine import MachinePass
-from hotplug.reconcile.observe import Observer
+from hotplug.planning.observation import Intent
 from hotplug.reconcile.steady import Stopwatches
 from tests.integration.rig import hotplug, kubelet
 
@@ -187,16 +186,16 @@ def test_wrong_node_name_is_named(rig):
 
 def test_policy_that_goes_for_a_moment_starts_the_wait_for_a_restart_anew(build):
     rig, now = build(settings={"restart_kubelet": True}), 0
-    edges = rig.edges()
-    machine = MachinePass(Observer(edges, stopwatches=Stopwatches(edges.settings, clock=lambda: now)))
+    wiring = rig.wiring()
+    machine, _ = wiring.reconcilers(Stopwatches(wiring.settings, clock=lambda: now))
     rig.machine.plug_cpus(1)
     rig.run("run --once")
-    machine.run()
+    machine.run(Intent())
     now = 3600
     rig.api.set_policy("absent")
     rig.node.kubelet.step()
-    edges.cluster().fetch_node()
-    edges.cluster().pods.refresh()
-    assert "stood still" in machine.preview().plan.problems[0].message
+    wiring.cluster().fetch_node()
+    wiring.cluster().pods.refresh()
+    assert "stood still" in machine.preview(Intent()).plan.problems[0].message
     now += 31
-    assert machine.preview().plan.restart.start
+    assert machine.preview(Intent()).plan.restart.start

@@ -8,13 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from hotplug.cli import cli
+from hotplug.cli.run import build_daemon
 from hotplug.cli.sysroot import open_sysroot
-from hotplug.daemon.service import Daemon
+from hotplug.cli.wiring import Wiring
 from hotplug.kubelet.unit import repair_drop_in
 from hotplug.model.settings import Duration, Settings
-from hotplug.ops.restart import restart_now
-from hotplug.reconcile.edges import Edges
-from hotplug.reconcile.once import run_once
 from hotplug.sim import Pod
 from tests.integration import operating
 
@@ -32,20 +30,15 @@ def hotplug(node, *words, **settings):
     return CliRunner().invoke(cli, [*words, "--sysroot", str(node.sysroot)], env=environment)
 
 
-@contextmanager
-def edges(node, **settings):
-    made = Edges(open_sysroot(node.sysroot), Settings(metrics_address="", **settings))
-    try:
-        yield made
-    finally:
-        made.close()
+def wiring(node, **settings):
+    return Wiring(open_sysroot(node.sysroot), Settings(metrics_address="", **settings))
 
 
 @contextmanager
 def daemon(node, settle=0.5):
     timings = {"restart_settle": settle, "check_interval": 0.05, "retry_min": 0.05, "retry_max": 0.2}
-    with edges(node, restart_kubelet=True, **{k: Duration(v) for k, v in timings.items()}) as made:
-        running = Daemon(made)
+    with wiring(node, restart_kubelet=True, **{k: Duration(v) for k, v in timings.items()}) as made:
+        running = build_daemon(made)
         thread = threading.Thread(target=running.run)
         thread.start()
         try:
@@ -118,14 +111,14 @@ def test_static_manager_is_warned_of_then_repaired_by_hand():
 
 
 def test_full_node_leaves_a_hold_that_the_policy_no_longer_keeps():
-    with sim("current") as node, edges(node) as made:
+    with sim("current") as node, wiring(node) as made:
         node.machine.plug_cpus(1)
-        run_once(made)
+        made.passes.run_once()
         node.pods.add(BIG)
         node.api.set_policy("absent")
         node.kubelet.step()
         assert node.api.node["status"]["capacity"]["cpu"] == "2"
-        assert restart_now(made)
+        assert made.restarter.restart_now()
         assert (node.kubelet.starts, node.pods.get("big").phase) == (2, "Running")
         assert node.api.node["status"]["capacity"]["cpu"] == "3"
         assert made.cluster().fetch_node().hold is None

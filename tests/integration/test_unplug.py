@@ -4,8 +4,6 @@ import time
 
 import pytest
 
-from hotplug.reconcile.machine import MachinePass
-from hotplug.reconcile.observe import Observer
 from hotplug.sim import Pod
 from tests.integration.rig import WEB, kubelet
 
@@ -248,7 +246,9 @@ def test_cap_is_lifted_while_a_kubelet_admits_pods_that_exceed_it(build):
     rig.node.kubelet.start()
     rig.run("run --once")
     assert (rig.pods.get("big").phase, rig.capacity("cpu")) == ("Running", "4")
-    MachinePass(Observer(rig.edges(), clock=lambda: time.time() + 120)).run()
+    wiring = rig.wiring()
+    wiring.clock.now = lambda: time.time() + 120
+    wiring.passes.run_machine()
     assert rig.capacity("cpu") == "2"
 
 

@@ -319,8 +319,12 @@ def test_only_what_went_through_systemd_outlives_a_reload(node):
     properties = [("AllowedCPUs", ("ay", b"\x05")), ("MemoryMax", ("t", (1 << 30) + 1))]
     node.systemd.fail(1)
     with pytest.raises(HostError, match="refused"):
-        systemd.set_properties(open_sysroot(node.sysroot), "kubepods.slice", properties)
-    systemd.set_properties(open_sysroot(node.sysroot), "kubepods.slice", properties)
+        systemd.Systemd(open_sysroot(node.sysroot)).call(
+            "SetUnitProperties", "sba(sv)", ("kubepods.slice", True, properties)
+        )
+    systemd.Systemd(open_sysroot(node.sysroot)).call(
+        "SetUnitProperties", "sba(sv)", ("kubepods.slice", True, properties)
+    )
     (node.sysroot / "sys/fs/cgroup/kubepods.slice/cpu.weight").write_text("110")
     node.systemd.daemon_reload()
     top = node.observed().kubepods

@@ -6,7 +6,7 @@ import threading
 from jeepney import DBusAddress, Parser, new_method_return, new_signal
 
 from hotplug.host.sysroot import Sysroot
-from hotplug.host.systemd import call
+from hotplug.host.systemd import Systemd
 
 
 def serve(listener):
@@ -31,4 +31,4 @@ def test_short_call_is_answered_behind_a_signal(tmp_path):
         listener.bind(str(tmp_path / "run/systemd/private"))
         listener.listen()
         threading.Thread(target=serve, args=[listener], daemon=True).start()
-        assert call(Sysroot(tmp_path), "StopUnit", "ss", ("a.service", "replace")) == ("/job/1",)
+        assert Systemd(Sysroot(tmp_path)).call("StopUnit", "ss", ("a.service", "replace")) == ("/job/1",)

@@ -6,7 +6,6 @@ from hotplug.model.errors import HotplugError
 from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service
 from hotplug.ops.doctor.findings import Check, Finding, Verdict, fail, skip, verdict_of
 from hotplug.ops.doctor.patient import Patient, UnknownError
-from hotplug.reconcile.edges import Edges
 
 __all__ = ["Check", "Verdict", "examine", "verdict_of"]
 
@@ -33,8 +32,7 @@ _CHECKS: dict[str, Callable[[Patient], Finding]] = {
 }
 
 
-def examine(edges: Edges) -> list[Check]:
-    patient = Patient(edges)
+def examine(patient: Patient) -> list[Check]:
     # Before gRPC is there: looking for libudev may fork.
     order: Iterable[str] = sorted(_CHECKS, key=lambda name: name != "udev")
     found = {name: _make(_CHECKS[name], patient) for name in order}

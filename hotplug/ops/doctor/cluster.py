@@ -15,7 +15,7 @@ from hotplug.planning.admission import refused
 
 
 def credentials(patient: Patient) -> Finding:
-    cluster = patient.edges.cluster(patient.kubelet)
+    cluster = patient.cluster(patient.kubelet)
     try:
         node = cluster.fetch_node()
         patient.pods = cluster.pods.refresh()
@@ -33,7 +33,7 @@ def credentials(patient: Patient) -> Finding:
 
 
 def policy(patient: Patient) -> Finding:
-    node, api = patient.node, patient.edges.cluster(patient.kubelet).api
+    node, api = patient.node, patient.cluster(patient.kubelet).api
     if patient.kubelet.config.resizes_itself:
         return ok("this kubelet needs none.")
     cure = "Run `hotplug install --cluster` as a cluster admin."

@@ -13,7 +13,7 @@ from hotplug.planning.sizes import misread
 
 def found(patient: Patient) -> Finding:
     try:
-        kubelet = patient.found_kubelet = patient.edges.kubelet()
+        kubelet = patient.found_kubelet = patient.kubelets.current()
         if kubelet.process:
             return ok(f"{kubelet.distribution}, PID {kubelet.process.pid}, in {kubelet.unit or 'no unit'}.")
     except NoKubeletError:
@@ -95,7 +95,7 @@ def static_managers(patient: Patient) -> Finding:
 
 def next_start(patient: Patient) -> Finding:
     kubelet = patient.kubelet
-    config = next_config(patient.sysroot, kubelet, main_file=patient.edges.settings.kubelet_config)
+    config = next_config(patient.sysroot, kubelet, main_file=patient.settings.kubelet_config)
     repair = assess(patient.sysroot, config)
     if repair.obstacles:
         return warn(

@@ -1,10 +1,13 @@
 """What several checks need, read once. The check that reads it first reports a failure; the rest skip."""
 
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.node import Node
 from hotplug.model.pod import Pod, Runtime
-from hotplug.reconcile.edges import Edges
+from hotplug.model.settings import Settings
+from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
 
 
 class UnknownError(HotplugError):
@@ -12,8 +15,16 @@ class UnknownError(HotplugError):
 
 
 class Patient:
-    def __init__(self, edges: Edges) -> None:
-        self.edges, self.sysroot, self.settings = edges, edges.sysroot, edges.settings
+    def __init__(
+        self,
+        sysroot: Sysroot,
+        settings: Settings,
+        kubelets: KubeletFinder,
+        cluster: ClusterConnection,
+        containers: RuntimeConnection,
+    ) -> None:
+        self.sysroot, self.settings, self.kubelets = sysroot, settings, kubelets
+        self.cluster, self.containers = cluster, containers
         self.found_kubelet: Kubelet | None = None
         self.found_node: Node | None = None
         self.found_runtime: Runtime | None = None

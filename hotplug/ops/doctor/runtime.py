@@ -8,7 +8,7 @@ from hotplug.planning.containers import update_hazard
 
 
 def reachable(patient: Patient) -> Finding:
-    containers = patient.edges.containers(patient.kubelet)
+    containers = patient.containers(patient.kubelet)
     try:
         runtime = patient.found_runtime = containers.runtime()
     except HotplugError:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host.probes import boot_id
@@ -19,11 +17,11 @@ from hotplug.model.state import State
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
 from hotplug.planning.admission import refused
+from hotplug.planning.observation import Intent
 from hotplug.planning.sizes import UNPLUG_TOLERANCE
 from hotplug.planning.stale import learn_stale
-from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import run_machine
+from hotplug.reconcile.once import Passes
 
 
 class UnsafeError(HotplugError):
@@ -34,19 +32,19 @@ def release_line(node_name: str) -> str:
     return f"kubectl annotate node {node_name} {' '.join(f'{name}-' for name in HOLD_ANNOTATIONS)}"
 
 
-def joined_cluster(edges: Edges) -> Cluster | None:
+def joined_cluster(observer: Observer) -> Cluster | None:
     """None on a machine that has no Node: one that has not joined, or has left."""
     try:
-        kubelet = edges.kubelet()
+        kubelet = observer.kubelets.current()
     except NoKubeletError:
         try:
-            kubelet = next_kubelet(edges.sysroot)
+            kubelet = next_kubelet(observer.sysroot)
         except HotplugError:
             return None
     own = kubelet.config.kubeconfig
-    if not (edges.settings.kubeconfig or (own and edges.sysroot.exists(own))):
+    if not (observer.settings.kubeconfig or (own and observer.sysroot.exists(own))):
         return None
-    cluster = edges.cluster(kubelet)
+    cluster = observer.cluster(kubelet)
     try:
         cluster.fetch_node()
     except ApiError as error:
@@ -63,12 +61,12 @@ def stored_state(node: Node) -> State | None:
         return None
 
 
-def figures_without_hold(edges: Edges, node: Node) -> NodeResources:
+def figures_without_hold(observer: Observer, node: Node) -> NodeResources:
     """With no kubelet to go by, the Node as it is: the next one admits its pods again by those figures."""
     if not node.has_hold_annotations:
         return node.figures
     try:
-        return learn_stale(Observer(edges).observe([])) or node.figures
+        return learn_stale(observer.observe(Intent(), [])) or node.figures
     except NoKubeletError:
         return node.figures
     except HotplugError:
@@ -87,20 +85,19 @@ def require_fit(pods: Iterable[Pod], node: Node, figures: NodeResources) -> None
         )
 
 
-def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: Tell) -> None:
+def raise_to_kubelets_size(
+    observer: Observer, passes: Passes, cluster: Cluster, *, force: bool, did: Tell
+) -> None:
     """The end of a hold that keeps the Node low is a raise like any other, and is fenced."""
 
     def due(node: Node) -> bool:
-        return bool(node.fence_kind) or figures_without_hold(edges, node).offers_more_than(node.figures)
+        return bool(node.fence_kind) or figures_without_hold(observer, node).offers_more_than(node.figures)
 
     before = cluster.fetch_node()
     if not due(before):
         return
-    edges.settings = structs.replace(
-        edges.settings, online_cpus=False, online_memory=False, on_unplug="report", restart_kubelet=False
-    )
     try:
-        outcome = run_machine(edges, uninstalling=True)
+        outcome = passes.run_machine(uninstalling=True)
         after = cluster.fetch_node()
         if due(after):
             cause = " ".join(str(each) for each in outcome.errors) or after.pending_message
@@ -113,17 +110,17 @@ def raise_to_kubelets_size(edges: Edges, cluster: Cluster, *, force: bool, did: 
         did(f"raised Node {after.name} to its kubelet's size: {move}")
 
 
-def release(edges: Edges, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
+def release(observer: Observer, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
     def uncordon(node: Node) -> NodePatch:
         state = stored_state(node)  # an unplug's cordon is the operator's after a reboot
-        ours = ("fence", "unplug") if state and state.boot == boot_id(edges.sysroot) else ("fence",)
+        ours = ("fence", "unplug") if state and state.boot == boot_id(observer.sysroot) else ("fence",)
         return NodePatch(
             unschedulable=False if node.cordon_owner in ours else None,
             taints=node.taints_without_fence,
         )
 
     def clear(node: Node) -> NodePatch:
-        figures = figures_without_hold(edges, node)
+        figures = figures_without_hold(observer, node)
         if not force:  # pods may have come since the first look
             require_fit(cluster.pods.refresh(), node, figures)
         return NodePatch(

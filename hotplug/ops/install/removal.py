@@ -13,7 +13,7 @@ from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FENCE, TAINT_KEY
 from hotplug.model.node import Node
-from hotplug.ops import shrink
+from hotplug.model.request import Request, Verb
 from hotplug.ops.install import files
 from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
@@ -28,31 +28,43 @@ from hotplug.ops.install.release import (
     stored_state,
 )
 from hotplug.ops.install.units import DAEMON, DEVICES
-from hotplug.ops.restart import restart_now
-from hotplug.reconcile.edges import Edges
+from hotplug.ops.requests import RequestClient
+from hotplug.ops.restart import Restarter
 from hotplug.reconcile.machine import LOCK
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.once import Passes
 from hotplug.reconcile.restart import under_way
 
 
-def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, note: Tell) -> None:
-    sysroot = edges.sysroot
-    cluster = _reach(edges, force=force, note=note)
+def uninstall(
+    observer: Observer,
+    passes: Passes,
+    restarter: Restarter,
+    *,
+    force: bool,
+    restart_kubelet: bool,
+    did: Tell,
+    note: Tell,
+) -> None:
+    sysroot = observer.sysroot
+    cluster = _reach(observer, force=force, note=note)
     if not force:
-        _require_safe(edges, cluster, restarting=restart_kubelet)
+        _require_safe(observer, cluster, restarting=restart_kubelet)
     was_running = _stop(sysroot, DAEMON, did)
     try:
         if cluster and _shrinking(cluster.fetch_node()):
             try:
-                shrink.abort(edges)
+                requests = RequestClient(cluster, passes, observer.settings, observer.clock)
+                requests.send(Request(verb=Verb.ABORT_SHRINK)).raise_failure()
                 did("aborted the prepared shrink")
             except HotplugError as error:
                 note(f"The prepared shrink was not undone: {error}")
-        if restart_kubelet and restart_now(edges):
+        if restart_kubelet and restarter.restart_now():
             did("restarted the kubelet at the machine's size")
         if cluster:
-            raise_to_kubelets_size(edges, cluster, force=force, did=did)
+            raise_to_kubelets_size(observer, passes, cluster, force=force, did=did)
             with pass_lock(sysroot, LOCK, wait=30):
-                release(edges, cluster, force=force, did=did, note=note)
+                release(observer, cluster, force=force, did=did, note=note)
     except BaseException as error:  # Ctrl-C too
         if force and isinstance(error, ApiError) and cluster:
             note(_orphan_advice(error, cluster.node_name))
@@ -66,9 +78,9 @@ def uninstall(edges: Edges, *, force: bool, restart_kubelet: bool, did: Tell, no
     _remove_files(sysroot, did, note)
 
 
-def _reach(edges: Edges, *, force: bool, note: Tell) -> Cluster | None:
+def _reach(observer: Observer, *, force: bool, note: Tell) -> Cluster | None:
     try:
-        return joined_cluster(edges)
+        return joined_cluster(observer)
     except HotplugError as error:
         if not force:
             raise UnsafeError(
@@ -76,7 +88,7 @@ def _reach(edges: Edges, *, force: bool, note: Tell) -> Cluster | None:
             ) from None
         name = "NAME"
         with suppress(HotplugError):
-            name = edges.node_name(edges.kubelet())
+            name = observer.cluster.node_name(observer.kubelets.current())
         note(_orphan_advice(error, name))
         return None
 
@@ -88,8 +100,8 @@ def _orphan_advice(error: HotplugError, node_name: str) -> str:
     )
 
 
-def _require_safe(edges: Edges, cluster: Cluster | None, *, restarting: bool) -> None:
-    if under_way(edges.sysroot):
+def _require_safe(observer: Observer, cluster: Cluster | None, *, restarting: bool) -> None:
+    if under_way(observer.sysroot):
         raise UnsafeError("hotplug is restarting the kubelet. Try again when that has ended.")
     node = cluster.fetch_node() if cluster else None
     if node and _shrinking(node):
@@ -97,26 +109,26 @@ def _require_safe(edges: Edges, cluster: Cluster | None, *, restarting: bool) ->
     if restarting:  # which has guards of its own
         return
     if cluster and node:
-        figures = figures_without_hold(edges, node)
+        figures = figures_without_hold(observer, node)
         require_fit(cluster.pods.refresh(), node, figures)
         if node.has_hold_annotations and overstates(node, figures):
             raise UnsafeError(
                 "without its hold this node would advertise more than the machine has. "
                 "Give --restart-kubelet, or --force."
             )
-    if files.repair_hooks(edges.sysroot) and (outdated := _outdated_checkpoints(edges)):
+    if files.repair_hooks(observer.sysroot) and (outdated := _outdated_checkpoints(observer)):
         raise UnsafeError(
             f"without repair-state the kubelet's next start would fail, over {' and '.join(outdated)}. "
             "Give --restart-kubelet, or --force."
         )
 
 
-def _outdated_checkpoints(edges: Edges) -> tuple[str, ...]:
+def _outdated_checkpoints(observer: Observer) -> tuple[str, ...]:
     try:
-        config = next_kubelet(edges.sysroot, main_file=edges.settings.kubelet_config).config
+        config = next_kubelet(observer.sysroot, main_file=observer.settings.kubelet_config).config
     except HotplugError:
         return ()
-    return assess(edges.sysroot, config).rewrites
+    return assess(observer.sysroot, config).rewrites
 
 
 def _shrinking(node: Node) -> bool:

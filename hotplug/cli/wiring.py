@@ -1,0 +1,139 @@
+"""The real parts, built once. Importing this module takes most of a second, so only some commands do."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import cri
+from hotplug.cli.installed import as_installed
+from hotplug.cli.options import Invocation, common
+from hotplug.cluster.api import Api
+from hotplug.cluster.client import Cluster
+from hotplug.host.clock import Clock
+from hotplug.host.parts import Inventory
+from hotplug.host.probes import MachineReader, boot_id
+from hotplug.host.sysroot import Sysroot
+from hotplug.host.systemd import Systemd
+from hotplug.kubelet.process import KubeletFinder
+from hotplug.model.errors import HotplugError, InputError, NoKubeletError
+from hotplug.model.node import Node
+from hotplug.model.settings import Settings
+from hotplug.ops.doctor.patient import Patient
+from hotplug.ops.requests import RequestClient
+from hotplug.ops.restart import Restarter
+from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
+from hotplug.reconcile.containers import ContainerPass
+from hotplug.reconcile.host import LocalHost
+from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.once import Passes
+from hotplug.reconcile.records import Records
+from hotplug.reconcile.restart import RestartUnit
+from hotplug.reconcile.steady import Stopwatches
+
+
+class Wiring:
+    """The arguments are the seams: every way out of the process goes through one of them."""
+
+    def __init__(
+        self,
+        sysroot: Sysroot,
+        settings: Settings,
+        *,
+        clock: Clock | None = None,
+        systemd: Systemd | None = None,
+        connect_api: Callable[..., Api] = Api,
+        connect_cri: Callable[..., cri.Client] = cri.Client,
+    ) -> None:
+        self.sysroot, self.settings = sysroot, settings
+        self.clock, self.systemd = clock or Clock(), systemd or Systemd(sysroot)
+        self._connect_api = connect_api
+        self.kubelets = KubeletFinder(sysroot, self.clock, main_file=settings.kubelet_config)
+        self.cluster = ClusterConnection(sysroot, settings, self.kubelets, connect_api)
+        self.runtime = RuntimeConnection(sysroot, settings, self.kubelets, connect_cri)
+        self.observer = Observer(
+            sysroot=sysroot,
+            settings=settings,
+            kubelets=self.kubelets,
+            machines=MachineReader(sysroot),
+            inventory=Inventory(sysroot),
+            records=Records(sysroot),
+            cluster=self.cluster,
+            clock=self.clock,
+        )
+        restart_unit = RestartUnit(sysroot, settings, self.systemd)
+        self._host = LocalHost(sysroot, self.systemd, self.kubelets, restart_unit)
+        self.passes = Passes(
+            *self.reconcilers(), cluster=self.cluster, sysroot=sysroot, settings=settings, clock=self.clock
+        )
+        self.restarter = Restarter(sysroot, settings, self.passes, self.cluster, restart_unit, self.clock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cluster.close()
+        self.runtime.close()
+
+    def reconcilers(self, stopwatches: Stopwatches | None = None) -> tuple[MachinePass, ContainerPass]:
+        observer = replace(self.observer, stopwatches=stopwatches)
+        return MachinePass(observer, self._host), ContainerPass(observer, self.runtime)
+
+    def patient(self) -> Patient:
+        return Patient(self.sysroot, self.settings, self.kubelets, self.cluster, self.runtime)
+
+    def admin_api(self) -> Api:
+        """With the credentials that kubectl would use."""
+        path = self.settings.kubeconfig or _user_kubeconfig()
+        if path is None:
+            raise InputError(
+                "this needs a cluster admin's kubeconfig. Give it with --kubeconfig or KUBECONFIG."
+            )
+        return self._connect_api(path, timeout=self.settings.api_timeout)
+
+    @property
+    def names_any_node(self) -> bool:
+        """Whether a Node and credentials were given, so that no local kubelet is needed."""
+        credentials = self.settings.kubeconfig or _user_kubeconfig()
+        return bool(self.settings.node_name and credentials and not self.sysroot.root)
+
+    def any_cluster(self) -> Cluster:
+        """This node's view; or on a laptop, that of the node that was named."""
+        if self.settings.node_name and self.names_any_node:
+            return Cluster(self.admin_api(), self.settings.node_name)
+        try:
+            return self.cluster()
+        except NoKubeletError as error:
+            raise NoKubeletError(f"{error} For another machine, give --node-name and --kubeconfig.") from None
+
+    def is_this_machine(self, node: Node) -> bool:
+        try:
+            return node.boot == boot_id(self.sysroot) and self.kubelets.current() is not None
+        except HotplugError:
+            return False
+
+    def requests(self, cluster: Cluster) -> RequestClient:
+        local = self.is_this_machine(cluster.fetch_node())
+        return RequestClient(cluster, self.passes if local else None, self.settings, self.clock)
+
+
+def wired(function: Callable[..., None]) -> Callable[..., None]:
+    """`common`, with a Wiring as the second argument.
+
+    It has the installed daemon's settings: with others, a command's pass would undo the daemon's work.
+    """
+
+    @functools.wraps(function)
+    def wrapper(call: Invocation, **arguments: Any) -> None:
+        with Wiring(call.sysroot, as_installed(call)) as wiring:
+            function(call, wiring, **arguments)
+
+    return common(wrapper)
+
+
+def _user_kubeconfig() -> str | None:
+    listed = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    existing = (path for path in listed or [os.path.expanduser("~/.kube/config")] if os.path.exists(path))
+    return next(existing, listed[0] if listed else None)

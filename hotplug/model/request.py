@@ -1,0 +1,118 @@
+"""What a command asks of the daemon, and the daemon's answer, which is part of its state."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+
+from hotplug.model.changes import Change
+from hotplug.model.hold import PREFIX
+from hotplug.model.idset import NONE, IdSet
+from hotplug.model.machine import Parts
+from hotplug.model.stored import Stored, decode
+
+REQUEST = f"{PREFIX}request"
+VERSION = 1
+_Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
+_Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
+
+
+class Verb(StrEnum):
+    PREPARE_SHRINK = "prepare-shrink"
+    FINISH_SHRINK = "finish-shrink"
+    ABORT_SHRINK = "abort-shrink"
+    ACCEPT = "accept"
+    ONLINE = "online"
+    LEAVE_OFFLINE = "leave-offline"
+
+
+class Phase(StrEnum):
+    LOWERING = "lowering"
+    FITTING = "fitting"
+    TIGHTENING = "tightening"
+    OFFLINING = "offlining"
+    SETTLING = "settling"
+    """Until a pass finds nothing left to do."""
+    DONE = "done"
+
+
+PAST_CHOOSING = (Phase.OFFLINING, Phase.SETTLING, Phase.DONE)
+"""From here on, a shrink needs neither the pods nor the parts' facts."""
+
+
+class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: int = 0
+    id: str = ""
+    boot: str = ""
+    deadline: float = 0
+    """It is not begun after this."""
+    verb: Verb | None
+    """None if this version cannot read the request. Carrying out half of one could do harm."""
+    dry_run: bool = False
+    cpus: _Positive | None = None
+    memory: _Positive | None = None
+    """The nominal size to keep."""
+    evict: bool = False
+    offline: bool = False
+    timeout: _Seconds = 300
+    lasts: _Seconds = 1800
+    """How long the prepared shrink waits for its end."""
+
+
+class Victim(Stored, frozen=True, kw_only=True):
+    """A pod that a smaller node has no room for."""
+
+    name: str
+    priority: int
+    cpu: int
+    memory: int
+    memory_in_use: int
+
+
+class Response(Stored, frozen=True, kw_only=True):
+    id: str
+    since: float
+    """The uptime at which the request was taken up."""
+    phase: str
+    """A Phase. It is stored as text, so that a later one does not garble the state for this version."""
+    progress: tuple[str, ...] = ()
+    error: str = ""
+    bad_input: bool = False
+    changes: tuple[Change, ...] = ()
+    cpus: int | None = None
+    memory: int | None = None
+    """With `cpus`, the size that was prepared for or reached. After an accept, the bytes that were lost."""
+    parts: Parts = Parts()
+    """Those to unplug, those left offline, or the CPUs that were lost."""
+    protected: IdSet = NONE
+    """Reserved and pinned CPUs, which must stay."""
+    deadline: float | None = None
+    must_go: tuple[Victim, ...] | None = None
+    evicting: str = ""
+    evicted: tuple[str, ...] = ()
+    aborted: bool = False
+
+    @property
+    def done(self) -> bool:
+        return self.phase == Phase.DONE
+
+    @property
+    def is_preparing(self) -> bool:
+        return self.phase not in (Phase.SETTLING, Phase.DONE)
+
+    def saying(self, line: str) -> "Response":
+        said = self.progress[-1:] == (line,)
+        return self if said else msgspec.structs.replace(self, progress=(*self.progress, line))
+
+
+class _Header(msgspec.Struct):
+    id: str
+    boot: str
+    deadline: float
+
+
+def decode_request(text: str) -> Request | None:
+    request, header = decode(text, Request), decode(text, _Header)
+    if header and not (request and request.version == VERSION):
+        return Request(id=header.id, boot=header.boot, deadline=header.deadline, verb=None)
+    return request if header else None

@@ -1,0 +1,158 @@
+"""Write a request on the Node, and wait for the state to answer. It works alike from a laptop."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import Cluster
+from hotplug.host.clock import Clock
+from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.node import Node, NodePatch
+from hotplug.model.request import REQUEST, VERSION, Phase, Request, Response, Verb
+from hotplug.model.settings import Settings
+from hotplug.model.stored import encode
+from hotplug.planning.observation import Intent
+from hotplug.reconcile.once import Passes
+
+_PICK_UP = 45
+"""Seconds for the daemon to take a request up. One pass can last 30 while it takes parts offline."""
+_CLOCK_SKEW = 300
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    node: Node
+    response: Response
+
+    def raise_failure(self) -> None:
+        if self.response.error:
+            raise (InputError if self.response.bad_input else HotplugError)(self.response.error)
+
+
+class RequestClient:
+    """`local` makes the passes while no daemon runs. It is None away from the node."""
+
+    def __init__(self, cluster: Cluster, local: Passes | None, settings: Settings, clock: Clock) -> None:
+        self._cluster, self._local, self._settings, self._clock = cluster, local, settings, clock
+
+    @property
+    def is_remote(self) -> bool:
+        return self._local is None
+
+    @property
+    def unattended(self) -> bool:
+        return self._local is not None and not self._local.daemon_runs()
+
+    def send(self, request: Request, *, say: Say = lambda _: None) -> Answer:
+        """A shrink that is interrupted while it is being prepared is undone."""
+        request = self._addressed(request, self._cluster.fetch_node())
+        if self._local and (answer := self._answer_without_writing(self._local, request)):
+            return answer
+        self._cluster.update(lambda node: self._posting(node, request))
+        try:
+            return self._await(request, say)
+        except BaseException:
+            if request.verb is Verb.PREPARE_SHRINK and not request.dry_run:
+                self._undo(request, say)
+            raise
+        finally:
+            with suppress(HotplugError):  # left there, it is answered once and then ignored
+                self._cluster.update(lambda node: _withdrawal(node, request))
+
+    def _addressed(self, request: Request, node: Node) -> Request:
+        deadline = self._clock.now() + _PICK_UP + _CLOCK_SKEW
+        return structs.replace(
+            request, version=VERSION, id=secrets.token_hex(6), boot=node.boot, deadline=deadline
+        )
+
+    def _answer_without_writing(self, local: Passes, request: Request) -> Answer | None:
+        """A dry run or a refusal, which on the node itself needs no write."""
+        outcome = local.machine.preview(Intent(request=request)).checked()
+        node, response = outcome.seen.own_node, outcome.plan.sizes.state.response
+        if node is None:
+            raise HotplugError(
+                "the running kubelet has not written its Node yet. Try again once it is Ready."
+            )
+        final = response and response.done and (request.dry_run or response.error)
+        return Answer(node, response) if response and final else None
+
+    def _posting(self, node: Node, request: Request) -> NodePatch:
+        state, other = node.current_state, node.request
+        if not self._local and not state:
+            raise HotplugError(
+                f"hotplug has not run on {node.name} since it booted. Run `hotplug install` there."
+            )
+        if not self._local and state and not state.takes_requests:
+            raise NoRequestsError(
+                f"no daemon that takes requests has run on {node.name}. Upgrade it, or run this there."
+            )
+        if other and other.id != request.id and request.verb is not Verb.ABORT_SHRINK:
+            response = _response_to(other, node)
+            if not response.done if response else other.deadline - _CLOCK_SKEW > self._clock.now():
+                raise HotplugError(f"another hotplug is at work on {node.name}. Try again shortly.")
+        return NodePatch(annotations={REQUEST: encode(request)})
+
+    def _await(self, request: Request, say: Say) -> Answer:
+        began, last = self._clock.uptime(), None
+        patience = request.timeout * (request.verb is Verb.PREPARE_SHRINK) + 3 * self._settings.fence_timeout
+        while True:
+            waited = self._clock.uptime() - began
+            node = self._look(patient=waited < _PICK_UP + patience)
+            response = _response_to(request, node) if node else last
+            for line in response.progress[len(last.progress) if last else 0 :] if response else ():
+                say(line)
+            if node and response and response.done:
+                return Answer(node, response)
+            if node and not (node.request and node.request.id == request.id):
+                preparing = request.verb is Verb.PREPARE_SHRINK
+                raise HotplugError(
+                    "the shrink was aborted while it was being prepared."
+                    if preparing
+                    else "another request, or a reboot, has taken this one's place. Try again."
+                )
+            if waited > _PICK_UP + patience * bool(response or last):
+                raise HotplugError(
+                    f"hotplug on {self._cluster.node_name} does not answer. Run `hotplug doctor` there."
+                )
+            if not response or response == last:
+                self._clock.sleep(self._settings.retry_min / 2)
+            last = response or last
+
+    def _look(self, *, patient: bool) -> Node | None:
+        """None while the API server is away, which a daemon at work may well outlast."""
+        if self._local and self.unattended:
+            return self._local.run_machine().checked().seen.node
+        try:
+            return self._cluster.fetch_node()
+        except ApiError as error:
+            if error.status in (401, 403, 404) or not patient:
+                raise
+            return None
+
+    def _undo(self, request: Request, say: Say) -> None:
+        try:
+            node = self._cluster.fetch_node()
+            response = _response_to(request, node)
+            if response and response.phase != Phase.SETTLING and not response.error:
+                self.send(Request(verb=Verb.ABORT_SHRINK)).raise_failure()
+                say("Everything that hotplug had changed is put back.")
+        except HotplugError as error:
+            say(f"Could not put everything back ({error}) Run `hotplug shrink abort`.")
+
+
+class NoRequestsError(HotplugError):
+    """The daemon is of a release that has none."""
+
+
+def _response_to(request: Request, node: Node) -> Response | None:
+    response = node.current_state.response if node.current_state else None
+    return response if response and response.id == request.id else None
+
+
+def _withdrawal(node: Node, request: Request) -> NodePatch:
+    return NodePatch(annotations={REQUEST: None} if node.request and node.request.id == request.id else {})

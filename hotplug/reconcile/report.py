@@ -1,0 +1,57 @@
+"""What a command reports of its passes, or of a plan."""
+
+from dataclasses import dataclass
+
+from hotplug.model.changes import Change, Skipped
+from hotplug.model.errors import HotplugError
+from hotplug.model.machine import Size
+from hotplug.model.node import FAILURES, Condition, Node, Problem, Reason
+from hotplug.model.request import Response
+from hotplug.reconcile.machine import MachineOutcome
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Report:
+    node: Node | None
+    kubelet_size: Size
+    actual: Size
+    conditions: tuple[Condition, ...]
+    changes: tuple[Change, ...]
+    skipped: tuple[Skipped, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    errors: tuple[HotplugError, ...] = ()
+
+    @classmethod
+    def of(cls, outcome: MachineOutcome, changes: tuple[Change, ...]) -> "Report":
+        node, plan = outcome.seen.node, outcome.plan
+        return cls(
+            node=node,
+            kubelet_size=plan.sizes.stale_size or (node.figures.size if node else {}),
+            actual=plan.sizes.actual,
+            conditions=plan.conditions,
+            changes=changes,
+            skipped=plan.skipped,
+            problems=plan.problems,
+            errors=tuple(outcome.errors),
+        )
+
+    @classmethod
+    def of_answer(cls, node: Node, response: Response) -> "Report":
+        """From what the daemon has put on the Node."""
+        state, reported = node.current_state, node.kubelet_figures.size
+        reasons = (reason for reason in Reason if reason == node.pending_reason)
+        return cls(
+            node=node,
+            kubelet_size=reported,
+            actual=reported | (state.size if state else {}),
+            conditions=tuple(node.conditions.values()),
+            changes=response.changes,
+            problems=tuple(Problem(reason, node.pending_message) for reason in reasons),
+        )
+
+    def raise_failure(self) -> None:
+        if self.errors:
+            raise self.errors[0]
+        for problem in self.problems:
+            if problem.reason in FAILURES:
+                raise HotplugError(problem.message)
