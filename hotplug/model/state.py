@@ -72,7 +72,7 @@ class State(Stored, frozen=True, kw_only=True):
     boot: str
     actual: Extent
     accepted: Extent
-    seen: Parts
+    known_parts: Parts = msgspec.field(name="seen")
     """Present at the first look, or online at some time since. Any other offline part has just arrived."""
     arrived: Parts = Parts()
     """Parts that have arrived and stayed offline."""
@@ -112,7 +112,7 @@ class Known(Stored, frozen=True, kw_only=True):
     """A kubelet's own figures, and those that hotplug has put over them or is about to."""
 
     kubelet: ProcessId
-    stale: NodeResources
+    stale: NodeResources = msgspec.field(name="stale")
     shown: tuple[NodeResources, ...]
 
 
@@ -122,7 +122,7 @@ class Memo(Stored, frozen=True, kw_only=True):
     state: State | None = None
     paused: bool = False
     resource_version: str = ""
-    known: Known | None = None
+    report: Known | None = msgspec.field(default=None, name="known")
 
 
 class _Versioned(msgspec.Struct):

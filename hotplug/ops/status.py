@@ -143,18 +143,18 @@ def remembered_status(observer: Observer, name: str) -> Status | None:
     except HotplugError:
         return None
     memo = observer.records.memo.load(machine.boot)
-    if not (memo.state and memo.known) or name != observer.cluster.node_name(kubelet):
+    if not (memo.state and memo.report) or name != observer.cluster.node_name(kubelet):
         return None
     node = Node(
-        name=name, boot=machine.boot, figures=memo.known.shown[0], annotations={STATE: encode(memo.state)}
+        name=name, boot=machine.boot, figures=memo.report.shown[0], annotations={STATE: encode(memo.state)}
     )
     return replace(
         from_node(node),
         kubelet_version="unknown",
         paused=memo.paused,
-        held=memo.known.stale != node.figures,
+        held=memo.report.stale != node.figures,
         actual=_of_size(machine.size),
-        stale=_of_size(memo.known.stale.size),
+        stale=_of_size(memo.report.stale.size),
         errors=_last_errors(observer, machine.boot),
     )
 
@@ -185,7 +185,7 @@ def local_status(observer: Observer, passes: Passes, cluster: Cluster, node: Nod
         status,
         actual=_of_size(seen.machine.size),
         accepted=_of_extent(sizes.state.accepted),
-        offline_arrivals=seen.offline - sizes.state.seen,
+        offline_arrivals=seen.offline - sizes.state.known_parts,
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(len(possible - online), None),

@@ -16,7 +16,7 @@ from hotplug.model.node import (
 )
 from hotplug.model.resources import describe_move
 from hotplug.model.text import printable
-from hotplug.planning.sizes import Loss
+from hotplug.planning.sizes import Loss, loss
 
 _LONGEST_MESSAGE = 1000
 
@@ -71,9 +71,14 @@ def events_between(before: Node, after: Node) -> list[Event]:
         )
         events.append(Event("CordonKept", message, warning=True))
     old, new = before.conditions.get(UNPLUGGED), after.conditions.get(UNPLUGGED)
-    if new and new.active and not (old and old.message.partition(". ")[0] == new.message.partition(". ")[0]):
+    if new and new.active and not (old and old.active and _same_loss(before, after)):
         events.append(Event("HotUnplugDetected", new.message, warning=True))
     old, new = before.conditions.get(PENDING), after.conditions.get(PENDING)
     if new and new.reason in FAILURES and not (old and old.reason == new.reason):
         events.append(Event("FailedNodeResize", new.message, warning=True))
     return events
+
+
+def _same_loss(before: Node, after: Node) -> bool:
+    old, new = before.current_state, after.current_state
+    return not (old and new) or loss(old.accepted, old.actual) == loss(new.accepted, new.actual)

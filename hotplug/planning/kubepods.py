@@ -41,7 +41,7 @@ class KubepodsPlan:
 
 
 def plan_kubepods(seen: Observation, sizes: Assessment) -> KubepodsPlan:
-    group, config, known = seen.kubepods, seen.kubelet.config, seen.memo.known
+    group, config, known = seen.kubepods, seen.kubelet.config, seen.memo.report
     if group is None or config.resizes_itself or seen.intent.uninstalling:
         return KubepodsPlan()
     leave = sizes.misread

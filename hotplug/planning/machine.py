@@ -108,7 +108,7 @@ def _is_paused(seen: Observation) -> bool:
 
 def _plan_host(seen: Observation, settings: Settings) -> MachinePlan:
     sizes = assess(seen, settings)
-    arrivals, shrink = seen.offline - sizes.state.seen, sizes.state.shrink
+    arrivals, shrink = seen.offline - sizes.state.known_parts, sizes.state.shrink
     allowed = Parts(
         arrivals.cpus if settings.online_cpus else NONE, arrivals.blocks if settings.online_memory else NONE
     )

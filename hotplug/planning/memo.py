@@ -19,5 +19,5 @@ def next_memo(
         )
     if stale and seen.kubelet.process:
         shown = tuple(each for each in (node.figures, coming) if each)
-        memo = structs.replace(memo, known=Known(kubelet=seen.kubelet.process, stale=stale, shown=shown))
+        memo = structs.replace(memo, report=Known(kubelet=seen.kubelet.process, stale=stale, shown=shown))
     return memo

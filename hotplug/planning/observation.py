@@ -119,4 +119,4 @@ def parts_to_watch(present: Parts, state: State | None) -> Parts:
     """Those that have arrived, and those that a shrink took offline. No others are ever brought online."""
     if state is None:
         return Parts()
-    return (present - state.seen) | (present & state.shrink.offlined if state.shrink else Parts())
+    return (present - state.known_parts) | (present & state.shrink.offlined if state.shrink else Parts())

@@ -19,10 +19,10 @@ def paused(node: Node) -> Problem:
     return Problem(Reason.PAUSED, f"Changes are waiting while this node is paused. To resume: `{cure}`.")
 
 
-def waiting_for_kubelet() -> Problem:
+def waiting_for_kubelet(why: str) -> Problem:
     return Problem(
         Reason.WAITING_FOR_KUBELET,
-        "The machine's size is not the Node's, and no running kubelet has reported yet. Check the kubelet.",
+        f"The machine's size is not the Node's, and {why}. Check the kubelet.",
     )
 
 

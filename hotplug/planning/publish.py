@@ -81,9 +81,11 @@ def _between_kubelets(seen: Observation, node: Node, sizes: Assessment) -> Publi
     """The hold's kubelet has gone: release it, and leave the status to the next one."""
     shown, figures = node.figures.size, node.figures
     behind = any(shown.get(name) != sizes.target[name] for name in (CPU, MEMORY))
-    if sizes.state.cap_lifted and (known := seen.memo.known):
+    if sizes.state.cap_lifted and (known := seen.memo.report):
         figures = figures.at_least(figures_to_advertise(sizes.target, known.stale, seen.kubelet.config))
-    return Publication(figures=figures, problems=(problems.waiting_for_kubelet(),) if behind else ())
+    return Publication(
+        figures=figures, problems=(problems.waiting_for_kubelet(str(sizes.unreported)),) if behind else ()
+    )
 
 
 def _withheld_growth(seen: Observation, sizes: Assessment) -> tuple[Problem, ...]:

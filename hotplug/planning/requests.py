@@ -103,8 +103,8 @@ def _begin(
         case Verb.ONLINE:
             return state, settling
         case Verb.LEAVE_OFFLINE:
-            arrived = seen.offline - sizes.state.seen
-            left = structs.replace(state, seen=state.seen | arrived, arrived=Parts())
+            arrived = seen.offline - sizes.state.known_parts
+            left = structs.replace(state, known_parts=state.known_parts | arrived, arrived=Parts())
             return left, structs.replace(response, parts=arrived)
         case None:
             raise HotplugError("the node's hotplug is too old for this request. Upgrade it there.")

@@ -1,5 +1,7 @@
 """Learn what the running kubelet reports, from a Node that may be showing our figures instead."""
 
+from enum import StrEnum
+
 from hotplug.model.arithmetic import cpu_weight, kubepods_share
 from hotplug.model.changes import same_pages
 from hotplug.model.machine import CPU, MEMORY, Size
@@ -10,17 +12,23 @@ from hotplug.planning.observation import Observation
 _CLOCK_SKEW = 60
 
 
-def learn_stale(seen: Observation) -> NodeResources | None:
-    """None until the running kubelet has written the Node."""
+class Unreported(StrEnum):
+    """Why it cannot be told what the kubelet measured."""
+
+    NO_NODE = "the Node cannot be read"
+    NO_KUBELET = "no kubelet is running"
+    NOT_YET = "the running kubelet has not reported yet"
+
+
+def learn_stale(seen: Observation) -> NodeResources | Unreported:
     node, process = seen.node, seen.kubelet.process
-    if (
-        not node
-        or not process
-        or node.boot != seen.machine.boot
-        or not node.figures.keys() >= set(ESSENTIAL_FIELDS)
-    ):
-        return None
-    known = seen.memo.known
+    if not node:
+        return Unreported.NO_NODE
+    if not process:
+        return Unreported.NO_KUBELET
+    if node.boot != seen.machine.boot or not node.figures.keys() >= set(ESSENTIAL_FIELDS):
+        return Unreported.NOT_YET
+    known = seen.memo.report
     if known and known.kubelet == process and _made_of(node.figures, (known.stale, *known.shown)):
         return known.stale
     owner = seen.state.kubelet if seen.state else None
@@ -28,7 +36,7 @@ def learn_stale(seen: Observation) -> NodeResources | None:
     written = owner == process or _has_reported(seen, node)
     if node.standing_hold and (owner in (process, None) or (written and _outlived(seen))):
         return node.kubelet_figures
-    return node.figures if written else None
+    return node.figures if written else Unreported.NOT_YET
 
 
 def kubepods_is_witness(seen: Observation, usable: Size) -> bool:
@@ -54,7 +62,7 @@ def _was_set_for(seen: Observation, size: Size) -> bool:
 
 def _earlier_hold(seen: Observation) -> tuple[Size, Size] | None:
     """The stale and target sizes of a hold on CPUs or memory that an earlier kubelet has left."""
-    known, process = seen.memo.known, seen.kubelet.process
+    known, process = seen.memo.report, seen.kubelet.process
     if process in (None, seen.state.kubelet if seen.state else None):
         return None
     if seen.node and (hold := seen.node.hold):

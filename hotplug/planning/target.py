@@ -8,7 +8,7 @@ from hotplug.model.settings import Settings
 from hotplug.model.state import State
 from hotplug.planning import sizes
 from hotplug.planning.observation import Observation
-from hotplug.planning.stale import learn_stale
+from hotplug.planning.stale import Unreported, learn_stale
 from hotplug.planning.state import next_state
 
 
@@ -21,6 +21,8 @@ class Assessment:
     target: Size
     """Usable, less the outside cap and a shrink still being prepared: what the Node should say."""
     stale: NodeResources | None
+    unreported: Unreported | None
+    """Why that is not known."""
     static: frozenset[str]
     misread: frozenset[str]
     lost: sizes.Loss
@@ -33,7 +35,8 @@ class Assessment:
 def assess(seen: Observation, settings: Settings) -> Assessment:
     config = seen.kubelet.config
     actual = sizes.actual_size(seen.machine, seen.state, settings, settled=seen.steady.balloon)
-    stale = learn_stale(seen)
+    learnt = learn_stale(seen)
+    stale = None if isinstance(learnt, Unreported) else learnt
     state = next_state(seen, actual, stale)
     static = sizes.managed_statically(actual.size, config)
     misread = sizes.misread(stale, config) if stale else frozenset()
@@ -48,6 +51,7 @@ def assess(seen: Observation, settings: Settings) -> Assessment:
             sizes.under(usable, shrink.to if shrink else None), None if state.cap_lifted else state.cap
         ),
         stale=stale,
+        unreported=learnt if isinstance(learnt, Unreported) else None,
         static=static,
         misread=misread,
         lost=sizes.loss(state.accepted, state.actual),

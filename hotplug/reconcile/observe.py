@@ -77,7 +77,7 @@ class Observer:
         offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
         steady = Steady()
         if watches:
-            arrivals = offline - state.seen if state else offline
+            arrivals = offline - state.known_parts if state else offline
             steady = Steady(balloon=watches.balloon(machine), arrivals=watches.arrivals(arrivals))
         actual = actual_size(machine, state, self.settings, settled=steady.balloon).extent
         measured = state and state.overhead is not None and state.actual.memory == actual.memory

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 import pytest
 import structlog
+from hotplug.reconcile.edges import Edges
 
 from cri.channel import Channel
 from hotplug.cli.sysroot import open_sysroot
@@ -22,7 +23,6 @@ from hotplug.cluster.api import Api
 from hotplug.daemon.service import Daemon
 from hotplug.host import store, sysroot, systemd
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.edges import Edges
 from hotplug.reconcile.observe import Observer
 
 _real_time = time.time

@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
+from hotplug.reconcile.preview import preview
 from msgspec import structs
 
 from hotplug.model.settings import Duration, Settings
 from hotplug.reconcile.once import run_once
-from hotplug.reconcile.preview import preview
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 from tests.faults import outcome
 from tests.faults.fence_referee import Violation

@@ -19,7 +19,7 @@ from hotplug.ops.install.node import Tell
 from hotplug.planning.admission import refused
 from hotplug.planning.observation import Intent
 from hotplug.planning.sizes import UNPLUG_TOLERANCE
-from hotplug.planning.stale import learn_stale
+from hotplug.planning.stale import Unreported, learn_stale
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import Passes
 
@@ -66,7 +66,8 @@ def figures_without_hold(observer: Observer, node: Node) -> NodeResources:
     if not node.has_hold_annotations:
         return node.figures
     try:
-        return learn_stale(observer.observe(Intent(), [])) or node.figures
+        learnt = learn_stale(observer.observe(Intent(), []))
+        return node.figures if isinstance(learnt, Unreported) else learnt
     except NoKubeletError:
         return node.figures
     except HotplugError:
