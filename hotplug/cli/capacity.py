@@ -25,8 +25,8 @@ def command(call: Invocation) -> None:
     }
     pages = {page: count // parse_whole(page) for page, count in pools.items()}
     nodes = len(numa_nodes(call.sysroot))
-    figures = resources_for(size, kubelet.config) if kubelet else NO_RESOURCES
-    allocatable = {name: format_quantity(name, amount) for name, amount in figures.allocatable.items()}
+    resources = resources_for(size, kubelet.config) if kubelet else NO_RESOURCES
+    allocatable = {name: format_quantity(name, amount) for name, amount in resources.allocatable.items()}
 
     if call.json:
         facts = {

@@ -12,7 +12,7 @@ from hotplug.devices.plugin import serve
 from hotplug.devices.rules import load_rules
 from hotplug.host.notify import notify
 from hotplug.host.probes import CPUS, read_ids
-from hotplug.host.store import BusyError
+from hotplug.host.sysroot import BusyError
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import counted
 

@@ -20,7 +20,7 @@ def command(call: Invocation, wiring: Wiring) -> None:
 
     Changes nothing. Exits 1 if a check fails; a warning is no failure.
     """
-    checks = examine(wiring.patient())
+    checks = examine(wiring.context())
     verdict = verdict_of(checks)
     if call.json:
         rows = [

@@ -80,7 +80,7 @@ def command(
     account.notes += plan.notes
     node.install(sysroot, plan, did=account.did, note=account.note)
     with Wiring(sysroot, as_installed(call, units.Choices())) as wiring:
-        _conclude(account, verdict_of(examine(wiring.patient())), json=call.json)
+        _conclude(account, verdict_of(examine(wiring.context())), json=call.json)
 
 
 def _completions() -> dict[str, str]:

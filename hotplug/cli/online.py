@@ -39,7 +39,7 @@ def command(call: Invocation, wiring: Wiring, *, dry_run: bool, leave_offline: b
         )
         answer.raise_failure()
     else:
-        report = wiring.passes.run_once(online=True)
+        report = wiring.one_shot.run_once(online=True)
         if report.changes or not report.errors:
             print_report(report, json=call.json, applied=True)
         report.raise_failure()

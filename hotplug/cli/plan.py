@@ -31,8 +31,8 @@ def show_plan(
     by: str = "run --once",
 ) -> bool:
     """Whether any change is pending."""
-    _, report = wiring.passes.preview(
-        cpus=cpus, memory=memory, wish="asked" if restart else "now", online=online
+    _, report = wiring.one_shot.preview(
+        cpus=cpus, memory=memory, trigger="asked" if restart else "now", online=online
     )
     if report.errors:  # half a plan would read as a whole one
         raise report.errors[0]

@@ -23,7 +23,7 @@ def command(call: Invocation, *, size: str | None) -> None:
             kubelets=wiring.kubelets,
             machines=wiring.observer.machines,
             cluster=wiring.cluster,
-            machine=wiring.passes.machine,
+            machine=wiring.one_shot.machine,
             say=say,
         )
         steps.carry_out(size=size)

@@ -8,7 +8,7 @@ from hotplug.cli.plan import show_plan
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.service import Daemon
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 
 
 @click.command()
@@ -39,5 +39,5 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
 
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
-    stopwatches = Stopwatches(wiring.settings)
-    return Daemon(wiring.observer, *wiring.reconcilers(stopwatches), stopwatches, dry_run=dry_run)
+    timers = SettleTimers(wiring.settings)
+    return Daemon(wiring.observer, *wiring.reconcilers(timers), timers, dry_run=dry_run)

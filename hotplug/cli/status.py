@@ -9,7 +9,7 @@ from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
 from hotplug.model.text import counted, human_bytes
 from hotplug.ops.status import Amounts, Status, from_node, local_status, remembered_status, remote_status
-from hotplug.planning.waiting import SILENT_AFTER
+from hotplug.planning.node.waiting import SILENT_AFTER
 
 
 @click.command()
@@ -37,7 +37,7 @@ def command(call: Invocation, *, all_nodes: bool) -> None:
             node = cluster.fetch_node()
             local = wiring.is_this_machine(node)
             show(
-                local_status(wiring.observer, wiring.passes, cluster, node)
+                local_status(wiring.observer, wiring.one_shot, cluster, node)
                 if local
                 else remote_status(cluster, node)
             )

@@ -32,7 +32,7 @@ def command(call: Invocation, *, cluster: bool, force: bool, restart_kubelet: bo
         with Wiring(call.sysroot, as_installed(call)) as wiring:
             uninstall(
                 wiring.observer,
-                wiring.passes,
+                wiring.one_shot,
                 wiring.restarter,
                 force=force,
                 restart_kubelet=restart_kubelet,

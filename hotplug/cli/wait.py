@@ -12,13 +12,13 @@ from hotplug.model.node import Node
 from hotplug.model.resources import describe
 from hotplug.model.text import printable
 from hotplug.ops.wait import wait_for_size
-from hotplug.planning.waiting import Progress
+from hotplug.planning.node.waiting import Progress
 
 _CLEAR = "\r\x1b[K"
 
 
 def _shown(node: Node) -> str:
-    size = node.figures.size
+    size = node.resources.size
     return " and ".join(describe(name, size.get(name, 0)) for name in (machine.CPU, machine.MEMORY))
 
 
@@ -47,7 +47,7 @@ def command(
     finally:
         click.echo(_CLEAR * terminal, err=True, nl=False)
     if call.json:
-        size = node.figures.size
+        size = node.resources.size
         amounts = {"cpus": size.get(machine.CPU, 0) // 1000, "memory_bytes": size.get(machine.MEMORY, 0)}
         dump({"node": node.name, "reached": progress.reached, **amounts})
     elif progress.reached:

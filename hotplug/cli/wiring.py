@@ -20,18 +20,18 @@ from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError, InputError, NoKubeletError
 from hotplug.model.node import Node
 from hotplug.model.settings import Settings
-from hotplug.ops.doctor.patient import Patient
+from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
 from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
-from hotplug.reconcile.containers import ContainerPass
+from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.reconcile.host import LocalHost
-from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import Passes
+from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import RestartUnit
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 
 
 class Wiring:
@@ -65,10 +65,10 @@ class Wiring:
         )
         restart_unit = RestartUnit(sysroot, settings, self.systemd)
         self._host = LocalHost(sysroot, self.systemd, self.kubelets, restart_unit)
-        self.passes = Passes(
+        self.one_shot = OneShot(
             *self.reconcilers(), cluster=self.cluster, sysroot=sysroot, settings=settings, clock=self.clock
         )
-        self.restarter = Restarter(sysroot, settings, self.passes, self.cluster, restart_unit, self.clock)
+        self.restarter = Restarter(sysroot, settings, self.one_shot, self.cluster, restart_unit, self.clock)
 
     def __enter__(self) -> Self:
         return self
@@ -77,12 +77,12 @@ class Wiring:
         self.cluster.close()
         self.runtime.close()
 
-    def reconcilers(self, stopwatches: Stopwatches | None = None) -> tuple[MachinePass, ContainerPass]:
-        observer = replace(self.observer, stopwatches=stopwatches)
-        return MachinePass(observer, self._host), ContainerPass(observer, self.runtime)
+    def reconcilers(self, timers: SettleTimers | None = None) -> tuple[NodeReconciler, ContainerReconciler]:
+        observer = replace(self.observer, timers=timers)
+        return NodeReconciler(observer, self._host), ContainerReconciler(observer, self.runtime)
 
-    def patient(self) -> Patient:
-        return Patient(self.sysroot, self.settings, self.kubelets, self.cluster, self.runtime)
+    def context(self) -> DoctorContext:
+        return DoctorContext(self.sysroot, self.settings, self.kubelets, self.cluster, self.runtime)
 
     def admin_api(self) -> Api:
         """With the credentials that kubectl would use."""
@@ -116,7 +116,7 @@ class Wiring:
 
     def requests(self, cluster: Cluster) -> RequestClient:
         local = self.is_this_machine(cluster.fetch_node())
-        return RequestClient(cluster, self.passes if local else None, self.settings, self.clock)
+        return RequestClient(cluster, self.one_shot if local else None, self.settings, self.clock)
 
 
 def wired(function: Callable[..., None]) -> Callable[..., None]:

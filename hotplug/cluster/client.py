@@ -5,9 +5,9 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
-from hotplug.cluster.mirror import Mirror
 from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
+from hotplug.cluster.reflector import Reflector
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
@@ -17,15 +17,15 @@ CONFLICT_TRIES = 5
 
 
 def all_nodes(api: Api) -> list[Node]:
-    return Mirror(api, _NODES, selector="", read=read_node).refresh()
+    return Reflector(api, _NODES, selector="", read=read_node).refresh()
 
 
 class Cluster:
     def __init__(self, api: Api, node_name: str) -> None:
         self.api = api
         self.node_name = node_name
-        self.nodes = Mirror(api, _NODES, selector=f"metadata.name={node_name}", read=read_node)
-        self.pods = Mirror(api, "/api/v1/pods", selector=f"spec.nodeName={node_name}", read=read_pod)
+        self.nodes = Reflector(api, _NODES, selector=f"metadata.name={node_name}", read=read_node)
+        self.pods = Reflector(api, "/api/v1/pods", selector=f"spec.nodeName={node_name}", read=read_pod)
         self._path = f"{_NODES}/{quote(node_name, safe='')}"
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Cluster:
     def holdable(self, hold: Hold) -> bool:
         """Whether the installed policy keeps this hold: play the kubelet's write as a dry run."""
         return hold.shows_in(
-            self.dry_run(NodePatch(figures=hold.stale, annotations=hold_patch(hold))).figures
+            self.dry_run(NodePatch(resources=hold.kubelet_reported, annotations=hold_patch(hold))).resources
         )
 
     def may_taint(self, node: Node) -> bool:

@@ -80,20 +80,20 @@ class _Node(msgspec.Struct):
 def read_node(raw: bytes) -> Node:
     wire = decode(raw, _Node)
     status, info = wire.status, wire.status.node_info
-    figures = {
+    resources = {
         f"{section}/{name}": text
         for section, table in (("capacity", status.capacity), ("allocatable", status.allocatable))
         for name, text in table.items()
         if is_sized(name)
     }
-    if figures and parse_version(info.kubelet_version) >= (1, 33):
-        figures[str(SWAP_FIELD)] = str((info.swap and info.swap.capacity) or 0)
+    if resources and parse_version(info.kubelet_version) >= (1, 33):
+        resources[str(SWAP_FIELD)] = str((info.swap and info.swap.capacity) or 0)
     return Node(
         name=wire.metadata.name,
         resource_version=wire.metadata.resource_version,
         boot=info.boot,
         kubelet_version=info.kubelet_version,
-        figures=_parse(figures),
+        resources=_parse(resources),
         annotations={k: v for k, v in (wire.metadata.annotations or {}).items() if k.startswith(PREFIX)},
         conditions={
             each.type: Condition(
@@ -139,7 +139,7 @@ def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, A
     status: dict[str, Any] = {}
     if patch.markers:
         status["allocatable"] = {name: "0" if present else None for name, present in patch.markers.items()}
-    for field, (amount, text) in patch.figures.items():
+    for field, (amount, text) in patch.resources.items():
         swap = {"capacity": amount} if amount else None
         status.setdefault(field.section, {})[field.resource] = swap if field == SWAP_FIELD else text
     conditions = [

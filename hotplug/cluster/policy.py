@@ -13,7 +13,7 @@ from hotplug.model.hold import POLICY_NAME, Hold, hold_patch
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.machine import CPU
 from hotplug.model.node import Node, NodePatch
-from hotplug.model.node_resources import ESSENTIAL_FIELDS, NodeResources
+from hotplug.model.node_resources import REQUIRED_MATCH_KEYS, NodeResources
 
 GROUP = "admissionregistration.k8s.io"
 VERSIONS = ("v1", "v1beta1", "v1alpha1")
@@ -96,21 +96,25 @@ def delete_policy(api: Api, version: str) -> list[str]:
 
 
 def can_probe(node: Node) -> bool:
-    return bool(node.boot) and node.figures.keys() >= set(ESSENTIAL_FIELDS)
+    return bool(node.boot) and node.resources.keys() >= set(REQUIRED_MATCH_KEYS)
 
 
 def in_force(api: Api, node: Node) -> Force:
     """By dry runs of a made-up hold, which a kubelet's rights allow. `older` drops it at a crossing write."""
-    grown = NodeResources.of(capacity={CPU: node.figures.size[CPU] + 1000}, allocatable={})
-    more_room = NodeResources.of(capacity={}, allocatable={CPU: node.figures.allocatable[CPU] + 1000})
-    hold = Hold.between(boot=node.boot, stale=node.figures, target=node.figures | grown | more_room)
+    grown = NodeResources.of(capacity={CPU: node.resources.size[CPU] + 1000}, allocatable={})
+    more_room = NodeResources.of(capacity={}, allocatable={CPU: node.resources.allocatable[CPU] + 1000})
+    hold = Hold.between(
+        boot=node.boot, kubelet_reported=node.resources, target=node.resources | grown | more_room
+    )
     cluster = Cluster(api, node.name)
     if not (hold and cluster.holdable(hold)):
         return "none"
     crossing = NodePatch(
-        figures=hold.stale | grown, markers={f"{MARKER_PREFIX}probe": True}, annotations=hold_patch(hold)
+        resources=hold.kubelet_reported | grown,
+        markers={f"{MARKER_PREFIX}probe": True},
+        annotations=hold_patch(hold),
     )
-    return "current" if hold.shows_in(cluster.dry_run(crossing).figures) else "older"
+    return "current" if hold.shows_in(cluster.dry_run(crossing).resources) else "older"
 
 
 def _path(version: str, kind: str) -> str:

@@ -7,22 +7,22 @@ import structlog
 
 from hotplug import __version__
 from hotplug.cluster.api import ApiError
-from hotplug.daemon.journal import Journal
 from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.recorder import EventRecorder
 from hotplug.daemon.worker import Worker
 from hotplug.host.probes import BalloonMovingError
-from hotplug.host.store import BusyError
+from hotplug.host.sysroot import BusyError
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.model.machine import MEMORY, SWAP
 from hotplug.model.node import FAILURES, HEARTBEAT
-from hotplug.planning.observation import Intent
+from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.backoff import backoff
-from hotplug.reconcile.containers import ContainerPass
-from hotplug.reconcile.machine import MachineOutcome, MachinePass
+from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 
 _FOREVER = float("inf")
 _LOCK_WAIT = 2
@@ -35,19 +35,19 @@ class Loops:
     def __init__(
         self,
         observer: Observer,
-        machine: MachinePass,
-        containers: ContainerPass,
-        stopwatches: Stopwatches,
-        journal: Journal,
+        machine: NodeReconciler,
+        containers: ContainerReconciler,
+        timers: SettleTimers,
+        recorder: EventRecorder,
         metrics: Metrics,
         *,
         dry_run: bool,
     ) -> None:
         self._settings, self._clock = observer.settings, observer.clock
-        self._journal = journal
+        self._recorder = recorder
         self._metrics = metrics
         self._dry_run = dry_run
-        self._stopwatches = stopwatches
+        self._timers = timers
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self._machine, self._containers = machine, containers
@@ -78,71 +78,71 @@ class Loops:
             return backoff(1, self._settings)
         except Exception as error:
             if isinstance(error, HotplugError):
-                self._journal.failing(source, str(error))
-            elif self._journal.is_news((source, type(error))):
+                self._recorder.failing(source, str(error))
+            elif self._recorder.is_news((source, type(error))):
                 log.exception("internal error", source=source)
-                self._journal.keep(f"internal error in the {source} loop: {type(error).__name__}")
+                self._recorder.keep(f"internal error in the {source} loop: {type(error).__name__}")
             self._metrics.errors.labels(source).inc()
             failures = self._failures[source] = self._failures.get(source, 0) + 1
             return backoff(failures, self._settings) + (
                 error.retry_after if isinstance(error, ApiError) else 0
             )
         self._failures[source] = 0
-        self._journal.working(source)
+        self._recorder.working(source)
         return again
 
     def _machine_pass(self) -> float | None:
         began = time.monotonic()
         if self._dry_run:
-            outcome = self._machine.preview(Intent())
+            result = self._machine.preview(Intent())
         else:
             version = "" if self._announced else __version__
-            outcome = self._machine.run(Intent(daemon=version), wait=_LOCK_WAIT)
-        if any(event.reason == "NodeResized" for event in outcome.events):
+            result = self._machine.run(Intent(daemon=version), wait=_LOCK_WAIT)
+        if any(event.reason == "NodeResized" for event in result.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)
-        plan, node = outcome.plan, outcome.seen.node
+        plan, node = result.plan, result.snapshot.node
         self.unplugged = bool(plan.sizes.lost)
         self._announced = bool(
             node and node.state and node.state.daemon == __version__ and node.state.takes_requests
         )
         size = plan.sizes.actual
-        inputs = size[MEMORY], size[SWAP], plan.sizes.stale, node and node.paused
-        if inputs != self._container_inputs or outcome.applied:
+        inputs = size[MEMORY], size[SWAP], plan.sizes.kubelet_reported, node and node.paused
+        if inputs != self._container_inputs or result.applied:
             self._container_inputs = inputs
             self.containers.wake()
-        self._report_machine(outcome)
-        posted = self._journal.announce(outcome.events)
-        if outcome.errors:
-            raise outcome.errors[0]
+        self._report_machine(result)
+        posted = self._recorder.announce(result.events)
+        if result.errors:
+            raise result.errors[0]
         self._metrics.last_pass.labels("machine").set_to_current_time()
 
         self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
         # What this pass acted on may come and go between two checks, which would then see no change.
-        wrote = not self._dry_run and (outcome.applied or plan.steps)
+        wrote = not self._dry_run and (result.applied or plan.steps)
         return min(
             self._settings.check_interval if wrote else HEARTBEAT,
-            HEARTBEAT if plan.due is None else max(plan.due - self._clock.now(), 0) + _PAST_DUE,
+            HEARTBEAT if plan.requeue_at is None else max(plan.requeue_at - self._clock.now(), 0) + _PAST_DUE,
             backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
-            self._stopwatches.next_due(since=began),
+            self._timers.next_due(since=began),
         )
 
-    def _report_machine(self, outcome: MachineOutcome) -> None:
-        plan, node = outcome.plan, outcome.seen.node
-        self._log(plan.changes if self._dry_run else outcome.applied, plan.skipped if node else ())
-        for event in outcome.events:
+    def _report_machine(self, result: NodeResult) -> None:
+        plan, node = result.plan, result.snapshot.node
+        self._log(plan.changes if self._dry_run else result.applied, plan.skipped if node else ())
+        for event in result.events:
             (log.warning if event.warning else log.info)(event.reason, message=event.message)
         for problem in plan.problems:
             if problem.reason in FAILURES:
                 self._metrics.errors.labels("machine").inc()
-            if self._journal.is_news(problem, repeat_after=3600):
+            if self._recorder.is_news(problem, repeat_after=3600):
                 log.warning("pending", reason=problem.reason.value, message=problem.message)
                 if problem.reason in FAILURES:
-                    self._journal.keep(problem.message)
+                    self._recorder.keep(problem.message)
         if (
             node
             and node.version > NEWEST_KNOWN
-            and self._journal.is_news(node.version, repeat_after=_FOREVER)
+            and self._recorder.is_news(node.version, repeat_after=_FOREVER)
         ):
             log.warning("this kubelet is newer than any whose rules are known", kubelet=node.kubelet_version)
         self._metrics.show_sizes(plan.sizes)
@@ -156,23 +156,21 @@ class Loops:
             return (retrying or inputs != self._container_inputs) and self.containers.is_due()
 
         containers = self._containers
-        outcome = (
-            containers.preview() if self._dry_run else containers.run(outdated=outdated, wait=_LOCK_WAIT)
-        )
-        if outcome.trouble_changed:
+        result = containers.preview() if self._dry_run else containers.run(outdated=outdated, wait=_LOCK_WAIT)
+        if result.problems_changed:
             self.machine.wake()
-        if outcome.error:
-            raise outcome.error
-        self._log(outcome.plan.changes if self._dry_run else outcome.applied, outcome.plan.skipped)
-        for failure in outcome.failures:
+        if result.error:
+            raise result.error
+        self._log(result.plan.changes if self._dry_run else result.applied, result.plan.skipped)
+        for failure in result.failures:
             self._metrics.errors.labels("containers").inc()
-            if self._journal.is_news((failure.label, failure.message)):
+            if self._recorder.is_news((failure.label, failure.message)):
                 log.warning("update failed", name=failure.label, error=failure.message)
-        self._metrics.container_updates.inc(len({change.name for change in outcome.applied}))
-        self._metrics.pending_containers.set(outcome.pending)
+        self._metrics.container_updates.inc(len({change.name for change in result.applied}))
+        self._metrics.pending_containers.set(result.pending)
         self._metrics.last_pass.labels("containers").set_to_current_time()
-        watchful = outcome.plan.could_go_stale or outcome.pending
-        delays = (outcome.retry_in, self._settings.sweep_interval if watchful else None)
+        watchful = result.plan.could_go_stale or result.pending
+        delays = (result.retry_in, self._settings.sweep_interval if watchful else None)
         return min((delay for delay in delays if delay is not None), default=None)
 
     def _log(self, changes: Sequence[Change], skipped: Sequence[Skipped]) -> None:
@@ -181,11 +179,11 @@ class Loops:
         for change in changes:
             # A dry run finds the same changes at every pass, and an exec probe the same old score.
             may_repeat = self._dry_run or (change.kind == "container" and len(changes) < 100)
-            if not may_repeat or self._journal.is_news(change):
+            if not may_repeat or self._recorder.is_news(change):
                 fields = grouped.setdefault((change.kind, change.name), {})
                 fields[change.field] = f"{change.current} -> {change.desired}"
         for (kind, name), fields in grouped.items():
             log.info("would change" if self._dry_run else "changed", kind=kind, name=name, fields=fields)
         for each in skipped:
-            if self._journal.is_news(each.reason, repeat_after=_FOREVER):
+            if self._recorder.is_news(each.reason, repeat_after=_FOREVER):
                 log.info("skipped", name=each.name, reason=each.reason)

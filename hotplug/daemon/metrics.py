@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from hotplug import __version__
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
-from hotplug.planning.target import Assessment
+from hotplug.planning.sizes.assessment import Assessment
 
 SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents")
 
@@ -46,7 +46,7 @@ class Metrics:
         accepted = sizes.state.accepted.amounts()
         named = {
             "actual": sizes.actual,
-            "stale": sizes.stale_size,
+            "stale": sizes.kubelet_size,
             "target": sizes.target,
             "accepted": accepted,
         }

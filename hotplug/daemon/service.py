@@ -11,19 +11,19 @@ import structlog
 
 from hotplug import __version__
 from hotplug.daemon.endpoint import Endpoint
-from hotplug.daemon.journal import Journal
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
-from hotplug.daemon.sentry import fingerprint
+from hotplug.daemon.poll import fingerprint
+from hotplug.daemon.recorder import EventRecorder
 from hotplug.host.notify import notify, watchdog_period
 from hotplug.host.store import DAEMON_LOCK, pass_lock
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.containers import ContainerPass
-from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 
 _DEFAULT_PATIENCE = 60
 _POD_DELAY = 0.2
@@ -38,9 +38,9 @@ class Daemon:
     def __init__(
         self,
         observer: Observer,
-        machine: MachinePass,
-        containers: ContainerPass,
-        stopwatches: Stopwatches,
+        machine: NodeReconciler,
+        containers: ContainerReconciler,
+        timers: SettleTimers,
         *,
         dry_run: bool = False,
     ) -> None:
@@ -48,9 +48,9 @@ class Daemon:
         self._settings = observer.settings
         self._dry_run = dry_run
         self.metrics = Metrics()
-        self._journal = Journal(observer, dry_run=dry_run)
+        self._recorder = EventRecorder(observer, dry_run=dry_run)
         self._loops = Loops(
-            observer, machine, containers, stopwatches, self._journal, self.metrics, dry_run=dry_run
+            observer, machine, containers, timers, self._recorder, self.metrics, dry_run=dry_run
         )
         self._workers = (self._loops.machine, self._loops.containers)
         self._patience = watchdog_period() or _DEFAULT_PATIENCE
@@ -86,7 +86,7 @@ class Daemon:
                 try:
                     stack.callback(Endpoint(address, self.metrics.registry, self.healthy).close)
                 except HotplugError as error:  # no reason to leave the node unattended
-                    self._journal.failing("metrics", str(error))
+                    self._recorder.failing("metrics", str(error))
             log.info("started", version=__version__, dry_run=self._dry_run)
             notify("READY=1")
             self._listen(last)
@@ -122,7 +122,7 @@ class Daemon:
                 ping_at = now + self._patience / 4
                 if self.healthy():
                     notify("WATCHDOG=1")
-                elif self._journal.is_news("stuck"):
+                elif self._recorder.is_news("stuck"):
                     log.error("a loop is stuck; leaving the watchdog to restart the daemon")
 
     def _look_again(self) -> None:
@@ -133,10 +133,10 @@ class Daemon:
     def _open_uevents(self) -> None:
         try:
             self._uevents = Uevents(self._observer.sysroot)
-            self._journal.working("uevents")
+            self._recorder.working("uevents")
         except HostError as error:
             self._reopen_at = time.monotonic() + _REOPEN_IN_CHECKS * self._settings.check_interval
-            self._journal.failing("uevents", str(error))
+            self._recorder.failing("uevents", str(error))
 
     def _take_uevents(self) -> None:
         if self._uevents:
@@ -147,7 +147,7 @@ class Daemon:
                 self._uevents.close()
                 self._uevents = None
                 self.metrics.errors.labels("uevents").inc()
-                self._journal.failing("uevents", str(error))
+                self._recorder.failing("uevents", str(error))
         self._look_again()
 
     def _keep(self, source: str, watch: Callable[[], float]) -> None:

@@ -10,11 +10,11 @@ import structlog
 
 from hotplug.devices.gate import Gate
 from hotplug.devices.inotify import FolderEvents
-from hotplug.devices.offer import Offer, TicketOffer
+from hotplug.devices.lists import DeviceList, TicketList
 from hotplug.devices.registration import Registration
 from hotplug.devices.rules import Rules
+from hotplug.devices.scanner import DeviceScanner
 from hotplug.devices.starting import Notes
-from hotplug.devices.stock import Stock
 from hotplug.devices.wire import PLUGIN_DIR
 from hotplug.host.probes import boot_id
 from hotplug.host.store import Record, pass_lock
@@ -56,35 +56,35 @@ def serve(
                 stack.callback(stop.set)
 
         stack.enter_context(pass_lock(sysroot, "devices", wait=2))
-        stock = Stock(sysroot, rules)
+        scanner = DeviceScanner(sysroot, rules)
         if rules.devices:
             # The kernel's event comes before udev's properties; udev's never comes without udevd.
             for source in ("kernel", "udev"):
                 opener = partial(Uevents, sysroot, subsystems=(), source=source)
-                spawn(partial(_relay, opener, [stock.wake]))
-            stock.refresh()
-            spawn(stock.run, stock.wake)
+                spawn(partial(_relay, opener, [scanner.wake]))
+            scanner.refresh()
+            spawn(scanner.run, scanner.wake)
 
-        offers: list[Offer] = list(stock.offers)
+        device_lists: list[DeviceList] = list(scanner.device_lists)
         gates: list[Gate] = []
         if rules.slots:
             # The API client is most of the start-up time and memory, and only slots need it.
-            from hotplug.devices.lookout import Lookout
+            from hotplug.devices.tracker import PodTracker
 
-            lookout = stack.enter_context(closing(Lookout(sysroot, settings, kubelets)))
+            tracker = stack.enter_context(closing(PodTracker(sysroot, settings, kubelets)))
         for rule in rules.slots:
             record = Record(sysroot, f"slots/{rule.resource}", empty=Notes())
-            gates.append(Gate(rule, look=lookout.look, record=record, boot=boot_id(sysroot)))
-            offers.append(TicketOffer(rule.resource, admit=gates[-1].admit))
+            gates.append(Gate(rule, look=tracker.look, record=record, boot=boot_id(sysroot)))
+            device_lists.append(TicketList(rule.resource, admit=gates[-1].admit))
 
         directory = sysroot.path(PLUGIN_DIR)
-        registrations = [stack.enter_context(closing(Registration(each, directory))) for each in offers]
+        registrations = [stack.enter_context(closing(Registration(each, directory))) for each in device_lists]
         spawn(partial(_relay, partial(FolderEvents, directory), [each.wake for each in registrations]))
         workers: list[Registration | Gate] = [*registrations, *gates]
         for worker in workers:
             spawn(worker.run, worker.wake)
         if gates:
-            spawn(partial(lookout.watch, changed=partial(_wake, [gate.wake for gate in gates])))
+            spawn(partial(tracker.watch, changed=partial(_wake, [gate.wake for gate in gates])))
         ready()
         stop.wait()
     if failures:

@@ -7,7 +7,7 @@ import time
 
 import structlog
 
-from hotplug.devices.offer import Offer
+from hotplug.devices.lists import DeviceList
 from hotplug.devices.server import Server, identity
 from hotplug.devices.wire import call_kubelet, messages
 from hotplug.model.errors import HotplugError
@@ -21,10 +21,10 @@ log = structlog.get_logger()
 class Registration:
     """Speed matters: a starting kubelet fails every stopped pod whose device is not yet listed."""
 
-    def __init__(self, offer: Offer, directory: str) -> None:
+    def __init__(self, device_list: DeviceList, directory: str) -> None:
         self.wake = threading.Event()
-        self._offer = offer
-        name = hashlib.sha256(offer.resource.encode()).hexdigest()[:10]
+        self._device_list = device_list
+        name = hashlib.sha256(device_list.resource.encode()).hexdigest()[:10]
         self._socket = f"{directory}/hotplug-{name}.sock"
         self._kubelet_socket = f"{directory}/kubelet.sock"
         self._kubelet: tuple[int, int] | None = None
@@ -33,7 +33,7 @@ class Registration:
         self._server = self._serve()
 
     def _serve(self) -> Server:
-        return Server(self._offer, self._socket, stream_ended=self.wake.set)
+        return Server(self._device_list, self._socket, stream_ended=self.wake.set)
 
     def run(self, stop: threading.Event) -> None:
         delay, complaint = _FIRST_RETRY, ""
@@ -45,7 +45,7 @@ class Registration:
                 delay = min(delay * 2, _LAST_RETRY)
                 if str(error) != complaint:
                     complaint = str(error)
-                    log.warning("not registered yet", resource=self._offer.resource, reason=complaint)
+                    log.warning("not registered yet", resource=self._device_list.resource, reason=complaint)
             if self.wake.wait(delay):
                 self.wake.clear()
                 delay = _FIRST_RETRY
@@ -72,9 +72,9 @@ class Registration:
         request = messages.RegisterRequest(
             version="v1beta1",
             endpoint=os.path.basename(self._socket),
-            resource_name=self._offer.resource,
-            options=self._offer.options,
+            resource_name=self._device_list.resource,
+            options=self._device_list.options,
         )
         call_kubelet(self._kubelet_socket, "/v1beta1.Registration/Register", request, messages.Empty)
         self._kubelet, self._registered_at = kubelet, time.monotonic()
-        log.info("registered with the kubelet", resource=self._offer.resource)
+        log.info("registered with the kubelet", resource=self._device_list.resource)

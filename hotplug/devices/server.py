@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from hotplug.devices.offer import TICKETS, Offer
+from hotplug.devices.lists import TICKETS, DeviceList
 from hotplug.devices.wire import messages
 from hotplug.model.errors import HotplugError, InputError
 
@@ -25,10 +25,10 @@ def identity(path: str) -> tuple[int, int] | None:
 
 
 class Server:
-    def __init__(self, offer: Offer, socket: str, *, stream_ended: Callable[[], None]) -> None:
+    def __init__(self, device_list: DeviceList, socket: str, *, stream_ended: Callable[[], None]) -> None:
         if len(os.fsencode(socket)) > _LONGEST_SOCKET:
             raise InputError(f"{socket}: too long for a socket's path. Use a shorter --sysroot.")
-        self._offer = offer
+        self._device_list = device_list
         self._socket = socket
         self._stream_ended = stream_ended
         self._streams: set[object] = set()
@@ -77,7 +77,7 @@ class Server:
         return grpc.method_handlers_generic_handler(
             "v1beta1.DevicePlugin",
             {
-                "GetDevicePluginOptions": unary(lambda *_: self._offer.options, messages.Empty),
+                "GetDevicePluginOptions": unary(lambda *_: self._device_list.options, messages.Empty),
                 "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
                 "GetPreferredAllocation": unary(self._prefer, messages.PreferenceRequest),
                 "Allocate": unary(self._allocate, messages.AllocateRequest),
@@ -88,26 +88,26 @@ class Server:
     def _list_and_watch(self, _request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         def ended() -> None:
             self._streams.discard(context)
-            self._offer.nudge()
+            self._device_list.nudge()
             self._stream_ended()
 
         self._streams.add(context)
         self.was_watched = True
         if not context.add_callback(ended):
             ended()
-        for listing in self._offer.follow(context.is_active):
+        for listing in self._device_list.follow(context.is_active):
             yield listing.SerializeToString()
 
     def _prefer(self, request: Any, _context: grpc.ServicerContext) -> Any:
         choices = (
-            self._offer.prefer(each.available, each.required, each.size) for each in request.containers
+            self._device_list.prefer(each.available, each.required, each.size) for each in request.containers
         )
         return messages.PreferenceResponse(containers=[{"ids": ids} for ids in choices])
 
     def _allocate(self, request: Any, _context: grpc.ServicerContext) -> Any:
-        answers = [self._offer.allocate(each.ids) for each in request.containers]
+        answers = [self._device_list.allocate(each.ids) for each in request.containers]
         return messages.AllocateResponse(containers=answers)
 
     def _before_start(self, request: Any, context: grpc.ServicerContext) -> Any:
-        self._offer.before_start(request.ids, context.is_active)
+        self._device_list.before_start(request.ids, context.is_active)
         return messages.Empty()

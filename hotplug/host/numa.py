@@ -6,7 +6,7 @@ from hotplug.host.probes import CPUS, NODES, read_size
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.checkpoints import Place, Topology
 from hotplug.model.machine import HUGEPAGES, MEMORY, SWAP
-from hotplug.model.quantity import KIB, spell_binary
+from hotplug.model.quantity import KIB, format_binary
 
 
 def read_topology(sysroot: Sysroot) -> Topology:
@@ -47,5 +47,5 @@ def _totals(sysroot: Sysroot, folder: str) -> dict[str, int]:
     totals = {MEMORY: int(total[1]) * KIB}
     for kib in _numbered(sysroot, f"{folder}/hugepages", "hugepages-", "kB"):
         pages = sysroot.read_number(f"{folder}/hugepages/hugepages-{kib}kB/nr_hugepages")
-        totals[HUGEPAGES + spell_binary(kib * KIB)] = pages * kib * KIB
+        totals[HUGEPAGES + format_binary(kib * KIB)] = pages * kib * KIB
     return totals

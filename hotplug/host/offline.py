@@ -1,6 +1,5 @@
 """Take CPUs and memory blocks offline. Only `shrink prepare --offline` does."""
 
-import subprocess
 import time
 from contextlib import suppress
 
@@ -34,7 +33,7 @@ def take_offline(sysroot: Sysroot, parts: Parts, *, timeout: float) -> None:
         (f"{BLOCKS}/memory{n}/state", "offline", f"memory block {n}") for n in reversed(list(parts.blocks))
     ]
     writes += [(f"{CPUS}/cpu{n}/online", "0", f"CPU {n}") for n in reversed(list(parts.cpus))]
-    with suppress(subprocess.TimeoutExpired):
+    with suppress(TimeoutError):
         for name, value, what in writes:
             if time.monotonic() < deadline:
                 _switch_off(sysroot, name, value, what=what, timeout=deadline - time.monotonic())
@@ -42,9 +41,8 @@ def take_offline(sysroot: Sysroot, parts: Parts, *, timeout: float) -> None:
 
 def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, timeout: float) -> None:
     before = read_size(sysroot)
-    # The kernel tries to empty a block for ever, and only a signal stops it: so a child makes the write.
-    command = ["/bin/sh", "-c", 'echo "$1" >"$2"', "sh", value, sysroot.path(name)]
-    refused = subprocess.run(command, capture_output=True, timeout=max(timeout, 0.1), check=False).returncode
+    # The kernel tries to empty a block for ever.
+    refused = not sysroot.write_within(name, value, timeout=max(timeout, 0.1))
     deadline = time.monotonic() + _SETTLE
     while not refused and sysroot.read_optional(name) in (value, None):
         # A block that a balloon had emptied leaves MemTotal as it was.

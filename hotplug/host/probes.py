@@ -8,7 +8,7 @@ from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
-from hotplug.model.quantity import KIB, MIB, spell_binary
+from hotplug.model.quantity import KIB, MIB, format_binary
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
@@ -34,7 +34,7 @@ def _memory(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
 def _hugepages(sysroot: Sysroot, _root_dir: str | None) -> dict[str, int]:
     pools = (re.fullmatch(r"hugepages-([0-9]+)kB", name) for name in sysroot.names(_POOLS))
     return {
-        HUGEPAGES + spell_binary(kib * KIB): kib * KIB * sysroot.read_number(f"{_POOLS}/{name}/nr_hugepages")
+        HUGEPAGES + format_binary(kib * KIB): kib * KIB * sysroot.read_number(f"{_POOLS}/{name}/nr_hugepages")
         for kib, name in sorted((int(pool[1]), pool[0]) for pool in pools if pool)
     }
 

@@ -1,16 +1,12 @@
 """Locks and small records under /run, which lasts exactly as long as the boot that they describe."""
 
 import fcntl
-import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 import msgspec
 
-from hotplug.host.sysroot import HostError, Sysroot, replace_file
-from hotplug.model.errors import HotplugError
+from hotplug.host.sysroot import Sysroot
 from hotplug.model.stored import decode, encode
 
 RUN_DIR = "/run/hotplug"
@@ -20,32 +16,11 @@ _VERSION = 1
 T = TypeVar("T")
 
 
-class BusyError(HotplugError):
-    pass
-
-
-@contextmanager
-def pass_lock(sysroot: Sysroot, name: str, *, wait: float, shared: bool = False) -> Iterator[None]:
-    """Keeps two processes from making the same kind of pass at once. The kernel frees it at any death."""
-    path = sysroot.path(f"{RUN_DIR}/{name}.lock")
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise HostError(f"{path}: {error.strerror}. Run as root.") from None
-    try:
-        deadline = time.monotonic() + wait
-        while True:
-            try:
-                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise BusyError(f"{path}: another hotplug is at work. Try again shortly.") from None
-                time.sleep(0.01)
-        yield
-    finally:
-        os.close(descriptor)
+def pass_lock(
+    sysroot: Sysroot, name: str, *, wait: float, shared: bool = False
+) -> AbstractContextManager[None]:
+    """Keeps two processes from making the same kind of pass at once."""
+    return sysroot.lock(f"{RUN_DIR}/{name}.lock", wait=wait, shared=shared)
 
 
 def is_locked(sysroot: Sysroot, name: str) -> bool:
@@ -85,5 +60,5 @@ class Record(Generic[T]):
     def save(self, boot: str, value: T) -> None:
         if value != self.load(boot):
             text = encode({"version": _VERSION, "boot": boot, "value": value}, sort=False)
-            replace_file(self._sysroot.path(self._name), text.encode(), durable=False)
+            self._sysroot.store(self._name, text)
             self._last = (text, boot, value)

@@ -1,11 +1,15 @@
 """The one way to the machine's files, so that a capture or a simulated node can stand in for it."""
 
 import errno
+import fcntl
 import os
 import re
 import stat
+import subprocess
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol, cast
 
 from hotplug.model.documents import MAX_BYTES
@@ -14,6 +18,10 @@ from hotplug.model.errors import HotplugError, InputError
 
 class HostError(HotplugError):
     """The kernel's files could not be read or written."""
+
+
+class BusyError(HotplugError):
+    """Another process holds a lock."""
 
 
 class Uevent(Protocol):
@@ -53,7 +61,7 @@ class Sysroot:
     def read_optional(self, name: str, *, word: bool = False) -> str | None:
         """None if the file, or the process or device behind it, has gone."""
         try:
-            return (read_word if word else read_text)(self.root + name)
+            return self.read_file(self.root + name, word=word)
         except OSError as error:
             if is_gone(error):
                 return None
@@ -76,9 +84,63 @@ class Sysroot:
 
     def write(self, name: str, text: str) -> None:
         try:
-            write_text(self.root + name, text)
+            self.write_file(self.root + name, text)
         except OSError as error:
             raise HostError(f"{self.path(name)}: cannot write {text}: {error.strerror}.") from error
+
+    # Every read and write of a pass comes down to one of the next five.
+
+    def read_file(self, path: str, *, directory: int | None = None, word: bool = False) -> str:
+        """Raises OSError. A `word` is a kernel file of one short value, which comes whole in one read."""
+        descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
+        try:
+            data = os.read(descriptor, 16384)
+            while not word and (chunk := os.read(descriptor, 16384)):
+                data += chunk
+        finally:
+            os.close(descriptor)
+        return data.decode(errors="replace").strip("\0 \n")
+
+    def write_file(self, path: str, text: str, *, directory: int | None = None) -> None:
+        """To a kernel file, which must exist. Raises OSError."""
+        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC, dir_fd=directory)
+        try:
+            os.write(descriptor, f"{text}\n".encode())
+        finally:
+            os.close(descriptor)
+
+    def write_within(self, name: str, text: str, *, timeout: float) -> bool:
+        """For a write that only a signal can stop, so a child makes it. False if the kernel refuses it."""
+        command = ["/bin/sh", "-c", 'echo "$1" >"$2"', "sh", text, self.path(name)]
+        try:
+            return not subprocess.run(command, capture_output=True, timeout=timeout, check=False).returncode
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None
+
+    def store(self, name: str, text: str) -> None:
+        """A whole file that need not outlast the boot."""
+        replace_file(self.path(name), text.encode(), durable=False)
+
+    @contextmanager
+    def lock(self, name: str, *, wait: float, shared: bool = False) -> Iterator[None]:
+        """The kernel frees it at any death."""
+        path, deadline = self.path(name), time.monotonic() + wait
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise HostError(f"{path}: {error.strerror}. Run as root.") from None
+        try:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                    break
+                if time.monotonic() > deadline:
+                    raise BusyError(f"{path}: another hotplug is at work. Try again shortly.")
+                time.sleep(0.01)
+            yield
+        finally:
+            os.close(descriptor)
 
     # The rest is asked of the kernel itself, so a tree of plain files has to override it.
 
@@ -128,35 +190,6 @@ def is_gone(error: OSError) -> bool:
         isinstance(error, FileNotFoundError | NotADirectoryError | ProcessLookupError)
         or error.errno == errno.ENODEV
     )
-
-
-def read_text(path: str, *, directory: int | None = None) -> str:
-    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
-    try:
-        data = b""
-        while chunk := os.read(descriptor, 16384):
-            data += chunk
-    finally:
-        os.close(descriptor)
-    return data.decode(errors="replace").strip("\0 \n")
-
-
-def read_word(path: str, *, directory: int | None = None) -> str:
-    """A kernel file of one short value, which comes whole in one read."""
-    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
-    try:
-        return os.read(descriptor, 64).decode(errors="replace").strip("\0 \n")
-    finally:
-        os.close(descriptor)
-
-
-def write_text(path: str, text: str, *, directory: int | None = None) -> None:
-    """Write to a kernel file, which must exist."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC, dir_fd=directory)
-    try:
-        os.write(descriptor, f"{text}\n".encode())
-    finally:
-        os.close(descriptor)
 
 
 def read_user_file(path: str, *, cure: str) -> bytes:

@@ -14,7 +14,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.text import printable
-from hotplug.planning.checkpoints import plan_repair
+from hotplug.planning.restarts.repair import plan_repair
 
 BACKUP = ".before-repair"
 _MAX_BYTES = 8 << 20

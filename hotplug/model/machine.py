@@ -8,7 +8,7 @@ from hotplug.model.idset import NONE, IdSet
 CPU, MEMORY, SWAP, STORAGE, PODS = "cpu", "memory", "swap", "ephemeral-storage", "pods"
 HUGEPAGES = "hugepages-"
 
-Size = Mapping[str, int]
+ResourceList = Mapping[str, int]
 """An amount for each resource, named as on a Node: millicores for `cpu`, bytes for the rest."""
 
 
@@ -16,7 +16,7 @@ Size = Mapping[str, int]
 class Machine:
     boot: str
     online: IdSet
-    size: Size
+    size: ResourceList
     page_size: int = 4096
     ballooned: int | None = 0
     """Bytes that a balloon has taken out of MemTotal; None under one that keeps no count (Hyper-V, Xen)."""

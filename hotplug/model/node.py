@@ -94,7 +94,7 @@ class Node:
     resource_version: str = ""
     boot: str = ""
     kubelet_version: str = ""
-    figures: NodeResources = field(default_factory=NodeResources)
+    resources: NodeResources = field(default_factory=NodeResources)
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Only hotplug's own."""
     conditions: Mapping[str, Condition] = field(default_factory=dict)
@@ -178,7 +178,7 @@ class Node:
             return None
         # The policy matches swap apart from the rest, which it holds even for a kubelet with other swap.
         return next(
-            (part for part in (hold, hold.without_swap()) if part and part.shows_in(self.figures)), None
+            (part for part in (hold, hold.without_swap()) if part and part.shows_in(self.resources)), None
         )
 
     @property
@@ -190,10 +190,10 @@ class Node:
         return any(name in self.annotations for name in HOLD_ANNOTATIONS)
 
     @property
-    def kubelet_figures(self) -> NodeResources:
+    def kubelet_resources(self) -> NodeResources:
         """What the kubelet itself reports, going by the Node alone."""
         hold = self.standing_hold
-        return self.figures | hold.stale if hold else self.figures
+        return self.resources | hold.kubelet_reported if hold else self.resources
 
     def after(self, patch: "NodePatch") -> "Node":
         """As the patch will leave it."""
@@ -201,7 +201,7 @@ class Node:
         markers = dict.fromkeys(self.markers, True) | dict(patch.markers)
         return replace(
             self,
-            figures=self.figures | patch.figures,
+            resources=self.resources | patch.resources,
             annotations={name: text for name, text in annotations.items() if text is not None},
             conditions={**self.conditions, **{each.type: each for each in patch.conditions}},
             markers=frozenset(name for name, present in markers.items() if present),
@@ -214,7 +214,7 @@ class Node:
 class NodePatch:
     """One atomic write: of annotations, and of either the status or the spec."""
 
-    figures: NodeResources = field(default_factory=NodeResources)
+    resources: NodeResources = field(default_factory=NodeResources)
     markers: Mapping[str, bool] = field(default_factory=dict)
     """False removes one."""
     annotations: Mapping[str, str | None] = field(default_factory=dict)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Self
 
-from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, STORAGE, SWAP, Size
-from hotplug.model.quantity import parse_milli, parse_whole, spell_binary, spell_decimal, spell_milli
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, STORAGE, SWAP, ResourceList
+from hotplug.model.quantity import format_binary, format_decimal, format_milli, parse_milli, parse_whole
 
 CAPACITY, ALLOCATABLE, NODE_INFO = "capacity", "allocatable", "nodeInfo"
 
@@ -20,8 +20,10 @@ def parse_quantity(resource: str, text: str) -> int:
 
 def format_quantity(resource: str, amount: int) -> str:
     if resource == CPU:
-        return spell_milli(amount)
-    return str(amount) if resource == SWAP else (spell_decimal if resource == PODS else spell_binary)(amount)
+        return format_milli(amount)
+    return (
+        str(amount) if resource == SWAP else (format_decimal if resource == PODS else format_binary)(amount)
+    )
 
 
 class Field(NamedTuple):
@@ -39,7 +41,7 @@ class Quantity(NamedTuple):
 
 
 SWAP_FIELD = Field(NODE_INFO, SWAP)
-ESSENTIAL_FIELDS = tuple(
+REQUIRED_MATCH_KEYS = tuple(
     Field(section, name) for name in (CPU, MEMORY) for section in (CAPACITY, ALLOCATABLE)
 )
 """Every kubelet reports these."""
@@ -52,7 +54,7 @@ class NodeResources(Mapping[Field, Quantity]):
         self._quantities = dict(quantities or {})
 
     @classmethod
-    def of(cls, *, capacity: Size, allocatable: Size, swap: int | None = None) -> Self:
+    def of(cls, *, capacity: ResourceList, allocatable: ResourceList, swap: int | None = None) -> Self:
         sections = {
             CAPACITY: capacity,
             ALLOCATABLE: allocatable,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hotplug.model.machine import Size
+from hotplug.model.machine import ResourceList
 from hotplug.model.placement import Placement
 
 CRITICAL_PRIORITY = 2_000_000_000
@@ -15,7 +15,7 @@ OOM_SCORE, SWAP_MAX, MEMORY_HIGH = "oom_score_adj", "memory.swap.max", "memory.h
 class ContainerSpec:
     name: str
     kind: Literal["regular", "init", "sidecar", "ephemeral"] = "regular"
-    requests: Size = field(default_factory=dict)
+    requests: ResourceList = field(default_factory=dict)
     """What the kubelet has allocated, which trails the spec during an in-place resize."""
     memory_limit: int = 0
 
@@ -29,9 +29,9 @@ class Pod:
     qos: str
     containers: tuple[ContainerSpec, ...]
     """Init containers first, in order."""
-    requests: Size = field(default_factory=dict)
+    requests: ResourceList = field(default_factory=dict)
     memory_limit: int = 0
-    overhead: Size = field(default_factory=dict)
+    overhead: ResourceList = field(default_factory=dict)
     priority: int = 0
     priority_class: str = ""
     static: bool = False

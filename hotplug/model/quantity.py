@@ -49,17 +49,17 @@ def parse_memory(value: object) -> int:
     return count
 
 
-def spell_binary(count: int) -> str:
+def format_binary(count: int) -> str:
     suffix = ""
     for unit in _BINARY:
         if count == 0 or count % 1024:
             break
         count, suffix = count // 1024, unit
     # The API server reads a plain number as decimal, so it respells 5000 as 5k.
-    return f"{count}{suffix}" if suffix else spell_decimal(count)
+    return f"{count}{suffix}" if suffix else format_decimal(count)
 
 
-def spell_decimal(count: int) -> str:
+def format_decimal(count: int) -> str:
     suffix = ""
     for unit in "kMGTPE":
         if count == 0 or count % 1000:
@@ -68,5 +68,5 @@ def spell_decimal(count: int) -> str:
     return f"{count}{suffix}"
 
 
-def spell_milli(milli: int) -> str:
-    return f"{milli}m" if milli % 1000 else spell_decimal(milli // 1000)
+def format_milli(milli: int) -> str:
+    return f"{milli}m" if milli % 1000 else format_decimal(milli // 1000)

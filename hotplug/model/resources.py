@@ -2,17 +2,17 @@
 
 from hotplug.model.arithmetic import allocatable
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP, Size
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP, ResourceList
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.text import counted, human_bytes
 
 
-def pooled(size: Size) -> int:
+def pooled(size: ResourceList) -> int:
     """The memory that is set aside as huge pages."""
     return sum(count for name, count in size.items() if name.startswith(HUGEPAGES))
 
 
-def resources_for(size: Size, config: KubeletConfig) -> NodeResources:
+def resources_for(size: ResourceList, config: KubeletConfig) -> NodeResources:
     capacity = {}
     for name, amount in size.items():
         if name != SWAP:
@@ -33,7 +33,7 @@ def describe(resource: str, count: int) -> str:
     return human_bytes(count) + ("" if resource == MEMORY else f" of {resource}")
 
 
-def describe_move(old: Size, new: Size) -> str:
+def describe_move(old: ResourceList, new: ResourceList) -> str:
     """`2 CPUs → 3 CPUs, 1.86 GiB → 3.86 GiB`"""
     moves = []
     for name in new:

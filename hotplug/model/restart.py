@@ -8,12 +8,12 @@ from hotplug.model.kubelet import KubeletConfig
 
 RESTART_UNIT = "hotplug-restart.service"
 
-Wish = Literal["later", "now", "asked"]
+RestartTrigger = Literal["later", "now", "asked"]
 """With restart_kubelet set: once the size has settled, or at once. Or, set or not, because a person asked."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Prospect:
+class RestartPreflight:
     """What a restart would meet."""
 
     config: KubeletConfig

@@ -108,21 +108,21 @@ class State(Stored, frozen=True, kw_only=True):
         )
 
 
-class Known(Stored, frozen=True, kw_only=True):
+class KubeletReport(Stored, frozen=True, kw_only=True):
     """A kubelet's own figures, and those that hotplug has put over them or is about to."""
 
     kubelet: ProcessId
-    stale: NodeResources = msgspec.field(name="stale")
+    kubelet_reported: NodeResources = msgspec.field(name="stale")
     shown: tuple[NodeResources, ...]
 
 
-class Memo(Stored, frozen=True, kw_only=True):
+class NodeCheckpoint(Stored, frozen=True, kw_only=True):
     """The Node as last seen, for when the API server is away or an annotation has been lost."""
 
     state: State | None = None
     paused: bool = False
     resource_version: str = ""
-    report: Known | None = msgspec.field(default=None, name="known")
+    report: KubeletReport | None = msgspec.field(default=None, name="known")
 
 
 class _Versioned(msgspec.Struct):

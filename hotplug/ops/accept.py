@@ -6,7 +6,7 @@ from hotplug.cluster.client import Cluster
 from hotplug.model.node import Node, NodePatch
 from hotplug.model.request import Request, Verb
 from hotplug.ops.requests import NoRequestsError, RequestClient
-from hotplug.planning.sizes import Loss, loss
+from hotplug.planning.sizes.rules import Loss, loss
 
 
 def accept_size(requests: RequestClient, cluster: Cluster) -> Loss:

@@ -15,8 +15,8 @@ from hotplug.model.node import Node, NodePatch
 from hotplug.model.request import REQUEST, VERSION, Phase, Request, Response, Verb
 from hotplug.model.settings import Settings
 from hotplug.model.stored import encode
-from hotplug.planning.observation import Intent
-from hotplug.reconcile.once import Passes
+from hotplug.planning.snapshot import Intent
+from hotplug.reconcile.once import OneShot
 
 _PICK_UP = 45
 """Seconds for the daemon to take a request up. One pass can last 30 while it takes parts offline."""
@@ -37,7 +37,7 @@ class Answer:
 class RequestClient:
     """`local` makes the passes while no daemon runs. It is None away from the node."""
 
-    def __init__(self, cluster: Cluster, local: Passes | None, settings: Settings, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, local: OneShot | None, settings: Settings, clock: Clock) -> None:
         self._cluster, self._local, self._settings, self._clock = cluster, local, settings, clock
 
     @property
@@ -70,10 +70,10 @@ class RequestClient:
             request, version=VERSION, id=secrets.token_hex(6), boot=node.boot, deadline=deadline
         )
 
-    def _answer_without_writing(self, local: Passes, request: Request) -> Answer | None:
+    def _answer_without_writing(self, local: OneShot, request: Request) -> Answer | None:
         """A dry run or a refusal, which on the node itself needs no write."""
         outcome = local.machine.preview(Intent(request=request)).checked()
-        node, response = outcome.seen.own_node, outcome.plan.sizes.state.response
+        node, response = outcome.snapshot.own_node, outcome.plan.sizes.state.response
         if node is None:
             raise HotplugError(
                 "the running kubelet has not written its Node yet. Try again once it is Ready."
@@ -126,7 +126,7 @@ class RequestClient:
     def _look(self, *, patient: bool) -> Node | None:
         """None while the API server is away, which a daemon at work may well outlast."""
         if self._local and self.unattended:
-            return self._local.run_machine().checked().seen.node
+            return self._local.run_node().checked().snapshot.node
         try:
             return self._cluster.fetch_node()
         except ApiError as error:

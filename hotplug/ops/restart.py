@@ -10,13 +10,13 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Node, NodePatch, Reason
-from hotplug.model.restart import RESTART_UNIT, Wish
+from hotplug.model.restart import RESTART_UNIT, RestartTrigger
 from hotplug.model.settings import Settings
 from hotplug.model.state import Restart, State
-from hotplug.planning.observation import Intent
+from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.connections import ClusterConnection
-from hotplug.reconcile.machine import LOCK, MachineOutcome
-from hotplug.reconcile.once import Passes
+from hotplug.reconcile.node import LOCK, NodeResult
+from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.report import Report
 from hotplug.reconcile.restart import LONGEST_RESTART, RestartUnit, under_way
 
@@ -33,29 +33,29 @@ def record_restart(node: Node, state: State, restart: Restart | None) -> NodePat
 class Restarter:
     sysroot: Sysroot
     settings: Settings
-    passes: Passes
+    one_shot: OneShot
     cluster: ClusterConnection
     unit: RestartUnit
     clock: Clock
 
-    def restart_now(self, wish: Wish = "asked") -> tuple[Change, ...]:
+    def restart_now(self, trigger: RestartTrigger = "asked") -> tuple[Change, ...]:
         """Restart the kubelet if it measured another size than the machine has, and wait until it is Ready.
 
         That also ends any hold. Raises HotplugError if the restart fails, or was asked for and is not safe.
         """
         self._await_end()
         with pass_lock(self.sysroot, LOCK, wait=30):
-            outcome = self._preview(wish)
-            start, unit = outcome.plan.restart.start, outcome.seen.kubelet.unit
+            outcome = self._preview(trigger)
+            start, unit = outcome.plan.restart.start, outcome.snapshot.kubelet.unit
             if not (start and unit):
                 return ()
-            self.unit.launch(unit, start, asked=wish == "asked")
+            self.unit.launch(unit, start, asked=trigger == "asked")
             self.cluster().update(lambda node: record_restart(node, outcome.plan.sizes.state, start))
         self._await_end()
         state = self.cluster().fetch_node().state
         last = state.restart if state else None
         if last is None:
-            self._preview(wish)
+            self._preview(trigger)
             raise HotplugError("the kubelet was not restarted: the node changed meanwhile. Try again.")
         if last.outcome != "done":
             cause = last.message or f"it did not finish. See `journalctl -u {RESTART_UNIT}`."
@@ -64,25 +64,25 @@ class Restarter:
 
     def run_once(self, *, asked: bool) -> Report:
         """`run --once`, then the restart that was asked for or is allowed, then the containers again."""
-        first = self.passes.run_once()
+        first = self.one_shot.run_once()
         if first.errors or not (asked or self.settings.restart_kubelet):
             return first
         try:
             restarted = self.restart_now("asked" if asked else "now")
         except HotplugError as error:
-            after = self.passes.run_machine()  # for the condition and the event
+            after = self.one_shot.run_node()  # for the condition and the event
             return replace(first, problems=after.plan.problems, errors=(error,))
         if not restarted:
             return first
-        last = self.passes.run_once()
+        last = self.one_shot.run_once()
         return replace(
             last, kubelet_size=first.kubelet_size, changes=first.changes + restarted + last.changes
         )
 
-    def _preview(self, wish: Wish) -> MachineOutcome:
-        outcome = self.passes.machine.preview(Intent(restart=wish)).checked()
+    def _preview(self, trigger: RestartTrigger) -> NodeResult:
+        outcome = self.one_shot.machine.preview(Intent(restart=trigger)).checked()
         plan = outcome.plan
-        if wish == "asked" and not plan.restart.start:
+        if trigger == "asked" and not plan.restart.start:
             waits = (Reason.RESTART_BLOCKED, Reason.RESTART_SCHEDULED)
             reasons = [problem.message for problem in plan.problems if problem.reason in waits]
             reasons += [f"The Node is left alone: {plan.node_left_alone}."] * bool(plan.node_left_alone)

@@ -23,11 +23,11 @@ from hotplug.model.settings import Settings
 from hotplug.model.state import Restart, State
 from hotplug.ops.repair import repair_state
 from hotplug.ops.restart import POLL, record_restart
-from hotplug.planning.conditions import events_between
-from hotplug.planning.observation import Intent, Observation
-from hotplug.planning.restart import DRIFT
+from hotplug.planning.node.conditions import events_between
+from hotplug.planning.restarts.plan import DRIFT
+from hotplug.planning.snapshot import Intent, NodeSnapshot
 from hotplug.reconcile.connections import ClusterConnection
-from hotplug.reconcile.machine import LOCK, MachinePass
+from hotplug.reconcile.node import LOCK, NodeReconciler
 
 _STOP_SECONDS, _READY_SECONDS = 120, 180
 _LONGEST_MESSAGE = 400
@@ -41,7 +41,7 @@ class RestartSteps:
     kubelets: KubeletFinder
     machines: MachineReader
     cluster: ClusterConnection
-    machine: MachinePass
+    machine: NodeReconciler
     say: Callable[[str], None]
 
     def carry_out(self, *, size: str | None) -> None:
@@ -49,16 +49,16 @@ class RestartSteps:
         # The lock keeps the daemon from writing to the Node between the check and the start.
         with pass_lock(self.sysroot, LOCK, wait=60):
             intent = Intent(restart="now" if size else "asked")
-            outcome = self.machine.preview(intent, suppose=_without_this_restart).checked()
-            seen, state, plan = outcome.seen, outcome.plan.sizes.state, outcome.plan.restart
-            if not (plan.start and seen.prospect) or size not in (None, plan.start.size):
+            outcome = self.machine.preview(intent, override=_without_this_restart).checked()
+            snapshot, state, plan = outcome.snapshot, outcome.plan.sizes.state, outcome.plan.restart
+            if not (plan.start and snapshot.preflight) or size not in (None, plan.start.size):
                 self._record(state, None)
                 self.say("The node has changed since the restart was planned. The kubelet was left alone.")
                 return
-            start, config = plan.start, seen.prospect.config
+            start, config = plan.start, snapshot.preflight.config
             self._record(state, start)
-            failure = _attempt(lambda: self._restart(seen.kubelet, config, plan.figures))
-        failure = failure or _attempt(lambda: self._verify(seen.kubelet, config, seen.machine))
+            failure = _attempt(lambda: self._restart(snapshot.kubelet, config, plan.resources))
+        failure = failure or _attempt(lambda: self._verify(snapshot.kubelet, config, snapshot.machine))
         ended = structs.replace(
             start, outcome="failed" if failure else "done", message=failure[:_LONGEST_MESSAGE]
         )
@@ -67,7 +67,7 @@ class RestartSteps:
             raise HotplugError(failure)
         self.say(f"The Node is Ready with {start.size}.")
 
-    def _restart(self, old: Kubelet, config: KubeletConfig, figures: NodeResources) -> None:
+    def _restart(self, old: Kubelet, config: KubeletConfig, resources: NodeResources) -> None:
         def stopped() -> None:
             if find_running(self.sysroot):
                 raise HotplugError(f"{old.unit} did not stop. See `systemctl status {old.unit}`.")
@@ -79,7 +79,7 @@ class RestartSteps:
             self._repair(config)
             if not old.hosts_control_plane:
                 try:
-                    _keep_trying(lambda: self._advertise(figures), self.settings.api_timeout)
+                    _keep_trying(lambda: self._advertise(resources), self.settings.api_timeout)
                 except HotplugError as error:  # a node without a kubelet would be worse
                     self.say(f"The Node keeps its old figures for now: {error}")
         finally:
@@ -98,11 +98,11 @@ class RestartSteps:
         if repair.obstacles:
             raise HotplugError(repair.obstacles[0])
 
-    def _advertise(self, figures: NodeResources) -> None:
+    def _advertise(self, resources: NodeResources) -> None:
         """The new kubelet admits every pod again before it reports, against whatever the Node then says."""
         cluster = self.cluster()
         before = cluster.fetch_node()
-        after = cluster.patch(before, NodePatch(figures=figures, annotations=hold_patch(None)))
+        after = cluster.patch(before, NodePatch(resources=resources, annotations=hold_patch(None)))
         with suppress(HotplugError):
             for event in events_between(before, after):
                 cluster.post_event(Event(event.reason, f"{event.message} The kubelet is restarted for it."))
@@ -126,7 +126,7 @@ class RestartSteps:
             condition = node.conditions.get("Ready")
             if not (condition and condition.active and condition.heartbeat >= int(kubelet.started_at)):
                 raise HotplugError(f"the new kubelet has not reported Ready. {see}")
-            size = node.kubelet_figures.size
+            size = node.kubelet_resources.size
             wrong = size[CPU] != machine.size[CPU] or abs(size[MEMORY] - machine.size[MEMORY]) > DRIFT
             if wrong and machine == planned:
                 raise HotplugError(
@@ -139,12 +139,12 @@ class RestartSteps:
         self.cluster().update(lambda node: record_restart(node, state, restart))
 
 
-def _without_this_restart(seen: Observation) -> Observation:
+def _without_this_restart(snapshot: NodeSnapshot) -> NodeSnapshot:
     """Whoever launched this unit has already minded the interval, and has recorded the restart."""
     return replace(
-        seen,
-        state=seen.state and structs.replace(seen.state, restart=None),
-        prospect=seen.prospect and replace(seen.prospect, under_way=False),
+        snapshot,
+        state=snapshot.state and structs.replace(snapshot.state, restart=None),
+        preflight=snapshot.preflight and replace(snapshot.preflight, under_way=False),
     )
 
 

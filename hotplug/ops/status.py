@@ -10,14 +10,14 @@ from hotplug.kubelet.pinned import pinned_cpus
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceKind
-from hotplug.model.machine import CPU, MEMORY, Parts, Size
+from hotplug.model.machine import CPU, MEMORY, Parts, ResourceList
 from hotplug.model.node import PENDING, UNPLUGGED, Node
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink
 from hotplug.model.stored import encode
-from hotplug.planning.admission import refused
-from hotplug.planning.unplug import room_for_pods
+from hotplug.planning.node.unplug import room_for_pods
+from hotplug.planning.sizes.admission import refused
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import Passes
+from hotplug.reconcile.once import OneShot
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Status:
     errors: list[Noted] = field(default_factory=list)
 
 
-def _of_size(size: Size) -> Amounts | None:
+def _of_size(size: ResourceList) -> Amounts | None:
     return Amounts(size[CPU] // 1000, size.get(MEMORY)) if CPU in size else None
 
 
@@ -115,8 +115,8 @@ def from_node(node: Node) -> Status:
         cordoned_by_hotplug=bool(state) and node.cordon_owner == "unplug",
         fence=node.fence_kind,
         actual=_of_extent(state.actual, state.balloon) if state else None,
-        stale=_of_size(node.kubelet_figures.size),
-        advertised=_of_size(node.figures.size),
+        stale=_of_size(node.kubelet_resources.size),
+        advertised=_of_size(node.resources.size),
         accepted=_of_extent(state.accepted) if state else None,
         balloon_bytes=state.balloon if state else 0,
         cap=_of_ceiling(state.cap) if state and state.cap else None,
@@ -142,50 +142,55 @@ def remembered_status(observer: Observer, name: str) -> Status | None:
         machine = observer.machines.read(kubelet.config)
     except HotplugError:
         return None
-    memo = observer.records.memo.load(machine.boot)
-    if not (memo.state and memo.report) or name != observer.cluster.node_name(kubelet):
+    checkpoint = observer.records.checkpoint.load(machine.boot)
+    if not (checkpoint.state and checkpoint.report) or name != observer.cluster.node_name(kubelet):
         return None
     node = Node(
-        name=name, boot=machine.boot, figures=memo.report.shown[0], annotations={STATE: encode(memo.state)}
+        name=name,
+        boot=machine.boot,
+        resources=checkpoint.report.shown[0],
+        annotations={STATE: encode(checkpoint.state)},
     )
     return replace(
         from_node(node),
         kubelet_version="unknown",
-        paused=memo.paused,
-        held=memo.report.stale != node.figures,
+        paused=checkpoint.paused,
+        held=checkpoint.report.kubelet_reported != node.resources,
         actual=_of_size(machine.size),
-        stale=_of_size(memo.report.stale.size),
+        stale=_of_size(checkpoint.report.kubelet_reported.size),
         errors=_last_errors(observer, machine.boot),
     )
 
 
 def remote_status(cluster: Cluster, node: Node) -> Status:
-    names = [pod.label for pod in refused(cluster.pods.refresh(), node.figures.allocatable)]
+    names = [pod.label for pod in refused(cluster.pods.refresh(), node.resources.allocatable)]
     return replace(from_node(node), refused_pods=names)
 
 
-def local_status(observer: Observer, passes: Passes, cluster: Cluster, node: Node) -> Status:
+def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: Node) -> Status:
     status, pods, sysroot = from_node(node), cluster.pods.refresh(), observer.sysroot
-    outcome, report = passes.preview()
-    seen, sizes = outcome.seen, outcome.plan.sizes
-    online, config = seen.machine.online, seen.kubelet.config
+    outcome, report = one_shot.preview()
+    snapshot, sizes = outcome.snapshot, outcome.plan.sizes
+    online, config = snapshot.machine.online, snapshot.kubelet.config
     errors = _last_errors(observer, node.boot)
-    errors += [Noted(timestamp(seen.now), str(error)) for error in report.errors]
+    errors += [Noted(timestamp(snapshot.now), str(error)) for error in report.errors]
     try:
         pinned = pinned_cpus(sysroot, config)
     except HotplugError as error:
         pinned = {}
-        errors.append(Noted(timestamp(seen.now), str(error)))
+        errors.append(Noted(timestamp(snapshot.now), str(error)))
     # A starting kubelet goes by the Node until it has written its own figures.
-    shown = node.figures.allocatable
-    room = {name: min(count, shown.get(name, count)) for name, count in room_for_pods(seen, sizes).items()}
+    shown = node.resources.allocatable
+    room = {
+        name: min(count, shown.get(name, count)) for name, count in room_for_pods(snapshot, sizes).items()
+    }
     labels = {pod.uid: pod.label for pod in pods}
     possible = read_ids(sysroot, f"{CPUS}/possible") if sysroot.exists(f"{CPUS}/possible") else online
     return replace(
         status,
-        actual=_of_size(seen.machine.size),
+        actual=_of_size(snapshot.machine.size),
         accepted=_of_extent(sizes.state.accepted),
-        offline_arrivals=seen.offline - sizes.state.known_parts,
+        offline_arrivals=snapshot.offline - sizes.state.known_parts,
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(len(possible - online), None),

@@ -7,7 +7,7 @@ from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Node
-from hotplug.planning.waiting import Progress, judge
+from hotplug.planning.node.waiting import Progress, judge
 
 _POLL = 0.2
 _DAEMON_START = 5

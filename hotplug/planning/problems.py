@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from hotplug.model.fence import TAINT_KEY
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, Parts, Size
+from hotplug.model.machine import CPU, Parts, ResourceList
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
 from hotplug.planning.steps import BringOnline, SetKubepods, StepFailure
 
 
-def _move(old: Size, new: Size, names: Collection[str]) -> str:
+def _move(old: ResourceList, new: ResourceList, names: Collection[str]) -> str:
     return describe_move(old, {name: count for name, count in new.items() if name in names})
 
 
@@ -26,7 +26,7 @@ def waiting_for_kubelet(why: str) -> Problem:
     )
 
 
-def no_policy(node: Node, stale: Size, target: Size) -> Problem:
+def no_policy(node: Node, kubelet_size: ResourceList, target: ResourceList) -> Problem:
     cure = (
         "Run `hotplug install --cluster` as a cluster admin, or set restart_kubelet."
         if node.version >= (1, 32)
@@ -35,8 +35,8 @@ def no_policy(node: Node, stale: Size, target: Size) -> Problem:
     )
     return Problem(
         Reason.NO_POLICY,
-        f"The new size ({_move(stale, target, target)}) is not advertised: with no hold policy in force "
-        f"the kubelet would undo it. {cure}",
+        f"The new size ({_move(kubelet_size, target, target)}) is not advertised: with no hold policy in "
+        f"force the kubelet would undo it. {cure}",
     )
 
 
@@ -81,13 +81,15 @@ def step_failed(failure: StepFailure) -> Problem:
             )
 
 
-def static_manager(stale: Size, actual: Size, names: Collection[str], config: KubeletConfig) -> Problem:
+def static_manager(
+    kubelet_size: ResourceList, actual: ResourceList, names: Collection[str], config: KubeletConfig
+) -> Problem:
     memory = "the Static memory manager" if config.static_memory else "qosReserved"
     owners = sorted({"the static CPU manager" if name == CPU else memory for name in names})
     return Problem(
         Reason.STATIC_MANAGER,
-        f"Growth ({_move(stale, actual, names)}) is withheld: under {' and '.join(owners)} only a restarted "
-        "kubelet can use it. Run `hotplug run --once --restart-kubelet`, or set restart_kubelet.",
+        f"Growth ({_move(kubelet_size, actual, names)}) is withheld: under {' and '.join(owners)} only "
+        "a restarted kubelet can use it. Run `hotplug run --once --restart-kubelet`, or set restart_kubelet.",
     )
 
 

@@ -13,7 +13,7 @@ from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event, Node, NodePatch
 from hotplug.model.node_resources import NodeResources
-from hotplug.planning.conditions import events_between
+from hotplug.planning.node.conditions import events_between
 from hotplug.planning.steps import (
     Action,
     BringOnline,
@@ -118,8 +118,8 @@ def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
     before = result.node
     if before is None or result.timed_out:  # one timeout in a pass is enough
         return False
-    if patch.figures:
-        result.unanswered = before.figures | patch.figures
+    if patch.resources:
+        result.unanswered = before.resources | patch.resources
         io.checkpoint(before, result.unanswered)
     result.node = io.cluster().patch(before, patch)
     result.unanswered = None

@@ -10,25 +10,25 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import Machine
 from hotplug.model.node import Reason
-from hotplug.model.restart import Wish
+from hotplug.model.restart import RestartTrigger
 from hotplug.model.settings import Settings
-from hotplug.planning.nominal import resized
-from hotplug.planning.observation import Intent
+from hotplug.planning.sizes.nominal import resized
+from hotplug.planning.snapshot import Intent
 from hotplug.planning.steps import PatchSpec
 from hotplug.reconcile.connections import ClusterConnection
-from hotplug.reconcile.containers import ContainerPass
-from hotplug.reconcile.machine import MachineOutcome, MachinePass
+from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.report import Report
 
 _CONTAINER_TRIES = 3
 _FROM_THE_LAST_PASS = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINER_FAILED)
 
 
-class Passes:
+class OneShot:
     def __init__(
         self,
-        machine: MachinePass,
-        containers: ContainerPass,
+        machine: NodeReconciler,
+        containers: ContainerReconciler,
         *,
         cluster: ClusterConnection,
         sysroot: Sysroot,
@@ -42,78 +42,81 @@ class Passes:
     def daemon_runs(self) -> bool:
         return is_locked(self._sysroot, DAEMON_LOCK)
 
-    def run_machine(self, *, online: bool = False, uninstalling: bool = False) -> MachineOutcome:
+    def run_node(self, *, online: bool = False, uninstalling: bool = False) -> NodeResult:
         """Passes over the machine until no fence stands, and their events."""
         intent = Intent(asked_at=self._asked_at, online=online, uninstalling=uninstalling)
         try:
-            outcome = self._until_open(intent)
+            result = self._until_open(intent)
         finally:
             self.machine.end_fence(patience=0)
-        for event in outcome.events:
+        for event in result.events:
             try:
                 self._cluster().post_event(event)
             except HotplugError as error:
-                outcome.errors.append(error)
-        return outcome
+                result.errors.append(error)
+        return result
 
-    def _until_open(self, intent: Intent) -> MachineOutcome:
-        outcome, worked_at = self.machine.run(intent), self._clock.uptime()
+    def _until_open(self, intent: Intent) -> NodeResult:
+        result, worked_at = self.machine.run(intent), self._clock.uptime()
         # A fence has a deadline of its own, as long as the Node can be written.
         while self.machine.may_be_fenced and self._clock.uptime() < worked_at + self._settings.fence_timeout:
             self._clock.sleep(self._settings.retry_min)
             last = self.machine.run(intent)
-            outcome = replace(
-                last, applied=outcome.applied + last.applied, events=outcome.events + last.events
-            )
-            if not (last.errors or last.seen.failed(PatchSpec)):
+            result = replace(last, applied=result.applied + last.applied, events=result.events + last.events)
+            if not (last.errors or last.snapshot.failed(PatchSpec)):
                 worked_at = self._clock.uptime()
-        return outcome
+        return result
 
     def run_once(self, *, online: bool = False) -> Report:
-        first = self.run_machine(online=online)
+        first = self.run_node(online=online)
         report = Report.of(first, tuple(first.applied))
-        if not first.seen.node:
+        if not first.snapshot.node:
             return report
-        changes, trouble_changed = list(report.changes), False
+        changes, problems_changed = list(report.changes), False
         for tries_left in reversed(range(_CONTAINER_TRIES)):
-            outcome = self._containers.run()
-            changes += outcome.applied
-            trouble_changed |= outcome.trouble_changed
-            if outcome.retry_in is None or not tries_left:
+            result = self._containers.run()
+            changes += result.applied
+            problems_changed |= result.problems_changed
+            if result.retry_in is None or not tries_left:
                 break
-            self._clock.sleep(outcome.retry_in)
-        last = self.run_machine(online=online) if trouble_changed else replace(first, applied=[], errors=[])
+            self._clock.sleep(result.retry_in)
+        last = self.run_node(online=online) if problems_changed else replace(first, applied=[], errors=[])
         return replace(
             report,
             changes=(*changes, *last.applied),
-            skipped=report.skipped + outcome.plan.skipped,
+            skipped=report.skipped + result.plan.skipped,
             problems=last.plan.problems,
-            errors=(*report.errors, *filter(None, [outcome.error]), *last.errors),
+            errors=(*report.errors, *filter(None, [result.error]), *last.errors),
         )
 
     def preview(
-        self, *, cpus: int | None = None, memory: int | None = None, wish: Wish = "now", online: bool = False
-    ) -> tuple[MachineOutcome, Report]:
+        self,
+        *,
+        cpus: int | None = None,
+        memory: int | None = None,
+        trigger: RestartTrigger = "now",
+        online: bool = False,
+    ) -> tuple[NodeResult, Report]:
         """Both plans and no change: for this machine, or for one of another size."""
         nominal = nominal_memory(self._sysroot, Inventory(self._sysroot).present().blocks) if memory else None
 
         def machine(actual: Machine) -> Machine:
             return resized(actual, cpus=cpus, memory=memory, nominal=nominal)
 
-        intent = Intent(asked_at=self._asked_at, restart=wish, online=online)
+        intent = Intent(asked_at=self._asked_at, restart=trigger, online=online)
         first = self.machine.preview(
-            intent, suppose=lambda seen: replace(seen, machine=machine(seen.machine))
+            intent, override=lambda snapshot: replace(snapshot, machine=machine(snapshot.machine))
         )
         report = Report.of(first, first.plan.changes + first.plan.on_proof)
         report = replace(
             report, problems=tuple(p for p in report.problems if p.reason not in _FROM_THE_LAST_PASS)
         )
-        if first.seen.node:
-            outcome = self._containers.preview(suppose=machine)
+        if first.snapshot.node:
+            result = self._containers.preview(override=machine)
             report = replace(
                 report,
-                changes=report.changes + outcome.plan.changes,
-                skipped=report.skipped + outcome.plan.skipped,
-                errors=(*report.errors, *filter(None, [outcome.error])),
+                changes=report.changes + result.plan.changes,
+                skipped=report.skipped + result.plan.skipped,
+                errors=(*report.errors, *filter(None, [result.error])),
             )
         return first, report

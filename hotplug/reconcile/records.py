@@ -3,7 +3,7 @@
 from hotplug.host.store import Record
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.node import Problem
-from hotplug.model.state import Memo
+from hotplug.model.state import NodeCheckpoint
 from hotplug.model.stored import Stored
 
 
@@ -13,7 +13,7 @@ class Scores(Stored, frozen=True):
     written: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it
 
 
-class Trouble(Stored, frozen=True):
+class ContainerProblems(Stored, frozen=True):
     """From the containers' pass, for the machine's to put in the condition."""
 
     problems: tuple[Problem, ...] = ()
@@ -27,7 +27,7 @@ class Errors(Stored, frozen=True):
 
 class Records:
     def __init__(self, sysroot: Sysroot) -> None:
-        self.memo = Record(sysroot, "node", empty=Memo())
+        self.checkpoint = Record(sysroot, "node", empty=NodeCheckpoint())
         self.scores = Record(sysroot, "scores", empty=Scores())
-        self.trouble = Record(sysroot, "trouble", empty=Trouble())
+        self.container_problems = Record(sysroot, "trouble", empty=ContainerProblems())
         self.errors = Record(sysroot, "errors", empty=Errors())

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
-from hotplug.model.machine import Size
+from hotplug.model.machine import ResourceList
 from hotplug.model.node import FAILURES, Condition, Node, Problem, Reason
 from hotplug.model.request import Response
-from hotplug.reconcile.machine import MachineOutcome
+from hotplug.reconcile.node import NodeResult
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Report:
     node: Node | None
-    kubelet_size: Size
-    actual: Size
+    kubelet_size: ResourceList
+    actual: ResourceList
     conditions: tuple[Condition, ...]
     changes: tuple[Change, ...]
     skipped: tuple[Skipped, ...] = ()
@@ -22,23 +22,23 @@ class Report:
     errors: tuple[HotplugError, ...] = ()
 
     @classmethod
-    def of(cls, outcome: MachineOutcome, changes: tuple[Change, ...]) -> "Report":
-        node, plan = outcome.seen.node, outcome.plan
+    def of(cls, result: NodeResult, changes: tuple[Change, ...]) -> "Report":
+        node, plan = result.snapshot.node, result.plan
         return cls(
             node=node,
-            kubelet_size=plan.sizes.stale_size or (node.figures.size if node else {}),
+            kubelet_size=plan.sizes.kubelet_size or (node.resources.size if node else {}),
             actual=plan.sizes.actual,
             conditions=plan.conditions,
             changes=changes,
             skipped=plan.skipped,
             problems=plan.problems,
-            errors=tuple(outcome.errors),
+            errors=tuple(result.errors),
         )
 
     @classmethod
     def of_answer(cls, node: Node, response: Response) -> "Report":
         """From what the daemon has put on the Node."""
-        state, reported = node.current_state, node.kubelet_figures.size
+        state, reported = node.current_state, node.kubelet_resources.size
         reasons = (reason for reason in Reason if reason == node.pending_reason)
         return cls(
             node=node,

@@ -12,12 +12,12 @@ from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_config, repairs_at_start
 from hotplug.model.checkpoints import Repair
 from hotplug.model.errors import HotplugError
-from hotplug.model.restart import RESTART_UNIT, Prospect
+from hotplug.model.restart import RESTART_UNIT, RestartPreflight
 from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import Extent, Restart
-from hotplug.planning.observation import Observation
-from hotplug.planning.restart import size_name
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.planning.restarts.plan import size_name
+from hotplug.planning.snapshot import NodeSnapshot
+from hotplug.reconcile.timers import SettleTimers
 
 LONGEST_RESTART = 600
 
@@ -27,33 +27,33 @@ def under_way(sysroot: Sysroot) -> bool:
     return sysroot.exists(f"/run/systemd/transient/{RESTART_UNIT}")
 
 
-def look_ahead(
-    sysroot: Sysroot, settings: Settings, seen: Observation, extent: Extent, watches: Stopwatches | None
-) -> Prospect | None:
+def read_preflight(
+    sysroot: Sysroot, settings: Settings, snapshot: NodeSnapshot, extent: Extent, timers: SettleTimers | None
+) -> RestartPreflight | None:
     """None on the usual node, which has no static manager and allows no restart."""
-    config, wish = seen.kubelet.config, seen.intent.restart
+    config, trigger = snapshot.kubelet.config, snapshot.intent.restart
     if config.resizes_itself:
         return None
-    last = seen.state.restart if seen.state else None
+    last = snapshot.state.restart if snapshot.state else None
     static, unfinished = config.static_cpus or config.static_memory, last and last.outcome != "done"
-    if not (static or unfinished or settings.restart_kubelet or wish == "asked"):
+    if not (static or unfinished or settings.restart_kubelet or trigger == "asked"):
         return None
-    settled = wish != "later"
-    if watches and settings.restart_kubelet:
+    settled = trigger != "later"
+    if timers and settings.restart_kubelet:
         # A policy that is away for a moment must not restart every kubelet that it was holding.
-        held = bool(seen.node and seen.node.standing_hold)
-        size = size_name(seen.machine, extent), seen.kubelet.process, last, held
-        settled = watches.steady("restart", size, settings.restart_settle)
+        held = bool(snapshot.node and snapshot.node.standing_hold)
+        size = size_name(snapshot.machine, extent), snapshot.kubelet.process, last, held
+        settled = timers.steady("restart", size, settings.restart_settle)
     try:
-        config = next_config(sysroot, seen.kubelet, main_file=settings.kubelet_config)
-        repair, repaired = assess(sysroot, config), repairs_at_start(sysroot, seen.kubelet.unit)
+        config = next_config(sysroot, snapshot.kubelet, main_file=settings.kubelet_config)
+        repair, repaired = assess(sysroot, config), repairs_at_start(sysroot, snapshot.kubelet.unit)
     except HotplugError as error:  # what we cannot read, the kubelet is unlikely to
         repair, repaired = Repair(misfits=(str(error),)), False
-    return Prospect(
+    return RestartPreflight(
         config=config,
         repair=repair,
         repairs_at_start=repaired,
-        asked=wish == "asked",
+        asked=trigger == "asked",
         settled=settled,
         under_way=under_way(sysroot),
     )

@@ -14,15 +14,21 @@ from hotplug.model.idset import IdSet
 from hotplug.model.machine import CPU
 from hotplug.model.node import Node
 from hotplug.model.request import Request
-from hotplug.planning.checkpoints_reserved import packed
-from hotplug.planning.observation import Observation, ShrinkFacts
+from hotplug.planning.restarts.reserved_cpus import packed
+from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
 
 
 def read_shrink_facts(
-    sysroot: Sysroot, cluster: Cluster, seen: Observation, node: Node, request: Request, *, beginning: bool
+    sysroot: Sysroot,
+    cluster: Cluster,
+    snapshot: NodeSnapshot,
+    node: Node,
+    request: Request,
+    *,
+    beginning: bool,
 ) -> ShrinkFacts:
     has_policy = not beginning or (can_probe(node) and in_force(cluster.api, node) != "none")
-    config, online = seen.kubelet.config, seen.machine.online
+    config, online = snapshot.kubelet.config, snapshot.machine.online
     try:
         reserved, pinned = config.reserved_cpus, pinned_cpus(sysroot, config) if request.cpus else {}
         if config.static_cpus and not reserved:
@@ -33,7 +39,7 @@ def read_shrink_facts(
             protected=reduce(IdSet.__or__, pinned.values(), reserved) & online,
             removable=removable_cpus(sysroot, online) if request.offline else online,
             block_size=block_size(sysroot) if blocks else None,
-            zones=online_zones(sysroot, seen.present.blocks) if blocks else {},
+            zones=online_zones(sysroot, snapshot.present.blocks) if blocks else {},
         )
     except HotplugError as error:  # it fails the shrink, and not the pass
         return ShrinkFacts(has_policy=has_policy, unreadable=str(error))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 
 from hotplug.host.cgroups import MOUNT
-from hotplug.host.sysroot import HostError, Sysroot, is_gone, read_text, read_word, write_text
+from hotplug.host.sysroot import HostError, Sysroot, is_gone
 from hotplug.model.pod import SWAP_MAX
 
 _CRUN_LEVEL = "/container"
@@ -31,7 +31,7 @@ def pids(sysroot: Sysroot, cgroup: str) -> list[int]:
             path = sysroot.path(group)
             if os.stat(path).st_nlink != 2:  # two links mean no subdirectory, and spare a listing
                 groups += [f"{group}/{entry.name}" for entry in os.scandir(path) if entry.is_dir()]
-            found += [int(pid) for pid in read_text(f"{path}/cgroup.procs").split()]
+            found += [int(pid) for pid in sysroot.read_file(f"{path}/cgroup.procs").split()]
         except OSError as error:
             if group == cgroup and not is_gone(error):  # a threaded child refuses to list processes
                 raise HostError(f"{sysroot.path(group)}: {error.strerror}.") from None
@@ -82,13 +82,13 @@ def _write_score(sysroot: Sysroot, pid: int, inside: str, score: int, replaces: 
         # The descriptor stays with this very process, so a reused PID cannot come between check and write.
         process = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            current = read_word("oom_score_adj", directory=process)
+            current = sysroot.read_file("oom_score_adj", directory=process, word=True)
             if not current or int(current) not in replaces:
                 return False
-            if f"::{inside}/" not in read_text("cgroup", directory=process).replace("\n", "/") + "/":
+            if f"::{inside}/" not in sysroot.read_file("cgroup", directory=process).replace("\n", "/") + "/":
                 return False
-            write_text("oom_score_adj", str(score), directory=process)
-            if read_word("oom_score_adj", directory=process) == current:
+            sysroot.write_file("oom_score_adj", str(score), directory=process)
+            if sysroot.read_file("oom_score_adj", directory=process, word=True) == current:
                 raise HostError(f"{path}/oom_score_adj: wrote {score} but it stayed {current}.")
             return True
         finally:

@@ -9,7 +9,7 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.model.changes import limit_value, same_pages
 from hotplug.model.errors import HotplugError
 from hotplug.model.pod import Container, Runtime
-from hotplug.planning.containers import Update
+from hotplug.planning.containers.plan import Update
 from hotplug.runtime import cgroup
 
 

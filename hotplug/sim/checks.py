@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from hotplug.model.documents import nearest
-from hotplug.model.quantity import MIB, parse_memory, parse_milli, parse_whole, spell_binary
+from hotplug.model.quantity import MIB, format_binary, parse_memory, parse_milli, parse_whole
 
 T = TypeVar("T")
 Amount = str | int | float
@@ -60,7 +60,7 @@ def size(field: str, value: Amount) -> int:
 def blocks(memory: Amount, block_size: int) -> int:
     count, rest = divmod(parse_memory(memory), block_size)
     if rest:
-        nearby = spell_binary((count + 1) * block_size)
+        nearby = format_binary((count + 1) * block_size)
         if str(memory)[-1] in "GT":
             nearby = f"{memory}i"
         raise ValueError(f'"{memory}" is not a whole number of {block_size // MIB}Mi blocks. Try {nearby}.')

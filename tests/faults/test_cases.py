@@ -3,9 +3,9 @@
 import pytest
 
 from hotplug.ops import shrink
-from hotplug.reconcile.machine import MachinePass
+from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 from tests.faults.actions import ACTIONS
 from tests.faults.referee import PREFIX, figures
 from tests.faults.story import MIB
@@ -121,7 +121,7 @@ def test_a_clock_set_back_does_not_hide_the_kubelets_first_report(trial):
         edges.kubelet()
         do(trial, "clock-back")
         do(trial, "kubelet_reports")
-        return MachinePass(Observer(edges)).run()
+        return NodeReconciler(Observer(edges)).run()
 
     trial.command(across_the_jump).join()
 
@@ -142,7 +142,7 @@ def test_a_clock_set_back_does_not_pass_the_old_kubelets_report_for_the_new_ones
 
 def test_a_balloon_that_settles_during_a_pass_makes_another_due():
     now = [0.0]
-    watches = Stopwatches(quick_settings(), clock=lambda: now[0])
+    watches = SettleTimers(quick_settings(), clock=lambda: now[0])
     assert not watches.steady("balloon", 1, 30)
     now[0] = 30.1
 
@@ -152,7 +152,7 @@ def test_a_balloon_that_settles_during_a_pass_makes_another_due():
 
 def test_a_daemon_whose_watch_lags_does_not_undo_a_prepared_shrink(trial):
     def lagging(edges):
-        machine = MachinePass(Observer(edges, stopwatches=Stopwatches(edges.settings)))
+        machine = NodeReconciler(Observer(edges, timers=SettleTimers(edges.settings)))
         machine.run()  # fills its copy of the Node, which no watch then keeps up
         assert prepare(trial, cpus=2).join().result
         return machine.run()

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from hotplug.daemon.journal import Journal
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
-from hotplug.reconcile.containers import ContainerPass
+from hotplug.daemon.recorder import EventRecorder
+from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.sim import Pod
 from hotplug.sim.runtime import UPDATE
 from tests.faults.actions import plug_cpu, plug_memory, unplug_cpu
@@ -83,7 +83,7 @@ def test_retries_of_a_pass_back_off_to_a_cap_with_jitter():
         trial.node.api.fail(500)
 
         def delays(edges):
-            loops = Loops(edges, Journal(edges, dry_run=False), Metrics(), dry_run=False)
+            loops = Loops(edges, EventRecorder(edges, dry_run=False), Metrics(), dry_run=False)
             return [loops.guarded("machine", edges.cluster().fetch_node) for _ in range(12)]
 
         first, second = (trial.command(delays).join().result for _ in range(2))
@@ -98,7 +98,7 @@ def test_retries_of_failed_containers_are_spread_out():
         trial.node.runtime.fail()
         change(trial, plug_memory)
 
-        failures = trial.command(lambda edges: ContainerPass(edges).run()).join().result.failures
+        failures = trial.command(lambda edges: ContainerReconciler(edges).run()).join().result.failures
 
     times = [failure.retry_at for failure in failures]
     assert len(times) == 6
@@ -110,7 +110,7 @@ def test_no_request_is_sent_while_the_server_has_asked_for_quiet():
         trial.node.api.fail(429, 1, retry_after=60)
 
         def insist(edges):
-            loops = Loops(edges, Journal(edges, dry_run=False), Metrics(), dry_run=False)
+            loops = Loops(edges, EventRecorder(edges, dry_run=False), Metrics(), dry_run=False)
             return [loops.guarded("machine", edges.cluster().fetch_node) for _ in range(5)]
 
         assert min(trial.command(insist).join().result) > 30

@@ -11,8 +11,8 @@ import urllib.request
 
 import pytest
 
-from hotplug.planning.observation import Intent
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.planning.snapshot import Intent
+from hotplug.reconcile.timers import SettleTimers
 from tests.integration.rig import hotplug, kubelet
 
 
@@ -187,7 +187,7 @@ def test_wrong_node_name_is_named(rig):
 def test_policy_that_goes_for_a_moment_starts_the_wait_for_a_restart_anew(build):
     rig, now = build(settings={"restart_kubelet": True}), 0
     wiring = rig.wiring()
-    machine, _ = wiring.reconcilers(Stopwatches(wiring.settings, clock=lambda: now))
+    machine, _ = wiring.reconcilers(SettleTimers(wiring.settings, clock=lambda: now))
     rig.machine.plug_cpus(1)
     rig.run("run --once")
     machine.run(Intent())

@@ -113,7 +113,7 @@ def test_static_manager_is_warned_of_then_repaired_by_hand():
 def test_full_node_leaves_a_hold_that_the_policy_no_longer_keeps():
     with sim("current") as node, wiring(node) as made:
         node.machine.plug_cpus(1)
-        made.passes.run_once()
+        made.one_shot.run_once()
         node.pods.add(BIG)
         node.api.set_policy("absent")
         node.kubelet.step()

@@ -248,7 +248,7 @@ def test_cap_is_lifted_while_a_kubelet_admits_pods_that_exceed_it(build):
     assert (rig.pods.get("big").phase, rig.capacity("cpu")) == ("Running", "4")
     wiring = rig.wiring()
     wiring.clock.now = lambda: time.time() + 120
-    wiring.passes.run_machine()
+    wiring.one_shot.run_node()
     assert rig.capacity("cpu") == "2"
 
 

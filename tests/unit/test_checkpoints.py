@@ -12,8 +12,8 @@ from hotplug.kubelet.checksum import data_checksum
 from hotplug.model.checkpoints import CPU_FILE, MEMORY_FILE, Dropped, Place, Topology
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig, Threshold
-from hotplug.planning.checkpoints import plan_repair
-from hotplug.planning.checkpoints_reserved import packed
+from hotplug.planning.restarts.repair import plan_repair
+from hotplug.planning.restarts.reserved_cpus import packed
 from tests.unit import kubelet_start as kubelet
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "kubelet-vectors.json").read_text())

@@ -5,7 +5,7 @@ import pytest
 
 from hotplug.cli.sysroot import open_sysroot
 from hotplug.devices.inventory import scan
-from hotplug.devices.offer import DeviceOffer
+from hotplug.devices.lists import DeviceOffer
 from hotplug.devices.rules import DeviceRule, Rules
 from hotplug.model.errors import HotplugError
 from hotplug.sim import Description, Device, KubeletSettings, SimNode

@@ -13,8 +13,8 @@ from hotplug.model.machine import Machine
 from hotplug.model.node import Condition, Node
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.settings import Settings
-from hotplug.planning.machine import plan_machine
-from hotplug.planning.observation import Observation
+from hotplug.planning.node.plan import plan_node
+from hotplug.planning.snapshot import NodeSnapshot
 
 GI, MI = 1 << 30, 1 << 20
 TICK = 0.25
@@ -27,7 +27,7 @@ def play(memory_at, *, seconds, lag=0.0):
     rng, versions, nodes = random.Random(1), itertools.count(1), []
     ready = {"Ready": Condition(type="Ready", active=True, heartbeat=0)}
     node, write_at, last, due = (
-        Node(name="n", boot="b", figures=NodeResources.parse(FIGURES), conditions=ready),
+        Node(name="n", boot="b", resources=NodeResources.parse(FIGURES), conditions=ready),
         7.0,
         None,
         0,
@@ -41,7 +41,7 @@ def play(memory_at, *, seconds, lag=0.0):
         size = {"cpu": 2000, "memory": memory_at(now)}
         if (node, size) != last or now >= due:
             last = node, size
-            snapshot = Observation(
+            snapshot = NodeSnapshot(
                 now=now,
                 uptime=now,
                 machine=Machine(boot="b", online=IdSet.parse("0-1"), size=size),
@@ -52,8 +52,8 @@ def play(memory_at, *, seconds, lag=0.0):
                 holdable=True,
                 fence_kind="cordon",
             )
-            plan = plan_machine(snapshot, Settings())
-            due = plan.due
+            plan = plan_node(snapshot, Settings())
+            due = plan.requeue_at
             for step in plan.steps:
                 node = replace(node.after(step.action.patch), resource_version=str(next(versions)))
         nodes.append(node)
@@ -77,7 +77,7 @@ def test_a_size_that_keeps_moving_closes_the_node_for_a_fifth_of_the_time_at_mos
     first, *_, last = (int(time / TICK) for time in closings(nodes))
     allowance = 12 / ((last - first) * TICK)  # one ordinary fence
     assert closed_share(nodes[first:last]) <= 1 / 5 + allowance
-    assert len({node.figures.texts()["capacity/memory"] for node in nodes if not node.unschedulable}) > 3
+    assert len({node.resources.texts()["capacity/memory"] for node in nodes if not node.unschedulable}) > 3
 
 
 def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
@@ -87,7 +87,7 @@ def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
     usable = {}
     for tick, node in enumerate(nodes):
         if not node.unschedulable:
-            usable.setdefault(node.figures.texts()["capacity/memory"], tick * TICK)
+            usable.setdefault(node.resources.texts()["capacity/memory"], tick * TICK)
     waits = [usable[f"{5 + index}Gi"] - time for index, time in enumerate(times)]
     assert max(waits) < 12
     assert closed_share(nodes) <= 1 / 5
@@ -97,4 +97,4 @@ def test_a_kubelet_that_never_answers_is_tried_less_and_less_often():
     nodes = play(lambda now: 4 * GI + GI * (now >= 1), seconds=1000, lag=10_000)
     gaps = [round(later - sooner) for sooner, later in itertools.pairwise(closings(nodes))]
     assert gaps == [120, 180, 300, 300]
-    assert {node.figures.texts()["capacity/memory"] for node in nodes if not node.unschedulable} == {"4Gi"}
+    assert {node.resources.texts()["capacity/memory"] for node in nodes if not node.unschedulable} == {"4Gi"}

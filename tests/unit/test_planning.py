@@ -9,11 +9,11 @@ from hotplug.model.node import Condition, Node
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import ContainerSpec, Pod
 from hotplug.model.settings import Settings
-from hotplug.planning.admission import USE, choose_victims, refused
-from hotplug.planning.machine import plan_machine
-from hotplug.planning.observation import Observation
+from hotplug.planning.node.plan import plan_node
+from hotplug.planning.sizes.admission import USE, choose_victims, refused
+from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import PatchStatus
-from hotplug.reconcile.steady import Stopwatches
+from hotplug.reconcile.timers import SettleTimers
 
 GI = 1 << 30
 FIGURES = {"capacity/cpu": "2", "allocatable/cpu": "2", "capacity/memory": "4Gi", "allocatable/memory": "4Gi"}
@@ -28,15 +28,15 @@ def names(pods):
     return None if pods is None else [each.name for each in pods]
 
 
-def observe(*, memory=4 * GI, cpus=2, ballooned=0, heartbeat=100, figures=FIGURES, config=None, **fields):
+def observe(*, memory=4 * GI, cpus=2, ballooned=0, heartbeat=100, resources=FIGURES, config=None, **fields):
     size = {"cpu": cpus * 1000, "memory": memory}
     ready = {"Ready": Condition(type="Ready", active=True, heartbeat=heartbeat)}
-    return Observation(
+    return NodeSnapshot(
         now=200,
         machine=Machine(boot="b", online=IdSet.of(range(cpus)), size=size, ballooned=ballooned),
         kubelet=Kubelet(config=config or KubeletConfig(), process=ProcessId(1, 1), started_at=100.7),
         kubepods=None,
-        node=Node(name="n", boot="b", figures=NodeResources.parse(figures), conditions=ready),
+        node=Node(name="n", boot="b", resources=NodeResources.parse(resources), conditions=ready),
         holdable=True,
         fence_kind="cordon",
         **fields,
@@ -53,15 +53,15 @@ def status_patch(plan):
 )
 def test_nothing_is_published_until_the_running_kubelet_has_reported(heartbeat, published):
     assert (
-        status_patch(plan_machine(observe(cpus=3, heartbeat=heartbeat), Settings())).figures.texts()
+        status_patch(plan_node(observe(cpus=3, heartbeat=heartbeat), Settings())).resources.texts()
         == published
     )
 
 
 def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
     figures = FIGURES | {"allocatable/memory": "4187593113600m"}  # 4Gi less 0.1Gi
-    seen = observe(cpus=3, figures=figures, config=KubeletConfig(reserved={"memory": 107374183}))
-    plan = plan_machine(seen, Settings())
+    seen = observe(cpus=3, resources=figures, config=KubeletConfig(reserved={"memory": 107374183}))
+    plan = plan_node(seen, Settings())
     assert plan.problems == ()
     assert "allocatable/memory=4187593113600m" in status_patch(plan).annotations["hotplug.internal/stale"]
     assert status_patch(plan).annotations["hotplug.internal/target"] == "allocatable/cpu=3,capacity/cpu=3"
@@ -69,14 +69,14 @@ def test_fractional_allocatable_is_matched_as_the_kubelet_spells_it():
 
 @pytest.mark.parametrize(("ballooned", "lost"), [(0, GI), (GI, 0), (None, 0), (GI // 2, GI // 2)])
 def test_only_what_no_balloon_explains_is_lost(ballooned, lost):
-    state = plan_machine(observe(ballooned=ballooned and 0), Settings()).sizes.state
-    plan = plan_machine(observe(memory=3 * GI, ballooned=ballooned, state=state), Settings())
-    assert (plan.sizes.lost.memory, status_patch(plan).figures.texts()["capacity/memory"]) == (lost, "3Gi")
+    state = plan_node(observe(ballooned=ballooned and 0), Settings()).sizes.state
+    plan = plan_node(observe(memory=3 * GI, ballooned=ballooned, state=state), Settings())
+    assert (plan.sizes.lost.memory, status_patch(plan).resources.texts()["capacity/memory"]) == (lost, "3Gi")
 
 
 def test_balloon_that_swings_for_ten_minutes_is_never_steady_until_it_rests():
     now = 0
-    watches = Stopwatches(Settings(), clock=lambda: now)
+    watches = SettleTimers(Settings(), clock=lambda: now)
     verdicts = []
     for now in range(640):
         verdicts.append(watches.balloon(observe(ballooned=GI * (now % 2 or now > 600)).machine))

@@ -12,11 +12,11 @@ from hotplug.model.kubelet import Kubelet, KubeletConfig, ProcessId
 from hotplug.model.machine import Machine, Parts
 from hotplug.model.node import Condition, Node, Problem, Reason
 from hotplug.model.node_resources import NodeResources
-from hotplug.model.restart import Prospect
+from hotplug.model.restart import RestartPreflight
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, Extent, Restart, Shrink, State
-from hotplug.planning.machine import plan_machine
-from hotplug.planning.observation import Observation
+from hotplug.planning.node.plan import plan_node
+from hotplug.planning.snapshot import NodeSnapshot
 
 GIB, NOW = 1 << 30, 100_000.0
 CONFIG = KubeletConfig()
@@ -26,15 +26,15 @@ SIZE = {"cpu": "2", "memory": "2Gi", "pods": "110"}
 NODE = Node(
     name="n",
     boot="b",
-    figures=NodeResources.parse(
+    resources=NodeResources.parse(
         {f"{part}/{name}": text for part in ("capacity", "allocatable") for name, text in SIZE.items()}
     ),
     conditions={"Ready": Condition(type="Ready", active=True, heartbeat=NOW)},
     labels={"disk": "ssd", "rack": "7"},
 )
-PROSPECT = Prospect(config=CONFIG, repair=Repair(), settled=True)
+PREFLIGHT = RestartPreflight(config=CONFIG, repair=Repair(), settled=True)
 # One CPU more than the kubelet measured, and no policy.
-GROWN = Observation(
+GROWN = NodeSnapshot(
     now=NOW,
     machine=Machine(boot="b", online=IdSet.parse("0-2"), size={"cpu": 3000, "memory": 2 * GIB}),
     kubelet=KUBELET,
@@ -42,12 +42,12 @@ GROWN = Observation(
     node=NODE,
     pods=(),
     holdable=False,
-    prospect=PROSPECT,
+    preflight=PREFLIGHT,
 )
 
 
 def plan(settings=ALLOWED, **changes):
-    return plan_machine(replace(GROWN, **changes), settings)
+    return plan_node(replace(GROWN, **changes), settings)
 
 
 def state(**fields):
@@ -75,7 +75,7 @@ UNPINNED = Repair(migrations=(Migration(file=CPU_FILE, summary="", dropped=(Drop
 
 
 def test_restart_is_off_by_default():
-    assert plan().restart.figures.allocatable["cpu"] == 3000
+    assert plan().restart.resources.allocatable["cpu"] == 3000
     assert [change.kind for change in plan().changes] == ["kubelet"]
     assert plan(Settings()).restart.start is None
 
@@ -101,8 +101,8 @@ def test_restart_is_off_by_default():
 )
 def test_guard_holds_even_against_a_request(changes, why, asked):
     changes = dict(changes)
-    prospect = replace(PROSPECT, asked=asked, repair=changes.pop("repair", Repair()))
-    restart = plan(prospect=prospect, **changes).restart
+    preflight = replace(PREFLIGHT, asked=asked, repair=changes.pop("repair", Repair()))
+    restart = plan(preflight=preflight, **changes).restart
     assert restart.start is None
     assert restart.problems[0].reason is Reason.RESTART_BLOCKED
     assert why in restart.problems[0].message
@@ -130,7 +130,7 @@ def test_control_plane_restarts_with_consent_if_the_pods_fit_the_unpatched_node(
 
 
 def test_size_must_have_settled():
-    restart = plan(prospect=replace(PROSPECT, settled=False)).restart
+    restart = plan(preflight=replace(PREFLIGHT, settled=False)).restart
     assert (restart.start, restart.problems[0].reason) == (None, Reason.RESTART_SCHEDULED)
 
 
@@ -138,7 +138,7 @@ def test_size_must_have_settled():
 def test_interval_is_kept_and_a_clock_set_back_does_not_stretch_it(ago, starts):
     last = state(restart=Restart(at=NOW - ago, size="another", outcome="failed"))
     assert bool(plan(state=last).restart.start) is starts
-    assert plan(state=last, prospect=replace(PROSPECT, asked=True)).restart.start
+    assert plan(state=last, preflight=replace(PREFLIGHT, asked=True)).restart.start
 
 
 def test_restart_that_never_finished_is_not_repeated_for_the_same_size():

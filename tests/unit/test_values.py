@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hotplug.model.hold import Hold
 from hotplug.model.idset import IdSet
 from hotplug.model.node_resources import NodeResources
-from hotplug.model.quantity import parse_milli, parse_whole, spell_binary, spell_milli
+from hotplug.model.quantity import format_binary, format_milli, parse_milli, parse_whole
 from hotplug.model.state import decode_state
 from hotplug.model.stored import encode
 
@@ -35,18 +35,18 @@ STATE_V1 = (
     [(0, "0"), (2000490496, "1953604Ki"), (1585893170, "1585893170"), (8 << 30, "8Gi"), (5000, "5k")],
 )
 def test_bytes_are_spelled_as_the_api_server_does(count, text):
-    assert spell_binary(count) == text
+    assert format_binary(count) == text
 
 
 @pytest.mark.parametrize(("milli", "text"), [(4000, "4"), (3800, "3800m"), (0, "0"), (1000000, "1k")])
 def test_cpus_are_spelled_as_the_api_server_does(milli, text):
-    assert spell_milli(milli) == text
+    assert format_milli(milli) == text
 
 
 @seeded
 @given(st.integers(0, 1 << 62))
 def test_spelling_loses_nothing(count):
-    assert parse_whole(spell_binary(count)) == parse_milli(spell_milli(count)) == count
+    assert parse_whole(format_binary(count)) == parse_milli(format_milli(count)) == count
 
 
 @pytest.mark.parametrize("text", ["", "3GB", "1,5", "-1", "1e999", "Gi", "1 Gi", "nan", "1Ki1"])
@@ -64,7 +64,9 @@ def test_id_sets_behave_as_sets(a, b):
 
 
 def hold_for(target):
-    return Hold.between(boot="b", stale=NodeResources.parse(STALE), target=NodeResources.parse(target))
+    return Hold.between(
+        boot="b", kubelet_reported=NodeResources.parse(STALE), target=NodeResources.parse(target)
+    )
 
 
 def test_hold_annotations():

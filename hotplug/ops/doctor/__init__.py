@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 
 from hotplug.model.errors import HotplugError
 from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service
+from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, Verdict, fail, skip, verdict_of
-from hotplug.ops.doctor.patient import Patient, UnknownError
 
 __all__ = ["Check", "Verdict", "examine", "verdict_of"]
 
 # In the order in which to mend them: the verdict names the first that fails.
-_CHECKS: dict[str, Callable[[Patient], Finding]] = {
+_CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "cgroup-version": machine.cgroup_version,
     "kubelet": kubelet.found,
     "credentials": cluster.credentials,
@@ -32,16 +32,16 @@ _CHECKS: dict[str, Callable[[Patient], Finding]] = {
 }
 
 
-def examine(patient: Patient) -> list[Check]:
+def examine(context: DoctorContext) -> list[Check]:
     # Before gRPC is there: looking for libudev may fork.
     order: Iterable[str] = sorted(_CHECKS, key=lambda name: name != "udev")
-    found = {name: _make(_CHECKS[name], patient) for name in order}
+    found = {name: _make(_CHECKS[name], context) for name in order}
     return [Check(name, found[name]) for name in _CHECKS]
 
 
-def _make(check: Callable[[Patient], Finding], patient: Patient) -> Finding:
+def _make(check: Callable[[DoctorContext], Finding], context: DoctorContext) -> Finding:
     try:
-        return check(patient)
+        return check(context)
     except UnknownError as error:
         return skip(str(error))
     except (HotplugError, OSError) as error:

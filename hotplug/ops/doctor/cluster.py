@@ -9,32 +9,32 @@ from hotplug.host.probes import boot_id
 from hotplug.model.node import PAUSED
 from hotplug.model.resources import describe
 from hotplug.model.text import counted, some
+from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
-from hotplug.ops.doctor.patient import Patient
-from hotplug.planning.admission import refused
+from hotplug.planning.sizes.admission import refused
 
 
-def credentials(patient: Patient) -> Finding:
-    cluster = patient.cluster(patient.kubelet)
+def credentials(context: DoctorContext) -> Finding:
+    cluster = context.cluster(context.kubelet)
     try:
         node = cluster.fetch_node()
-        patient.pods = cluster.pods.refresh()
+        context.pods = cluster.pods.refresh()
     except ApiError as error:
         if error.status:
             raise
         return fail(str(error), "Check that the API server is up, and that this machine can reach it.")
-    if node.boot != boot_id(patient.sysroot) or not hold_policy.can_probe(node):
+    if node.boot != boot_id(context.sysroot) or not hold_policy.can_probe(node):
         return fail(
             f"the Node {node.name} was not written during this boot.",
             "Wait for the kubelet to report, or check --node-name.",
         )
-    patient.found_node = node
+    context.found_node = node
     return ok(f"{cluster.api.kubeconfig} reads the Node {node.name} and its pods.")
 
 
-def policy(patient: Patient) -> Finding:
-    node, api = patient.node, patient.cluster(patient.kubelet).api
-    if patient.kubelet.config.resizes_itself:
+def policy(context: DoctorContext) -> Finding:
+    node, api = context.node, context.cluster(context.kubelet).api
+    if context.kubelet.config.resizes_itself:
         return ok("this kubelet needs none.")
     cure = "Run `hotplug install --cluster` as a cluster admin."
     force = hold_policy.in_force(api, node)
@@ -47,29 +47,29 @@ def policy(patient: Patient) -> Finding:
     if hold_policy.served_version(api) is None:
         cure = hold_policy.gate_cure(hold_policy.server_version(api))
     detail = "no hold policy is in force, so the kubelet would undo a new size."
-    if patient.may_restart:
+    if context.may_restart:
         return warn(detail, cure.partition(" Where ")[0], proviso="by a restart of the kubelet")
     found = fail(detail, cure)
-    return replace(found, cure=found.cure.replace("restart_kubelet", patient.restart_settings))
+    return replace(found, cure=found.cure.replace("restart_kubelet", context.restart_settings))
 
 
-def pods_fit(patient: Patient) -> Finding:
-    if excess := refused(patient.pods, patient.node.figures.allocatable):
+def pods_fit(context: DoctorContext) -> Finding:
+    if excess := refused(context.pods, context.node.resources.allocatable):
         return warn(
             "the pods exceed the Node's allocatable; a restarted kubelet would fail "
             f"{some([pod.label for pod in excess])}.",
             "Move those pods away, or give the machine its size back.",
         )
     return ok(
-        f"the Node's allocatable holds its {counted(sum(not p.finished for p in patient.pods), 'pod')}."
+        f"the Node's allocatable holds its {counted(sum(not p.finished for p in context.pods), 'pod')}."
     )
 
 
-def limits(patient: Patient) -> Finding:
-    node, file = patient.node, patient.settings.cap_file
+def limits(context: DoctorContext) -> Finding:
+    node, file = context.node, context.settings.cap_file
     if node.paused:
         return fail("this node is paused.", f"Run `kubectl annotate node {node.name} {PAUSED}-`.")
-    if cap := read_cap(patient.sysroot, file):
+    if cap := read_cap(context.sysroot, file):
         most = " and ".join(describe(name, count) for name, count in cap.amounts().items())
         return warn(f"{file} caps this node at {most}.", f"Raise the cap in {file}.", proviso=f"up to {most}")
     return ok("not paused, and no cap.")

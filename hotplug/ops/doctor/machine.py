@@ -9,36 +9,36 @@ from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.text import counted, human_bytes
+from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, fail, ok, skip, warn
-from hotplug.ops.doctor.patient import Patient
 
 _ONCE_ONLINE = "once it has been brought online"
 
 
-def cgroup_version(patient: Patient) -> Finding:
+def cgroup_version(context: DoctorContext) -> Finding:
     try:
-        require_v2(patient.sysroot)
+        require_v2(context.sysroot)
     except UnsupportedError:
-        found = "this machine uses cgroup v1" if patient.sysroot.names(MOUNT) else "no cgroups are mounted"
+        found = "this machine uses cgroup v1" if context.sysroot.names(MOUNT) else "no cgroups are mounted"
         return fail(f"{found}.", "Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2.")
     return ok("cgroup v2.")
 
 
-def udev(patient: Patient) -> Finding:
-    if not patient.sysroot.is_live():
+def udev(context: DoctorContext) -> Finding:
+    if not context.sysroot.is_live():
         return skip("a copy of a machine sends no events.")
     try:
-        Uevents(patient.sysroot).close()
+        Uevents(context.sysroot).close()
     except HostError:
         return warn(
-            f"no kernel events, so a change takes up to {patient.settings.check_interval:g} s to notice.",
+            f"no kernel events, so a change takes up to {context.settings.check_interval:g} s to notice.",
             "Install libudev (libudev1 or systemd-libs).",
         )
     return ok("kernel events can be received.")
 
 
-def room_to_grow(patient: Patient) -> Finding:
-    sysroot = patient.sysroot
+def room_to_grow(context: DoctorContext) -> Finding:
+    sysroot = context.sysroot
     online = len(read_ids(sysroot, f"{CPUS}/online"))
     possible = len(read_ids(sysroot, f"{CPUS}/possible")) if sysroot.exists(f"{CPUS}/possible") else online
     block = block_size(sysroot)
@@ -57,26 +57,26 @@ def room_to_grow(patient: Patient) -> Finding:
     return warn(detail, cures[0]) if cures else ok(detail)
 
 
-def cpu_onlining(patient: Patient) -> Finding:
-    if patient.settings.online_cpus:
+def cpu_onlining(context: DoctorContext) -> Finding:
+    if context.settings.online_cpus:
         return ok("hotplug brings new CPUs online.")
-    if rule := onlining_rule(patient.sysroot, "cpu"):
+    if rule := onlining_rule(context.sysroot, "cpu"):
         return ok(f"{rule} brings new CPUs online.")
-    if re.search(r"^platform\s*: pSeries", patient.sysroot.read_optional("/proc/cpuinfo") or "", re.M):
+    if re.search(r"^platform\s*: pSeries", context.sysroot.read_optional("/proc/cpuinfo") or "", re.M):
         return ok("the kernel brings new CPUs online.")
     cure = "Set `online_cpus: true` and run `hotplug install`, or run `hotplug online` after adding CPUs."
     return warn("new CPUs stay offline.", cure, proviso=_ONCE_ONLINE)
 
 
-def memory_onlining(patient: Patient) -> Finding:
-    if block_size(patient.sysroot) is None:
+def memory_onlining(context: DoctorContext) -> Finding:
+    if block_size(context.sysroot) is None:
         return skip("needs memory hot-plug.")
-    default = patient.sysroot.read_optional(f"{BLOCKS}/auto_online_blocks") or "offline"
+    default = context.sysroot.read_optional(f"{BLOCKS}/auto_online_blocks") or "offline"
     if default != "offline":
         return ok(f"the kernel brings new memory online (auto_online_blocks is {default}).")
-    if patient.settings.online_memory:
+    if context.settings.online_memory:
         return ok("hotplug brings new memory online.")
-    if rule := onlining_rule(patient.sysroot, "memory"):
+    if rule := onlining_rule(context.sysroot, "memory"):
         return ok(f"{rule} brings new memory online.")
     cure = "Set `online_memory: true` and run `hotplug install`, or run `hotplug online` after adding memory."
     return warn("new memory stays offline.", cure, proviso=_ONCE_ONLINE)

@@ -2,15 +2,15 @@
 
 from hotplug.host.cgroups import KubepodsGroup
 from hotplug.model.errors import HotplugError
+from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, ok, warn
-from hotplug.ops.doctor.patient import Patient
-from hotplug.planning.containers import update_hazard
+from hotplug.planning.containers.plan import update_hazard
 
 
-def reachable(patient: Patient) -> Finding:
-    containers = patient.containers(patient.kubelet)
+def reachable(context: DoctorContext) -> Finding:
+    containers = context.containers(context.kubelet)
     try:
-        runtime = patient.found_runtime = containers.runtime()
+        runtime = context.found_runtime = containers.runtime()
     except HotplugError:
         return warn(
             f"no answer at {containers.endpoint}, so containers keep stale OOM scores and swap limits.",
@@ -19,18 +19,18 @@ def reachable(patient: Patient) -> Finding:
     return ok(f"{runtime.name} {runtime.version}, at {containers.endpoint}.")
 
 
-def swap_updates(patient: Patient) -> Finding:
-    config = patient.kubelet.config
+def swap_updates(context: DoctorContext) -> Finding:
+    config = context.kubelet.config
     if not config.limited_swap:
         return ok("not needed: the kubelet gives pods no swap.")
-    if not patient.settings.update_swap_limits:
+    if not context.settings.update_swap_limits:
         return ok("switched off by update_swap_limits.")
-    if hazard := update_hazard(patient.runtime):
+    if hazard := update_hazard(context.runtime):
         return warn(
             f"swap limits are left as they are: {hazard}.",
             "Use containerd or CRI-O 1.36; or after a resize, restart the kubelet and recreate the pods.",
         )
-    group = KubepodsGroup.find(patient.sysroot, config)
-    if group and not patient.sysroot.accounts_swap(group.path):
+    group = KubepodsGroup.find(context.sysroot, config)
+    if group and not context.sysroot.accounts_swap(group.path):
         return warn("this kernel does not account swap to cgroups.", "Boot with swapaccount=1.")
-    return ok(f"{patient.runtime.name} can update swap limits.")
+    return ok(f"{context.runtime.name} can update swap limits.")

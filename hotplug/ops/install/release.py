@@ -16,12 +16,12 @@ from hotplug.model.resources import describe_move
 from hotplug.model.state import State
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
-from hotplug.planning.admission import refused
-from hotplug.planning.observation import Intent
-from hotplug.planning.sizes import UNPLUG_TOLERANCE
-from hotplug.planning.stale import Unreported, learn_stale
+from hotplug.planning.sizes.admission import refused
+from hotplug.planning.sizes.kubelet_report import Unreported, learn_kubelet_report
+from hotplug.planning.sizes.rules import UNPLUG_TOLERANCE
+from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import Passes
+from hotplug.reconcile.once import OneShot
 
 
 class UnsafeError(HotplugError):
@@ -61,24 +61,24 @@ def stored_state(node: Node) -> State | None:
         return None
 
 
-def figures_without_hold(observer: Observer, node: Node) -> NodeResources:
+def resources_without_hold(observer: Observer, node: Node) -> NodeResources:
     """With no kubelet to go by, the Node as it is: the next one admits its pods again by those figures."""
     if not node.has_hold_annotations:
-        return node.figures
+        return node.resources
     try:
-        learnt = learn_stale(observer.observe(Intent(), []))
-        return node.figures if isinstance(learnt, Unreported) else learnt
+        learnt = learn_kubelet_report(observer.observe(Intent(), []))
+        return node.resources if isinstance(learnt, Unreported) else learnt
     except NoKubeletError:
-        return node.figures
+        return node.resources
     except HotplugError:
-        return node.kubelet_figures
+        return node.kubelet_resources
 
 
-def require_fit(pods: Iterable[Pod], node: Node, figures: NodeResources) -> None:
-    if not figures.changed_from(node.figures):
+def require_fit(pods: Iterable[Pod], node: Node, resources: NodeResources) -> None:
+    if not resources.changed_from(node.resources):
         return
-    if excess := refused(pods, figures.allocatable):
-        move = describe_move(node.figures.size, figures.size)
+    if excess := refused(pods, resources.allocatable):
+        move = describe_move(node.resources.size, resources.size)
         raise UnsafeError(
             f"without its hold this node falls back to the kubelet's size ({move}), where "
             f"{some([pod.label for pod in excess])} would no longer fit. Give --restart-kubelet, so that the "
@@ -87,18 +87,20 @@ def require_fit(pods: Iterable[Pod], node: Node, figures: NodeResources) -> None
 
 
 def raise_to_kubelets_size(
-    observer: Observer, passes: Passes, cluster: Cluster, *, force: bool, did: Tell
+    observer: Observer, one_shot: OneShot, cluster: Cluster, *, force: bool, did: Tell
 ) -> None:
     """The end of a hold that keeps the Node low is a raise like any other, and is fenced."""
 
     def due(node: Node) -> bool:
-        return bool(node.fence_kind) or figures_without_hold(observer, node).offers_more_than(node.figures)
+        return bool(node.fence_kind) or resources_without_hold(observer, node).offers_more_than(
+            node.resources
+        )
 
     before = cluster.fetch_node()
     if not due(before):
         return
     try:
-        outcome = passes.run_machine(uninstalling=True)
+        outcome = one_shot.run_node(uninstalling=True)
         after = cluster.fetch_node()
         if due(after):
             cause = " ".join(str(each) for each in outcome.errors) or after.pending_message
@@ -107,7 +109,7 @@ def raise_to_kubelets_size(
         if force:
             return
         raise
-    if move := describe_move(before.figures.size, after.figures.size):
+    if move := describe_move(before.resources.size, after.resources.size):
         did(f"raised Node {after.name} to its kubelet's size: {move}")
 
 
@@ -121,11 +123,11 @@ def release(observer: Observer, cluster: Cluster, *, force: bool, did: Tell, not
         )
 
     def clear(node: Node) -> NodePatch:
-        figures = figures_without_hold(observer, node)
+        resources = resources_without_hold(observer, node)
         if not force:  # pods may have come since the first look
-            require_fit(cluster.pods.refresh(), node, figures)
+            require_fit(cluster.pods.refresh(), node, resources)
         return NodePatch(
-            figures=figures.changed_from(node.figures),
+            resources=resources.changed_from(node.resources),
             markers=dict.fromkeys(node.markers, False),
             annotations=dict.fromkeys(node.annotations),
             drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
@@ -137,17 +139,17 @@ def release(observer: Observer, cluster: Cluster, *, force: bool, did: Tell, not
         did(f"lifted hotplug's {'taint' if before.has_fence_taint else 'cordon'} from Node {before.name}")
     after = cluster.update(clear)
     if before.has_hold_annotations:
-        move = describe_move(before.figures.size, after.figures.size)
+        move = describe_move(before.resources.size, after.resources.size)
         did(f"released the hold on Node {after.name}" + (f": {move}" if move else ""))
     if before.annotations or before.conditions.keys() & {PENDING, UNPLUGGED}:
         did(f"removed hotplug's conditions and annotations from Node {after.name}")
-    if overstates(before, after.figures):
+    if overstates(before, after.resources):
         note("The kubelet advertises more than this machine has. Drain the node, and restart the kubelet.")
 
 
-def overstates(node: Node, figures: NodeResources) -> bool:
-    """Whether `figures` count hardware that has been unplugged."""
-    state, shown = stored_state(node), figures.size
+def overstates(node: Node, resources: NodeResources) -> bool:
+    """Whether `resources` count hardware that has been unplugged."""
+    state, shown = stored_state(node), resources.size
     if state is None or state.boot != node.boot:
         return False
     return (

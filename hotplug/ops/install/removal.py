@@ -18,27 +18,27 @@ from hotplug.ops.install import files
 from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
     UnsafeError,
-    figures_without_hold,
     joined_cluster,
     overstates,
     raise_to_kubelets_size,
     release,
     release_line,
     require_fit,
+    resources_without_hold,
     stored_state,
 )
 from hotplug.ops.install.units import DAEMON, DEVICES
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
-from hotplug.reconcile.machine import LOCK
+from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.once import Passes
+from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.restart import under_way
 
 
 def uninstall(
     observer: Observer,
-    passes: Passes,
+    one_shot: OneShot,
     restarter: Restarter,
     *,
     force: bool,
@@ -54,7 +54,7 @@ def uninstall(
     try:
         if cluster and _shrinking(cluster.fetch_node()):
             try:
-                requests = RequestClient(cluster, passes, observer.settings, observer.clock)
+                requests = RequestClient(cluster, one_shot, observer.settings, observer.clock)
                 requests.send(Request(verb=Verb.ABORT_SHRINK)).raise_failure()
                 did("aborted the prepared shrink")
             except HotplugError as error:
@@ -62,7 +62,7 @@ def uninstall(
         if restart_kubelet and restarter.restart_now():
             did("restarted the kubelet at the machine's size")
         if cluster:
-            raise_to_kubelets_size(observer, passes, cluster, force=force, did=did)
+            raise_to_kubelets_size(observer, one_shot, cluster, force=force, did=did)
             with pass_lock(sysroot, LOCK, wait=30):
                 release(observer, cluster, force=force, did=did, note=note)
     except BaseException as error:  # Ctrl-C too
@@ -109,9 +109,9 @@ def _require_safe(observer: Observer, cluster: Cluster | None, *, restarting: bo
     if restarting:  # which has guards of its own
         return
     if cluster and node:
-        figures = figures_without_hold(observer, node)
-        require_fit(cluster.pods.refresh(), node, figures)
-        if node.has_hold_annotations and overstates(node, figures):
+        resources = resources_without_hold(observer, node)
+        require_fit(cluster.pods.refresh(), node, resources)
+        if node.has_hold_annotations and overstates(node, resources):
             raise UnsafeError(
                 "without its hold this node would advertise more than the machine has. "
                 "Give --restart-kubelet, or --force."

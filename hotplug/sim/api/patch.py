@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from hotplug.model.quantity import parse_milli, spell_binary, spell_milli
+from hotplug.model.quantity import format_binary, format_milli, parse_milli
 from hotplug.sim.api.errors import ApiError
 
 _MERGED_BY_TYPE = ("conditions", "addresses")
@@ -41,10 +41,10 @@ def canonical(quantity: object) -> str:
     except ValueError:
         raise ApiError(422, f'Invalid value: "{text}": must be a quantity of zero or more') from None
     if text.endswith("i") and milli % 1000 == 0:
-        return spell_binary(milli // 1000)
+        return format_binary(milli // 1000)
     if re.search("[eE][-+]?[0-9]", text) and milli:
         exponent = -3
         while milli % 1000 == 0:
             milli, exponent = milli // 1000, exponent + 3
         return f"{milli}e{exponent}" if exponent else str(milli)
-    return spell_milli(milli)
+    return format_milli(milli)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hotplug.model.idset import NONE, IdSet
-from hotplug.model.quantity import parse_whole, spell_binary, spell_decimal, spell_milli
+from hotplug.model.quantity import format_binary, format_decimal, format_milli, parse_whole
 from hotplug.sim.description import KubeletSettings
 from hotplug.sim.kernel.cgroups import Kubepods
 from hotplug.sim.kernel.machine import Machine
@@ -119,9 +119,9 @@ class Rules:
 
 def spell(resources: Mapping[str, int]) -> dict[str, str]:
     """As the kubelet sends them. The API server may respell a plain number."""
-    spellers = {"cpu": spell_milli, "pods": spell_decimal}
+    spellers = {"cpu": format_milli, "pods": format_decimal}
     return {
-        name: spellers.get(name, spell_decimal if "/" in name else spell_binary)(size)
+        name: spellers.get(name, format_decimal if "/" in name else format_binary)(size)
         for name, size in resources.items()
     }
 

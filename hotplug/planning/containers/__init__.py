@@ -1,0 +1,1 @@
+"""Each container's OOM score and limits."""

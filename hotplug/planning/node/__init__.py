@@ -1,0 +1,1 @@
+"""The Node and kubepods: what to write, in which order, and what to report."""

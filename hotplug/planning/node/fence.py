@@ -1,0 +1,185 @@
+"""When a fence may go up, and when it comes down. Times are seconds since boot."""
+
+import math
+from enum import Enum, auto
+
+from msgspec import structs
+
+from hotplug.model.changes import Change
+from hotplug.model.fence import FENCE, VERSION, Fence, FenceHistory, FenceKind
+from hotplug.model.node import Node, NodePatch, Problem, Reason
+from hotplug.model.node_resources import NO_RESOURCES, NodeResources
+from hotplug.model.settings import Settings
+from hotplug.planning import problems
+from hotplug.planning.node.conditions import conditions_to_write, pending_condition
+from hotplug.planning.node.patches import next_marker, resource_changes, resources_patch
+from hotplug.planning.snapshot import NodeSnapshot
+from hotplug.planning.steps import Needs, PatchSpec, PatchStatus, Step, StepList
+
+_CLOSED_SHARE = 1 / 5
+_LEAD_IN_PERIODS = 0.15
+"""Time to fence and raise before the kubelet's next status write. It must stay under the closed share."""
+_USUAL_PERIOD = 10
+_BACKOFF_IN_TIMEOUTS = (1, 2, 4)
+
+
+class Permission(Enum):
+    """Whether the Node may be raised."""
+
+    NOW = auto()
+    LATER = auto()
+    """Only as far as the kubelet would raise it by itself."""
+    AFTER_LIFT = auto()
+    NEVER = auto()
+    """No fence can be set."""
+
+
+def next_fence_at(snapshot: NodeSnapshot, settings: Settings) -> float:
+    last = snapshot.state.fence if snapshot.state else None
+    if last is None or last.closed < snapshot.intent.asked_at:
+        return snapshot.uptime
+    if last.failures:
+        return last.opened + settings.fence_timeout * _BACKOFF_IN_TIMEOUTS[: last.failures][-1]
+    # The last proof gives the phase of the kubelet's status writes. A fence that goes up just before the
+    # next one gets its proof as soon as one set now would, and keeps the Node closed for only a moment.
+    period = snapshot.kubelet.config.status_period
+    earliest = max(snapshot.uptime, last.repaid - settings.fence_timeout)
+    write = last.opened + period * max(1, math.ceil((earliest - last.opened) / period))
+    return min(last.repaid, max(earliest, write - _LEAD_IN_PERIODS * period))
+
+
+def permission_to_raise(snapshot: NodeSnapshot, node: Node, settings: Settings) -> Permission:
+    if settings.fence and snapshot.failed(PatchSpec):
+        return Permission.NEVER
+    if fence := node.fence:
+        if is_proven(node, fence) or snapshot.uptime >= fence.deadline:
+            return Permission.AFTER_LIFT
+        # Each raise needs a new proof, so a size that keeps moving could keep one fence up for ever.
+        return Permission.NOW if snapshot.uptime < fence.joinable_until else Permission.LATER
+    if not settings.fence:
+        return Permission.NOW
+    urgent = snapshot.state is not None and snapshot.state.cap_lifted
+    return (
+        Permission.NOW if urgent or snapshot.uptime >= next_fence_at(snapshot, settings) else Permission.LATER
+    )
+
+
+def new_fence(snapshot: NodeSnapshot, kind: FenceKind, settings: Settings) -> Fence:
+    # A kubelet that is set to write less often gets that much longer, or no fence might ever meet a write.
+    timeout = settings.fence_timeout + 2 * max(0, snapshot.kubelet.config.status_period - _USUAL_PERIOD)
+    return Fence(
+        version=VERSION, boot=snapshot.machine.boot, kind=kind, since=snapshot.uptime, timeout=timeout
+    )
+
+
+def standing_fence(snapshot: NodeSnapshot, node: Node) -> Fence | None:
+    """A raise is not taken back from a later kubelet, which reads the Node afresh."""
+    if node.fence and snapshot.state and snapshot.state.kubelet != snapshot.kubelet.process:
+        return structs.replace(node.fence, before=None, kubelet_reported=None)
+    return node.fence
+
+
+def with_raise(fence: Fence, node: Node, held_against: NodeResources | None) -> Fence:
+    """The record of a raise from what `node` shows."""
+    undoable = held_against is not None and bool(fence.before or not fence.marker)
+    # A figure that a crossing write has knocked down is no loss: running pods may depend on it.
+    shown = node.resources.at_least(node.hold.target) if node.hold else node.resources
+    return structs.replace(
+        fence,
+        marker=next_marker(node),
+        # The kubelet's copy may be any since the fence went up, so only the lowest figures are safe.
+        before=shown.at_most(fence.before or NO_RESOURCES) if undoable else None,
+        kubelet_reported=held_against if undoable else None,
+    )
+
+
+def is_proven(node: Node, fence: Fence) -> bool:
+    """A kubelet of a later boot has read the Node afresh."""
+    return fence.boot != node.boot or bool(fence.marker and fence.marker not in node.markers)
+
+
+def is_over(node: Node, uptime: float) -> bool:
+    """Whether what is left of a fence can go, unless this pass raises the Node behind it."""
+    fence = node.fence
+    if fence is None:
+        return node.has_fence_taint
+    return not fence.marker or is_proven(node, fence) or uptime >= fence.deadline
+
+
+def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[Step, ...]:
+    """For when there is no snapshot. To `abandon` a fence is to wait no longer for its proof."""
+    steps, fence = StepList(node), node.fence
+    # A raise whose write has failed is tried again behind the same fence, so that the Node does not flap.
+    retrying = fence and not fence.marker and not is_proven(node, fence) and uptime < fence.joinable_until
+    if not node.fence_kind or not (abandon or (is_over(node, uptime) and not retrying)):
+        return ()
+    # No pass may follow to say how it ended.
+    unproven = bool(fence and not is_proven(node, fence) and (fence.before or not fence.marker))
+    needs: Needs = ()
+    if unproven or node.pending_reason == Reason.FENCED:
+        wanted = pending_condition([problems.raise_unconfirmed()] * unproven)
+        needs = steps.add(PatchStatus(NodePatch(conditions=conditions_to_write(node, [wanted], now))))
+    add_lift(steps, uptime, needs)
+    return tuple(steps.steps)
+
+
+def add_lift(steps: StepList, uptime: float, needs: Needs) -> None:
+    """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
+    node, fence = steps.node, steps.node.fence
+    if fence and fence.before and fence.kubelet_reported and not is_proven(node, fence):
+        resources = node.resources.at_most(fence.before)
+        reported = node.resources | fence.kubelet_reported.only(node.resources)
+        patch = resources_patch(node, resources, held_against=reported, annotations={})
+        needs = steps.add(PatchStatus(patch), needs=needs, changes=resource_changes(node, resources))
+    annotations: dict[str, str | None] = {FENCE: None}
+    if fence and fence.boot == node.boot and (state := node.current_state):
+        history = _history(state.fence, fence, is_proven(node, fence), uptime)
+        annotations |= node.state_annotation(structs.replace(state, fence=history))
+    patch = NodePatch(
+        annotations=annotations,
+        unschedulable=False if node.cordon_owner == "fence" else None,
+        taints=node.taints_without_fence,
+    )
+    steps.add(PatchSpec(patch), needs=needs, changes=(lift_change(node, node.fence_kind),), ends_pass=True)
+
+
+def lift_change(node: Node, kind: FenceKind | None) -> Change:
+    return Change("node", node.name, "fence", kind or "none", "none")
+
+
+def _history(last: FenceHistory | None, fence: Fence, proven: bool, uptime: float) -> FenceHistory:
+    stood = min(uptime, fence.deadline) - fence.since
+    failures = last.failures if last else 0
+    if proven:
+        failures = 0
+    elif uptime >= (fence.deadline if fence.marker else fence.joinable_until):
+        failures += 1
+    # A failed fence has its own backoff, and must not hold up the raises that follow a recovery.
+    owed = max(last.repaid if last else 0, uptime - stood) + stood / _CLOSED_SHARE
+    return FenceHistory(
+        closed=fence.since, opened=uptime, repaid=uptime if failures else owed, failures=failures
+    )
+
+
+def fence_problems(
+    snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool, settings: Settings
+) -> tuple[Problem, ...]:
+    """`fence` is the one that stands after this pass."""
+    last = snapshot.state.fence if snapshot.state else None
+    failures = last.failures if last else 0
+    if fence:
+        slow = failures or snapshot.uptime >= fence.joinable_until
+        return (problems.fenced(fence.kind),) if slow else ()
+    if deferred and failures:
+        return (problems.raise_unconfirmed(),)
+    # Any shorter wait is for the kubelet's next status write, which the raise could not have done without.
+    in_debt = last and last.repaid - settings.fence_timeout > snapshot.uptime + settings.fence_timeout / 3
+    shown = snapshot.node and snapshot.node.pending_reason == Reason.RAISE_DEFERRED
+    return (problems.raise_deferred(),) if deferred and (in_debt or shown) else ()
+
+
+def fence_timer(snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:
+    """Seconds until the clock alone changes the plan."""
+    times = [fence.joinable_until, fence.deadline] if fence else []
+    times += [next_fence_at(snapshot, settings)] * (deferred and not fence)
+    return min((each - snapshot.uptime for each in times if each > snapshot.uptime), default=math.inf)

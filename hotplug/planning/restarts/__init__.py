@@ -1,0 +1,1 @@
+"""Restarting the kubelet, and repairing what would keep it from starting."""

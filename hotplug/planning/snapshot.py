@@ -1,0 +1,122 @@
+"""Everything that one pass over the machine knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hotplug.model.changes import Change
+from hotplug.model.fence import FenceKind
+from hotplug.model.idset import NONE, IdSet
+from hotplug.model.kubelet import Kubelet
+from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
+from hotplug.model.node import Node, Problem
+from hotplug.model.pod import Pod
+from hotplug.model.request import Request
+from hotplug.model.restart import RestartPreflight, RestartTrigger
+from hotplug.model.state import Ceiling, NodeCheckpoint, State
+from hotplug.planning.steps import Action, SetKubepods, StepFailure
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Settled:
+    """What has lasted long enough to act on. A one-shot command has no history, and takes all as steady."""
+
+    balloon: bool = True
+    arrivals: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Intent:
+    """What the process that makes the pass wants of it, beyond the settings."""
+
+    daemon: str = ""
+    """A version to announce."""
+    asked_at: float = float("-inf")
+    """The uptime at which a person asked. They get one fence without waiting their turn."""
+    restart: RestartTrigger = "later"
+    online: bool = False
+    """Bring up whatever has arrived offline."""
+    uninstalling: bool = False
+    """Raise the Node to the kubelet's own figures, and change nothing else."""
+    request: Request | None = None
+    """One to plan for in place of the Node's."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ShrinkFacts:
+    has_policy: bool
+    protected: IdSet = NONE
+    """Reserved and pinned CPUs, which must stay."""
+    removable: IdSet = NONE
+    block_size: int | None = None
+    zones: Mapping[int, str] = field(default_factory=dict)
+    """Of each online memory block."""
+    unreadable: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class NodeSnapshot:
+    now: float
+    uptime: float = 0
+    machine: Machine
+    kubelet: Kubelet
+    kubepods: Kubepods | None
+    node: Node | None
+    """None while the API server is away."""
+    checkpoint: NodeCheckpoint = field(default_factory=NodeCheckpoint)
+    state: State | None = None
+    """As `load_state` gives it."""
+    present: Parts = field(default_factory=Parts)
+    offline: Parts = field(default_factory=Parts)
+    """Of the parts that `parts_to_watch` names."""
+    nominal_memory: int | None = None
+    cap: Ceiling | None = None
+    pods: tuple[Pod, ...] | None = None
+    usage: Mapping[str, int] = field(default_factory=dict)
+    steady: Settled = Settled()
+    holdable: bool | None = None
+    """Whether the policy kept, in a dry run, the hold that is wanted. None if that is not known."""
+    fence_kind: FenceKind | None = None
+    """The fence that these credentials may set. None if that is not known."""
+    kubepods_unreadable: bool = False
+    failures: tuple[StepFailure, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    preflight: RestartPreflight | None = None
+    intent: Intent = Intent()
+    request: Request | None = None
+    shrinking: ShrinkFacts | None = None
+    """Read only while a shrink is being prepared."""
+    applied: tuple[Change, ...] = ()
+    """By the passes since the request was taken up."""
+
+    @property
+    def own_node(self) -> Node | None:
+        """Another boot's Node is either not yet written by the kubelet, or not this machine's at all."""
+        return self.node if self.node and self.node.boot == self.machine.boot else None
+
+    def failed(self, kind: type[Action]) -> bool:
+        return any(isinstance(failure.action, kind) for failure in self.failures)
+
+    @property
+    def blocked(self) -> frozenset[str]:
+        """Resources whose kubepods limits are not in place, and so may not be raised."""
+        if self.kubepods_unreadable:
+            return frozenset({CPU, MEMORY})
+        actions = (failure.action for failure in self.failures)
+        return frozenset(action.resource for action in actions if isinstance(action, SetKubepods))
+
+
+def load_state(node: Node | None, checkpoint: NodeCheckpoint, boot: str) -> State | None:
+    """This boot's state: the Node's, or failing that the machine's copy."""
+    state = node.state if node else None
+    return state if state and state.boot == boot else checkpoint.state
+
+
+def is_paused(node: Node | None, checkpoint: NodeCheckpoint) -> bool:
+    return node.paused if node else checkpoint.paused
+
+
+def parts_to_watch(present: Parts, state: State | None) -> Parts:
+    """Those that have arrived, and those that a shrink took offline. No others are ever brought online."""
+    if state is None:
+        return Parts()
+    return (present - state.known_parts) | (present & state.shrink.offlined if state.shrink else Parts())
