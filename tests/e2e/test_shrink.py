@@ -1,12 +1,13 @@
 """Giving resources back: planned, by surprise, by balloon and by cap."""
 
 import json
+import sys
 
 import pytest
 
 from tests.e2e import oracle, pods
 from tests.e2e.api import PODS
-from tests.e2e.machine import MIB
+from tests.e2e.machine import MIB, RUN
 
 LOST = "HotUnplugDetected"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
@@ -88,6 +89,33 @@ def test_shrink_that_does_not_fit_needs_evict_and_honours_a_budget(lab):
     lab.hotplug("shrink prepare --cpus 2 --evict")
     assert lab.capacity("cpu") == "2"
     assert {name for name, pod in lab.pods().items() if pod["status"]["phase"] == "Running"} == {"db", "tiny"}
+
+
+def test_a_node_is_shrunk_from_outside_the_guest(lab):
+    def laptop(words):
+        where = ("--kubeconfig", RUN / "admin.conf", "--node-name", "lab")
+        return lab.nodelab("inside", sys.executable, "-m", "hotplug", *words.split(), *where).stdout
+
+    lab.start_daemon()
+    with lab.record_node() as recorder:
+        dimm, cpu = lab.add_memory(1024), lab.add_cpu()
+        crowd(lab)
+        lab.wait_size(3)
+        laptop("shrink prepare --memory 2Gi --offline")
+        assert laptop("shrink abort") == "The shrink is undone.\n"
+        lab.wait_size(3, lab.boot_memory + 1024 * MIB, timeout=0)
+
+        said = laptop("shrink prepare --cpus 2 --memory 2Gi --evict --offline")
+        assert "Evicted default/batch." in said
+        assert f"Ready. Unplug CPU {cpu} and memory blocks" in said
+        assert lab.mem_total() == lab.boot_memory
+        lab.remove_memory(dimm)
+        assert "2 CPUs" in laptop("shrink finish")
+        lab.wait_size(2, lab.boot_memory, timeout=0)
+    assert not raised(recorder)
+    assert {name for name, pod in lab.pods().items() if pod["status"]["phase"] == "Running"} == {"db", "tiny"}
+    lab.set_cpu(1, online=False)
+    assert laptop("accept") == "Accepted the loss of CPU 1 on lab.\n"
 
 
 def test_cordon_and_evict_responses(lab):

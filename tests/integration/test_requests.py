@@ -1,0 +1,154 @@
+"""Commands that write a request: from a laptop, on the node beside a daemon, and with none."""
+
+import json
+import time
+
+import pytest
+
+from hotplug.model.errors import HotplugError
+from hotplug.model.request import Request, Verb
+from hotplug.sim import Pod
+
+REQUEST, STATE = "hotplug.internal/request", "hotplug.internal/state"
+CROWD = (Pod("db", requests={"cpu": "1"}, priority=100), Pod("batch", requests={"cpu": "1"}))
+
+
+@pytest.fixture(params=["laptop", "beside a daemon", "no daemon"])
+def anywhere(request, build):
+    """A node of 4 CPUs and 4 GiB, half of each hot-added, and a function that runs a command for it."""
+    rig = build(pods=CROWD, cpus=3)
+    rig.machine.plug_cpus(1)
+    rig.blocks = rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    if request.param != "no daemon":
+        start(rig)
+    return rig, rig.from_laptop if request.param == "laptop" else rig.run
+
+
+def start(rig):
+    rig.start()
+    rig.wait_for(lambda: "takes_requests" in rig.api.annotations[STATE])
+
+
+def post(rig, **fields):
+    request = {"version": 1, "id": "r1", "boot": rig.machine.boot_id, "deadline": time.time() + 600}
+    rig.api.annotate(REQUEST, json.dumps(request | fields))
+
+
+def response(rig):
+    return json.loads(rig.api.annotations[STATE]).get("response", {})
+
+
+def test_a_shrink_says_the_same_wherever_it_is_run(anywhere):
+    rig, run = anywhere
+    prepare = "shrink prepare --cpus 2 --memory 2Gi --evict --offline"
+    dry = run(f"{prepare} --dry-run").stdout
+    assert "default/batch" in dry
+    assert "node      capacity cpu" in dry
+    assert run(prepare).stdout.splitlines() == [
+        "Lowered the Node: 4 CPUs → 2 CPUs, 3.86 GiB → 1.86 GiB.",
+        "Evicted default/batch.",
+        "The running pods fit.",
+        "Tightened kubepods.",
+        "Taking CPUs 2-3 and memory blocks 16-31 offline.",
+        "Ready. Unplug CPUs 2-3 and memory blocks 16-31, then run `hotplug shrink finish`.",
+    ]
+    rig.machine.unplug_cpus([2, 3])
+    rig.machine.unplug_memory(rig.blocks)
+    assert run("shrink finish").stdout == "The node now has 2 CPUs and 1.86 GiB.\n"
+    assert REQUEST not in rig.api.annotations
+    assert not rig.conditions_ever_true()
+
+
+def test_a_refusal_and_an_abort_say_the_same_wherever_they_are_run(anywhere):
+    rig, run = anywhere
+    assert "more than the 4 online" in run("shrink prepare --cpus 9", code=2).stderr
+    refused = run("shrink prepare --cpus 2", code=1)
+    assert "Everything that hotplug had changed is put back." in refused.stdout
+    assert ("WOULD HAVE TO GO" in refused.stdout, rig.capacity("cpu")) == (True, "4")
+    run("shrink prepare --cpus 3")
+    assert run("shrink abort").stdout == "The shrink is undone.\n"
+    assert rig.capacity("cpu") == "4"
+    assert not rig.api.node["spec"].get("unschedulable")
+
+
+def test_accept_and_online_work_wherever_they_are_run(anywhere):
+    rig, run = anywhere
+    rig.machine.offline_cpus([3])
+    assert run("accept").stdout == "Accepted the loss of CPU 3 on sim.\n"
+    rig.machine.plug_cpus(1, online=False)
+    assert "CPU 4  state  offline → online" in run("online --dry-run").stdout
+    assert rig.machine.cpus.online == {0, 1, 2}
+    changes = json.loads(run("online -o json").stdout)["changes"]
+    assert {"state", "cpuset.cpus", "capacity.cpu"} <= {change["field"] for change in changes}
+    assert (rig.machine.cpus.online, rig.capacity("cpu")) == ({0, 1, 2, 4}, "4")
+    rig.machine.plug_cpus(1, online=False)
+    assert run("online --leave-offline").stdout == "Left offline: CPU 5.\n"
+
+
+def test_beside_a_daemon_a_command_writes_only_its_request(build):
+    rig = build(cpus=4)
+    start(rig)
+    rig.stop()  # and its lock is held here, so that any write is the command's
+    wiring = rig.wiring()
+    with wiring.sysroot.lock("/run/hotplug/daemon.lock", wait=1, shared=True):
+        wiring.clock.uptime = iter(range(0, 10_000, 20)).__next__
+        state, writes = rig.api.annotations[STATE], rig.api.stored_writes["hotplug"]
+        with pytest.raises(HotplugError, match="does not answer"):
+            wiring.requests(wiring.any_cluster()).send(Request(verb=Verb.PREPARE_SHRINK, cpus=2))
+    assert (rig.api.annotations[STATE], rig.api.stored_writes["hotplug"]) == (state, writes + 2)
+    assert REQUEST not in rig.api.annotations
+
+
+def test_a_shrink_whose_request_is_withdrawn_half_way_is_undone(build):
+    rig = build(cpus=4, pods=CROWD)
+    rig.pods.set_budget("batch", 0)
+    start(rig)
+    post(rig, verb="prepare-shrink", cpus=2, evict=True)
+    rig.wait_for(lambda: "budget" in str(response(rig)))
+    assert "another hotplug is at work" in rig.from_laptop("accept", code=1).stderr
+    rig.api.annotate(REQUEST, None)
+    rig.wait_for(lambda: rig.capacities("cpu") == ["4", "2", "4"])
+    assert rig.pod_names() == {"db", "batch"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"verb": "explode"}, "too old"),
+        ({"verb": "prepare-shrink", "cpus": 2, "only_dimms": [1]}, "too old"),
+        ({"verb": "prepare-shrink", "cpus": 2, "version": 2}, "too old"),
+        ({"verb": "prepare-shrink", "cpus": -1}, "too old"),
+        ({"verb": "prepare-shrink", "cpus": 2, "deadline": 1}, "after its deadline"),
+    ],
+)
+def test_a_request_that_is_late_or_not_understood_is_answered_and_not_begun(build, fields, words):
+    rig = build(cpus=4)
+    post(rig, **fields)
+    rig.run("run --once")
+    assert words in response(rig)["error"]
+    assert rig.capacities("cpu") == ["4"]
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"id":1}', "another boot"])
+def test_a_garbled_request_or_one_of_another_boot_is_ignored(build, text):
+    rig = build(cpus=4)
+    if text == "another boot":
+        post(rig, verb="prepare-shrink", cpus=2, boot="earlier")
+    else:
+        rig.api.annotate(REQUEST, text)
+    rig.run("run --once")
+    assert (response(rig), rig.capacities("cpu")) == ({}, ["4"])
+    rig.run("accept")
+
+
+def test_fields_that_this_version_does_not_know_survive_its_writes(rig):
+    rig.run("run --once")
+    state = json.loads(rig.api.annotations[STATE]) | {"later": {"a": [1]}}
+    state["actual"]["numa"] = "0-1"
+    rig.api.annotate(STATE, json.dumps(state))
+    rig.machine.plug_cpus(1)
+    rig.run("run --once")
+    rig.run("shrink prepare --cpus 2")
+    after = json.loads(rig.api.annotations[STATE])
+    assert (after["later"], after["actual"]["numa"], after["actual"]["cpus"]) == ({"a": [1]}, "0-1", "0-2")
