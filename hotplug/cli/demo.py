@@ -8,14 +8,12 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
 from hotplug.model.text import printable
-
-if TYPE_CHECKING:
-    from hotplug.sim.demo import Line
+from hotplug.sim import SimNode
+from hotplug.sim.demo import NODE, Demo, Line
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _COLOURS = {"good": "green", "bad": "yellow"}
@@ -29,9 +27,6 @@ def command() -> None:
 
     It needs no cluster and no root, takes about ten seconds, and leaves nothing behind.
     """
-    from hotplug.sim import SimNode
-    from hotplug.sim.demo import NODE, Demo
-
     for ending in _ENDINGS:
         signal.signal(ending, _interrupt)
     click.secho("The node is simulated; the daemon and the planner are the real ones.", dim=True)
@@ -44,7 +39,7 @@ def command() -> None:
     click.secho("`hotplug sim` keeps such a node running, to try the other commands on.", dim=True)
 
 
-def _render(line: "Line", steps: Iterator[int]) -> str:
+def _render(line: Line, steps: Iterator[int]) -> str:
     text = printable(line.text)
     if line.kind == "step":
         return click.style(f"\n{next(steps)}. {text}", bold=True)

@@ -1,17 +1,31 @@
 """`hotplug sim`: keep a simulated node running, and change it from another terminal."""
 
+import json
 import os
 import shlex
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import msgspec
+import yaml
 
+from hotplug.host.sysroot import read_user_file
 from hotplug.model.errors import InputError
-
-if TYPE_CHECKING:
-    from hotplug.sim import Description
+from hotplug.model.quantity import parse_whole
+from hotplug.sim import (
+    FAULTS,
+    Description,
+    Device,
+    Pod,
+    SimNode,
+    checks,
+    control,
+    orders,
+    parse_description,
+    summary,
+)
 
 _COUNT = click.IntRange(1, 1 << 16)
 _node = click.option(
@@ -48,12 +62,6 @@ def command() -> None:
 @click.option("--dry-run", is_flag=True, help="Check FILE, print it with its defaults, and start nothing.")
 def start(file: str | None, dry_run: bool) -> None:
     """Run the node that FILE describes, until Ctrl-C."""
-    import msgspec
-    import yaml
-
-    from hotplug.model.quantity import parse_whole
-    from hotplug.sim import SimNode, control, summary
-
     description = _describe(file)
     if dry_run:
         click.echo(yaml.safe_dump(msgspec.to_builtins(description), sort_keys=False), nl=False)
@@ -113,8 +121,6 @@ def set_(
     balloon: str | None, swap: str | None, disk: str | None, hugepages: tuple[str, ...], sysroot: str | None
 ) -> None:
     """Change what sends no event: balloon, swap, disk, huge pages."""
-    from hotplug.sim import checks
-
     _require(balloon or swap or disk or hugepages, "--balloon, --swap, --disk or --hugepages")
     given = {"--balloon": balloon, "--swap": swap, "--disk": disk}
     sizes = [_checked(checks.size, flag, text) if text else None for flag, text in given.items()]
@@ -138,8 +144,6 @@ def set_(
 @_node
 def add_pod(name: str, memory_use: str, replicas: int, sysroot: str | None, **given: str | None) -> None:
     """Create the pod [NAMESPACE/]NAME. It is Pending until it fits."""
-    from hotplug.sim import Pod
-
     requests = {key: value for key in ("cpu", "memory") if (value := given[key])}
     limits = {key: value for key in ("cpu", "memory") if (value := given[f"{key}_limit"])}
     namespace, _, name = name.rpartition("/")
@@ -167,8 +171,6 @@ def plug_device(
     name: str, properties: tuple[str, ...], links: tuple[str, ...], sysroot: str | None, **more: object
 ) -> None:
     """Hot-add the device /dev/NAME, for `hotplug devices` to find."""
-    from hotplug.sim import Device
-
     if bad := next((each for each in properties if "=" not in each), None):
         raise InputError(f'--property: "{bad}" is not KEY=VALUE. Write it like ID_VENDOR_ID=0403.')
     more["properties"] = dict(each.partition("=")[::2] for each in properties)
@@ -191,8 +193,6 @@ def unplug_device(name: str, sysroot: str | None) -> None:
 @_node
 def fault(name: str | None, times: int | None, seconds: int | None, sysroot: str | None) -> None:
     """Inject a fault. With no NAME, list them."""
-    from hotplug.sim import FAULTS
-
     if name is None:
         for each, entry in FAULTS.items():
             takes = " (takes --times)" * entry.counted + " (takes --seconds)" * entry.timed
@@ -224,12 +224,6 @@ def reboot(sysroot: str | None) -> None:
 @_node
 def show(output: str, sysroot: str | None) -> None:
     """Show the node, and how it differs from a fresh kubelet's."""
-    import json
-
-    import msgspec
-
-    from hotplug.sim import control, orders, summary
-
     found = control.send(sysroot, orders.Show())
     as_json = output == "json"
     click.echo(
@@ -244,10 +238,7 @@ def stop(sysroot: str | None) -> None:
     _order(sysroot, "Stop")
 
 
-def _describe(file: str | None) -> "Description":
-    from hotplug.host.sysroot import read_user_file
-    from hotplug.sim import Description, Pod, parse_description
-
+def _describe(file: str | None) -> Description:
     if file is None:
         web = Pod("web", {"cpu": "500m", "memory": "512Mi"}, {"memory": "1Gi"})
         return Description(pods=(web, Pod("big", {"cpu": "2200m", "memory": "2Gi"})))
@@ -256,8 +247,6 @@ def _describe(file: str | None) -> "Description":
 
 
 def _order(sysroot: str | None, kind: str, *fields: object) -> None:
-    from hotplug.sim import control, orders
-
     click.echo(control.send(sysroot, getattr(orders, kind)(*fields)))
 
 

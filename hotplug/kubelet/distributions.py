@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hotplug.host.sysroot import Sysroot, read_user_file
+from hotplug.host.unitfiles import is_enabled, read_service
 from hotplug.kubelet.flags import parse_flags
 from hotplug.model.documents import parse_document
 from hotplug.model.errors import InputError
@@ -45,8 +46,6 @@ def identify(sysroot: Sysroot, *, name: str, command: Sequence[str], unit: str |
 
 def _running_k3s(sysroot: Sysroot, words: Sequence[str], unit: str | None) -> Launch | None:
     """k3s erases its arguments to hide the token, leaving `k3s server`. Only its unit still has them."""
-    from hotplug.host.unitfiles import is_enabled, read_service  # slow to load, and only k3s needs it
-
     enabled = [name for name in ("k3s.service", "k3s-agent.service") if is_enabled(sysroot, name)]
     for service in filter(None, (read_service(sysroot, name) for name in ([unit] if unit else enabled))):
         for index, word in enumerate(service.command):

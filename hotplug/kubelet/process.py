@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import psutil
+
 from hotplug.host.clock import Clock
 from hotplug.host.probes import BOOT_ID
 from hotplug.host.store import Record
@@ -47,8 +49,6 @@ def _candidates(sysroot: Sysroot) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _command_if_root(sysroot: Sysroot, pid: int) -> list[str]:
-    import psutil  # slow to load, and no use on a machine without a kubelet
-
     with _PSUTIL:  # its path is one global
         usual, psutil.PROCFS_PATH = psutil.PROCFS_PATH, sysroot.path("/proc")
         try:

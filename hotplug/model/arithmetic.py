@@ -1,15 +1,10 @@
 """The kubelet's formulas, to the byte."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING
 
 from hotplug.model.kubelet import KubeletConfig, Threshold, Version
 from hotplug.model.machine import MEMORY
-
-if TYPE_CHECKING:  # `hotplug capacity` knows no pods, and starts sooner without them
-    from hotplug.model.pod import ContainerSpec, Pod
+from hotplug.model.pod import ContainerSpec, Pod
 
 GUARANTEED_SCORE, BEST_EFFORT_SCORE = -997, 1000
 

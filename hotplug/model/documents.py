@@ -1,5 +1,6 @@
 """YAML or JSON as people save it, read with bounds on size and on alias expansion."""
 
+import difflib
 import functools
 import re
 from collections.abc import Callable, Iterable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hotplug.model.errors import InputError
+from hotplug.model.syntax import read_mapping
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
@@ -30,8 +32,6 @@ def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str
     """
     if len(data) > MAX_BYTES:
         raise InputError(f"{source}: the file is over 1 MiB. Check that this is the right file.")
-    from hotplug.model.syntax import read_mapping  # PyYAML is slow to load, and often there is no file
-
     return read_mapping(data, source, strict)
 
 
@@ -51,8 +51,6 @@ def convert(value: object, model: type[T], *, source: str, hook: Callable[..., A
 
 def nearest(name: str, names: Iterable[str]) -> str:
     """The sentence that follows an unknown name."""
-    import difflib  # only an error needs it
-
     known = {_plain(each): each for each in names}
     close = difflib.get_close_matches(_plain(name), known, n=1)
     return f"Did you mean {known[close[0]]}?" if close else f"Choose from {', '.join(known.values())}."

@@ -40,11 +40,12 @@ def encode_over(value: Stored, stored: str) -> str:
 
 def _keep_unknown(value: object, old: object, new: dict[str, Any]) -> None:
     if isinstance(value, Stored) and isinstance(old, dict):
+        fields = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
         for name, item in old.items():
-            if name not in value.__struct_fields__:
+            if name not in fields:
                 new[name] = item
             elif name in new:
-                _keep_unknown(getattr(value, name), item, new[name])
+                _keep_unknown(fields[name], item, new[name])
 
 
 def decode(text: str | bytes, model: type[T]) -> T | None:

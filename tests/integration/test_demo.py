@@ -52,6 +52,7 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing(demo, scratch):
         "HotUnplugDetected=False",
         "nothing restarted",
     ]
+    output = " ".join(output.split())  # long lines are wrapped
     for part in story:
         _, found, output = output.partition(part)
         assert found == part

@@ -14,6 +14,7 @@ HOTPLUG = [sys.executable, "-m", "hotplug"]
 DESCRIPTION = """\
 cpus: 2
 memory: 2Gi
+kubelet: {statusPeriod: 1}
 pods:
   - name: web
     requests: {memory: 512Mi}

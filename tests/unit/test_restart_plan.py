@@ -52,7 +52,7 @@ def plan(settings=ALLOWED, **changes):
 
 def state(**fields):
     extent = Extent(cpus=IdSet.parse("0-2"), memory=2 * GIB)
-    return State(version=1, boot="b", actual=extent, accepted=extent, seen=Parts(), **fields)
+    return State(version=1, boot="b", actual=extent, accepted=extent, known_parts=Parts(), **fields)
 
 
 def pod(*, resources=None, running=("main",), phase="Running", **spec):
