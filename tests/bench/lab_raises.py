@@ -27,9 +27,9 @@ MEDIAN_SECONDS = 8
 
 @contextlib.contextmanager
 def busy_host(lab):
-    """The hog has a session of its own, as QEMU has, and the two compete as equals."""
+    """QEMU has a session of its own, and competes as an equal with this one, which has a hog."""
     lab.set_priority(0)
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True) as hog:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
         try:
             yield
         finally:
@@ -37,37 +37,46 @@ def busy_host(lab):
 
 
 def rounds(lab, count):
-    """For each raise: requests that fit only after it, and the hot-add itself."""
-    plugged = 0
+    """For each raise: requests that fit beside the last pod's only after it, and the hot-add itself."""
+    plugged = request = 0
     for turn in range(count):
         allocatable = amounts(lab.node(), "allocatable")
         if turn in CPU_TURNS:
+            request = 0
             yield {"cpu": f"{allocatable['cpu'] + 500}m"}, partial(lab.set_cpu, lab.spare_cpu(), online=True)
         else:
             plugged += STEP_MIB
-            request = allocatable["memory"] + STEP_MIB * MIB // 2
+            request = allocatable["memory"] + STEP_MIB * MIB // 2 - request
             yield {"memory": str(request)}, partial(lab.nodelab, "virtio-mem", plugged)
 
 
-def try_raise(lab, watch, name, requests, hot_add, pause):
-    """Gives the seconds from the hot-add to the pod's binding, and the pod's last status."""
-    due = time.monotonic() + pause
-    lab.create(pods.pod(name, requests), wait=False)
+def time_raise(lab, watch, name, requests, hot_add, due):
+    """Gives the seconds from the hot-add to the pod's binding."""
+    # A raise can lose a pod only at admission. Starting each one too would take the busy guest an hour,
+    # so an admitted pod waits for a volume that never comes.
+    volume = {"name": "absent", "configMap": {"name": "absent"}}
+    main = pods.container(requests=requests, volumeMounts=[{"name": "absent", "mountPath": "/absent"}])
+    lab.create(pods.pod(name, containers=[main], volumes=[volume]), wait=False)
     lab.wait_unschedulable(name)
     # Each round ends in step with the kubelet's writes, so only a random pause puts the next out of step.
     time.sleep((due - time.monotonic()) % STATUS_PERIOD)
     began = time.monotonic()
     hot_add()
-
-    def decided():
-        status = lab.pod(name)["status"]
-        return status["phase"] in ("Running", "Failed") and status
-
-    status = lab.wait_for(f"{name} to run or fail", decided, timeout=300)
+    lab.wait_for(f"{name} to be bound", lambda: "nodeName" in lab.pod(name)["spec"], 300, interval=0.1)
     bound = watch.first(lambda pod: pod["metadata"]["name"] == name and "nodeName" in pod["spec"])
     assert bound > began, f"{name} did not need its raise"
-    lab.api.delete(f"{PODS}/{name}?gracePeriodSeconds=0")  # frees its requests at once for the next pod
-    return bound - began, status
+    return bound - began
+
+
+def was_refused(lab, name):
+    """Waits for the kubelet's verdict on a pod, and deletes it."""
+    status = lab.wait_for(
+        f"{name} to be admitted or refused",
+        lambda: (found := lab.pod(name)["status"]).get("startTime") and found,
+        timeout=300,
+    )
+    lab.api.delete(f"{PODS}/{name}?gracePeriodSeconds=0")
+    return status["phase"] == "Failed"
 
 
 def closed_share(versions, ended):
@@ -83,13 +92,13 @@ def measure(lab, count=RAISES):
         TimedRecorder(lab.api, "/api/v1/nodes") as nodes,
         TimedRecorder(lab.api, PODS) as watch,
     ):
-        for turn, (requests, hot_add) in enumerate(rounds(lab, count), start=1):
-            pause = pauses.uniform(0, STATUS_PERIOD)
-            wait, status = try_raise(lab, watch, f"waiting-{turn}", requests, hot_add, pause)
-            seconds.append(wait)
-            lost += status["phase"] == "Failed"
-            outcome = f"bound after {wait:.1f} s, {status['phase']} {status.get('reason', '')}"
-            print(f"{time.strftime('%X')} {turn} of {count}, {requests}: {outcome}", file=sys.stderr)
+        for turn, (requests, hot_add) in enumerate(rounds(lab, count)):
+            due = time.monotonic() + pauses.uniform(0, STATUS_PERIOD)
+            lost += turn >= 2 and was_refused(lab, f"waiting-{turn - 2}")
+            seconds.append(time_raise(lab, watch, f"waiting-{turn}", requests, hot_add, due))
+            progress = f"{turn + 1} of {count}: bound after {seconds[-1]:.1f} s, {lost} lost"
+            print(time.strftime("%X"), progress, file=sys.stderr)
+        lost += sum(was_refused(lab, f"waiting-{turn}") for turn in range(count)[-2:])
         closed = closed_share(nodes.versions, time.monotonic())
     waits = Series("From a hot-add to the waiting pod's binding", seconds, "s")
     return [
