@@ -175,7 +175,12 @@ class Referee:
         # Between two kubelets there is none to hold figures against; the next will report the machine.
         between = story.readmitting and f"{PREFIX}stale" not in after["metadata"].get("annotations", {})
         if moved:
-            kept = any(figures(after_report(after, *world)) == new for world in worlds)
+            # With no policy, what falls to the kubelet's figures goes ahead of what rises behind a fence.
+            reports = [(figures(after_report(after, *world)), world[1]) for world in worlds]
+            kept = any(
+                report == new or (policy == "absent" and all(report[key] == new[key] for key in moved))
+                for report, policy in reports
+            )
             lifted = between and all(new[key] > old[key] for key in moved)
             # A raise is taken back with nothing but the Node in hand, even if the policy has gone meanwhile.
             undone = any(moment.policy == "absent" for moment in window) and all(
