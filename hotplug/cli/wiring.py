@@ -12,6 +12,7 @@ from hotplug.cli.options import Invocation, common
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster
 from hotplug.host.clock import Clock
+from hotplug.host.daemons import systemd_runs, unit_state
 from hotplug.host.parts import Inventory
 from hotplug.host.probes import MachineReader, boot_id
 from hotplug.host.sysroot import Sysroot
@@ -21,6 +22,7 @@ from hotplug.model.errors import HotplugError, InputError, NoKubeletError
 from hotplug.model.node import Node
 from hotplug.model.settings import Settings
 from hotplug.ops.doctor.context import DoctorContext
+from hotplug.ops.install.units import DAEMON
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
 from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
@@ -115,8 +117,16 @@ class Wiring:
             return False
 
     def requests(self, cluster: Cluster) -> RequestClient:
-        local = self.is_this_machine(cluster.fetch_node())
+        node = cluster.fetch_node()
+        local = self.is_this_machine(node) and not self._older_daemon_runs(node)
         return RequestClient(cluster, self.one_shot if local else None, self.settings, self.clock)
+
+    def _older_daemon_runs(self, node: Node) -> bool:
+        """One from before requests would wipe each answer from the state."""
+        state = node.current_state
+        if not (state and state.daemon and not state.takes_requests) or self.one_shot.daemon_runs():
+            return False
+        return systemd_runs(self.sysroot) and unit_state(self.sysroot, DAEMON).running
 
 
 def wired(function: Callable[..., None]) -> Callable[..., None]:

@@ -17,7 +17,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.model.machine import MEMORY, SWAP
 from hotplug.model.node import FAILURES, HEARTBEAT
-from hotplug.planning.snapshot import Intent
+from hotplug.planning.snapshot import ANY_REQUEST, Intent
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler, NodeResult
@@ -97,7 +97,7 @@ class Loops:
             result = self._machine.preview(Intent())
         else:
             version = "" if self._announced else __version__
-            result = self._machine.run(Intent(daemon=version), wait=_LOCK_WAIT)
+            result = self._machine.run(Intent(daemon=version, answers=ANY_REQUEST), wait=_LOCK_WAIT)
         if any(event.reason == "NodeResized" for event in result.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)

@@ -58,6 +58,10 @@ class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     lasts: _Seconds = 1800
     """How long the prepared shrink waits for its end."""
 
+    @property
+    def prepares_shrink(self) -> bool:
+        return self.verb is Verb.PREPARE_SHRINK and not self.dry_run
+
 
 class Victim(Stored, frozen=True, kw_only=True):
     """A pod that a smaller node has no room for."""

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -21,6 +21,7 @@ from hotplug.reconcile.once import OneShot
 _PICK_UP = 45
 """Seconds for the daemon to take a request up. One pass can last 30 while it takes parts offline."""
 _CLOCK_SKEW = 300
+_POLLS_TO_READ = 12
 Say = Callable[[str], None]
 
 
@@ -28,6 +29,11 @@ Say = Callable[[str], None]
 class Answer:
     node: Node
     response: Response
+
+    @property
+    def shrink_stands(self) -> bool:
+        shrink = self.node.current_state.shrink if self.node.current_state else None
+        return shrink is not None and shrink.ready and shrink.deadline == self.response.deadline
 
     def raise_failure(self) -> None:
         if self.response.error:
@@ -53,16 +59,29 @@ class RequestClient:
         request = self._addressed(request, self._cluster.fetch_node())
         if self._local and (answer := self._answer_without_writing(self._local, request)):
             return answer
-        self._cluster.update(lambda node: self._posting(node, request))
-        try:
-            return self._await(request, say)
-        except BaseException:
-            if request.verb is Verb.PREPARE_SHRINK and not request.dry_run:
-                self._undo(request, say)
-            raise
-        finally:
-            with suppress(HotplugError):  # left there, it is answered once and then ignored
-                self._cluster.update(lambda node: _withdrawal(node, request))
+        alone = self._local is not None and request.verb is not Verb.ABORT_SHRINK
+        with self._local.request_lock() if self._local and alone else nullcontext():
+            self._let_last_answer_be_read()
+            self._cluster.update(lambda node: self._posting(node, request))
+            try:
+                answer = self._await(request, say)
+            except BaseException:
+                if request.prepares_shrink:
+                    self._undo(request, say)
+                raise
+            finally:
+                with suppress(HotplugError):  # left there, it is answered once and then ignored
+                    self._cluster.update(lambda node: _withdrawal(node, request))
+        if request.prepares_shrink and not answer.response.error and not answer.shrink_stands:
+            raise HotplugError("the shrink was prepared, but has ended since. Unplug nothing, and try again.")
+        return answer
+
+    def _let_last_answer_be_read(self) -> None:
+        for _ in range(_POLLS_TO_READ):
+            node = self._cluster.fetch_node()
+            if not (node.request and (response := _response_to(node.request, node)) and response.done):
+                return
+            self._clock.sleep(self._settings.retry_min / 2)
 
     def _addressed(self, request: Request, node: Node) -> Request:
         deadline = self._clock.now() + _PICK_UP + _CLOCK_SKEW
@@ -89,9 +108,9 @@ class RequestClient:
             )
         if not self._local and state and not state.takes_requests:
             raise NoRequestsError(
-                f"no daemon that takes requests has run on {node.name}. Upgrade it, or run this there."
+                f"no daemon that takes requests has run on {node.name}. Upgrade it, with `hotplug install`."
             )
-        if other and other.id != request.id and request.verb is not Verb.ABORT_SHRINK:
+        if other and other.id != request.id and request.verb is not Verb.ABORT_SHRINK and not self.unattended:
             response = _response_to(other, node)
             if not response.done if response else other.deadline - _CLOCK_SKEW > self._clock.now():
                 raise HotplugError(f"another hotplug is at work on {node.name}. Try again shortly.")
@@ -102,18 +121,18 @@ class RequestClient:
         patience = request.timeout * (request.verb is Verb.PREPARE_SHRINK) + 3 * self._settings.fence_timeout
         while True:
             waited = self._clock.uptime() - began
-            node = self._look(patient=waited < _PICK_UP + patience)
+            node = self._look(request, patient=waited < _PICK_UP + patience)
             response = _response_to(request, node) if node else last
             for line in response.progress[len(last.progress) if last else 0 :] if response else ():
                 say(line)
             if node and response and response.done:
                 return Answer(node, response)
             if node and not (node.request and node.request.id == request.id):
-                preparing = request.verb is Verb.PREPARE_SHRINK
+                shrink = node.current_state.shrink if node.current_state else None
+                if request.prepares_shrink and not (shrink and shrink.ready and shrink.deadline):
+                    raise HotplugError("the shrink was aborted while it was being prepared.")
                 raise HotplugError(
-                    "the shrink was aborted while it was being prepared."
-                    if preparing
-                    else "another request, or a reboot, has taken this one's place. Try again."
+                    "another request, or a reboot, took this one's place. See `hotplug status`."
                 )
             if waited > _PICK_UP + patience * bool(response or last):
                 raise HotplugError(
@@ -123,10 +142,10 @@ class RequestClient:
                 self._clock.sleep(self._settings.retry_min / 2)
             last = response or last
 
-    def _look(self, *, patient: bool) -> Node | None:
+    def _look(self, request: Request, *, patient: bool) -> Node | None:
         """None while the API server is away, which a daemon at work may well outlast."""
         if self._local and self.unattended:
-            return self._local.run_node().checked().snapshot.node
+            return self._local.run_node(answers=request.id).checked().snapshot.node
         try:
             return self._cluster.fetch_node()
         except ApiError as error:

@@ -24,6 +24,9 @@ class Settled:
     arrivals: bool = True
 
 
+ANY_REQUEST = "*"
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Intent:
     """What the process that makes the pass wants of it, beyond the settings."""
@@ -37,6 +40,8 @@ class Intent:
     """Bring up whatever has arrived offline."""
     uninstalling: bool = False
     """Raise the Node to the kubelet's own figures, and change nothing else."""
+    answers: str | None = None
+    """The ID of the request to carry out, or ANY_REQUEST. A command never works for another."""
     request: Request | None = None
     """One to plan for in place of the Node's."""
 
@@ -86,12 +91,20 @@ class NodeSnapshot:
     shrinking: ShrinkFacts | None = None
     """Read only while a shrink is being prepared."""
     applied: tuple[Change, ...] = ()
-    """By the passes since the request was taken up."""
+    evicted: tuple[str, ...] = ()
+    """These two are the work of the passes since the request was taken up."""
 
     @property
     def own_node(self) -> Node | None:
         """Another boot's Node is either not yet written by the kubelet, or not this machine's at all."""
         return self.node if self.node and self.node.boot == self.machine.boot else None
+
+    @property
+    def answers_request(self) -> bool:
+        request, intent = self.request, self.intent
+        return request is not None and (
+            request is intent.request or intent.answers in (request.id, ANY_REQUEST)
+        )
 
     def failed(self, kind: type[Action]) -> bool:
         return any(isinstance(failure.action, kind) for failure in self.failures)

@@ -111,6 +111,8 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
             result.failures.append(StepFailure(action, str(error)))
         else:
             result.errors.append(error)
+            if isinstance(action, Evict) and status:
+                result.failures.append(StepFailure(action, str(error)))
     return False
 
 

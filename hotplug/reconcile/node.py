@@ -15,7 +15,7 @@ from hotplug.planning.node.checkpoint import next_checkpoint
 from hotplug.planning.node.fence import plan_lift
 from hotplug.planning.node.plan import NodePlan, plan_node
 from hotplug.planning.snapshot import Intent, NodeSnapshot
-from hotplug.planning.steps import StepFailure, subject
+from hotplug.planning.steps import Evict, StepFailure, subject
 from hotplug.reconcile.execute import Host, NodeIO, Result, execute
 from hotplug.reconcile.observe import Observer
 
@@ -45,6 +45,7 @@ class NodeReconciler:
         self._io = NodeIO(cluster=observer.cluster, host=host)
         self._failures: tuple[StepFailure, ...] = ()
         self._applied: tuple[Change, ...] = ()
+        self._evicted: tuple[str, ...] = ()
         self._cancelled = False
         self.may_be_fenced = False
 
@@ -95,7 +96,7 @@ class NodeReconciler:
         return NodeResult(snapshot=snapshot, plan=plan_node(snapshot, self._settings), errors=errors)
 
     def _with_last_result(self, snapshot: NodeSnapshot) -> NodeSnapshot:
-        return replace(snapshot, failures=self._failures, applied=self._applied)
+        return replace(snapshot, failures=self._failures, applied=self._applied, evicted=self._evicted)
 
     def _keep_result(self, plan: NodePlan, result: Result) -> None:
         """A step that begins or ceases to fail changes the plan, so another pass is due."""
@@ -105,6 +106,8 @@ class NodeReconciler:
         if not result.conflict or result.failures:
             self._failures = tuple(result.failures)
         self._applied = (*self._applied, *result.applied) if plan.answering else ()
+        evicted = (action.pod.label for action in result.succeeded if isinstance(action, Evict))
+        self._evicted = (*self._evicted, *evicted) if plan.answering else ()
         if result.node and not result.timed_out:
             self.may_be_fenced &= result.node.fence_kind is not None
 

@@ -173,7 +173,11 @@ class Observer:
         """If they cannot be read, the request waits for the next pass."""
         request, response = snapshot.request, snapshot.state.response if snapshot.state else None
         phase = response.phase if response and request and response.id == request.id else None
-        if not request or request.verb is not Verb.PREPARE_SHRINK or phase in PAST_CHOOSING:
+        if (
+            not (request and snapshot.answers_request)
+            or request.verb is not Verb.PREPARE_SHRINK
+            or phase in PAST_CHOOSING
+        ):
             return snapshot
         before = len(errors)
         # Not from the watch, which may lack a pod that was bound just before the Node was lowered.

@@ -1,11 +1,12 @@
 """Both loops, for a command that runs them once and reports."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from hotplug.host.clock import Clock
 from hotplug.host.nominal import nominal_memory
 from hotplug.host.parts import Inventory
-from hotplug.host.store import DAEMON_LOCK, is_locked
+from hotplug.host.store import DAEMON_LOCK, is_locked, pass_lock
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import Machine
@@ -42,9 +43,15 @@ class OneShot:
     def daemon_runs(self) -> bool:
         return is_locked(self._sysroot, DAEMON_LOCK)
 
-    def run_node(self, *, online: bool = False, uninstalling: bool = False) -> NodeResult:
+    def request_lock(self) -> AbstractContextManager[None]:
+        """While a command holds it, no request of another command on this machine is live."""
+        return pass_lock(self._sysroot, "request", wait=0)
+
+    def run_node(
+        self, *, online: bool = False, uninstalling: bool = False, answers: str | None = None
+    ) -> NodeResult:
         """Passes over the machine until no fence stands, and their events."""
-        intent = Intent(asked_at=self._asked_at, online=online, uninstalling=uninstalling)
+        intent = Intent(asked_at=self._asked_at, online=online, uninstalling=uninstalling, answers=answers)
         try:
             result = self._until_open(intent)
         finally:

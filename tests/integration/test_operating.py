@@ -104,6 +104,7 @@ def test_onlining_takes_only_what_was_seen_arriving_and_only_once(build):
     rig.wait_for(lambda: rig.kubepods("cpuset.cpus") == "0-1,3" and rig.capacity("memory") == "4050756Ki")
     rig.machine.offline_cpus([3])
     rig.wait_reason("ResourcesLost", "HotUnplugDetected")
+    rig.node.wait_converged()
     assert rig.json("online")["changes"] == []
 
 

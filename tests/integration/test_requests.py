@@ -8,6 +8,7 @@ import pytest
 from hotplug.model.errors import HotplugError
 from hotplug.model.request import Request, Verb
 from hotplug.sim import Pod
+from hotplug.sim.api.errors import ApiError
 
 REQUEST, STATE = "hotplug.internal/request", "hotplug.internal/state"
 CROWD = (Pod("db", requests={"cpu": "1"}, priority=100), Pod("batch", requests={"cpu": "1"}))
@@ -125,8 +126,8 @@ def test_a_shrink_whose_request_is_withdrawn_half_way_is_undone(build):
 def test_a_request_that_is_late_or_not_understood_is_answered_and_not_begun(build, fields, words):
     rig = build(cpus=4)
     post(rig, **fields)
-    rig.run("run --once")
-    assert words in response(rig)["error"]
+    start(rig)
+    assert words in rig.wait_for(lambda: response(rig))["error"]
     assert rig.capacities("cpu") == ["4"]
 
 
@@ -137,7 +138,7 @@ def test_a_garbled_request_or_one_of_another_boot_is_ignored(build, text):
         post(rig, verb="prepare-shrink", cpus=2, boot="earlier")
     else:
         rig.api.annotate(REQUEST, text)
-    rig.run("run --once")
+    start(rig)
     assert (response(rig), rig.capacities("cpu")) == ({}, ["4"])
     rig.run("accept")
 
@@ -152,3 +153,54 @@ def test_fields_that_this_version_does_not_know_survive_its_writes(rig):
     rig.run("shrink prepare --cpus 2")
     after = json.loads(rig.api.annotations[STATE])
     assert (after["later"], after["actual"]["numa"], after["actual"]["cpus"]) == ({"a": [1]}, "0-1", "0-2")
+
+
+def test_a_command_does_not_work_for_one_that_was_killed_and_is_not_kept_out_by_it(build):
+    rig = build(cpus=4, pods=CROWD)
+    rig.run("run --once")
+    post(rig, verb="prepare-shrink", cpus=2, evict=True)
+    rig.wiring().one_shot.run_node(answers="r1")
+    assert rig.capacity("cpu") == "2"
+    for command in ("run --once", "online", "run --once"):
+        rig.run(command)
+    assert rig.pod_names() == {"db", "batch"}
+    assert "already prepared" in rig.run("shrink prepare --cpus 3 --dry-run", code=1).stderr
+    rig.run("accept")
+    assert rig.capacity("cpu") == "4"
+
+
+def test_a_shrink_that_has_ended_before_its_answer_is_read_is_not_called_ready(build):
+    rig = build(cpus=4)
+    start(rig)
+    wiring = rig.wiring()
+    wiring.clock.sleep = lambda _: rig.wait_for(lambda: rig.capacities("cpu") == ["4", "2", "4"])
+    with pytest.raises(HotplugError, match="Unplug nothing"):
+        wiring.requests(wiring.any_cluster()).send(Request(verb=Verb.PREPARE_SHRINK, cpus=2, lasts=0.05))
+
+
+def test_an_eviction_that_fails_ends_the_shrink_with_the_servers_words(anywhere):
+    rig, run = anywhere
+
+    def two_budgets(*_):
+        raise ApiError(500, "This pod has more than one PodDisruptionBudget")
+
+    rig.api.evict = two_budgets
+    assert "more than one" in run("shrink prepare --cpus 2 --evict", code=1).stderr
+    assert rig.capacity("cpu") == "4"
+
+
+def test_a_pod_that_someone_else_removes_is_not_said_to_be_evicted(build):
+    rig = build(cpus=4, pods=CROWD)
+    rig.pods.set_budget("batch", 0)
+    start(rig)
+    post(rig, verb="prepare-shrink", cpus=2, evict=True)
+    rig.wait_for(lambda: "budget" in str(response(rig)))
+    rig.pods.delete("batch")
+    rig.wait_for(lambda: response(rig)["phase"] == "done")
+    assert "evicted" not in response(rig)
+
+
+def test_evictions_stop_at_the_timeout(build):
+    rig = build(cpus=4, pods=(Pod("many", requests={"cpu": "400m"}, replicas=9),))
+    assert "timed out" in rig.run("shrink prepare --cpus 1 --evict --timeout 1ms", code=1).stderr
+    assert len(rig.pod_names()) == 8

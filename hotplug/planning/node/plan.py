@@ -117,7 +117,7 @@ def _plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         *(
             problems.step_failed(each)
             for each in snapshot.failures
-            if not isinstance(each.action, TakeOffline)
+            if not isinstance(each.action, Evict | TakeOffline)
         ),
     )
     if (waiting := arrivals - allowed) and snapshot.steady.arrivals:

@@ -41,10 +41,13 @@ def take_request(snapshot: NodeSnapshot, settings: Settings) -> RequestPlan:
     node, request, state = snapshot.own_node, snapshot.request, snapshot.state
     if state and state.response and not (request and request.id == state.response.id):
         # Withdrawn, or replaced by an abort: nobody is left to be told that it is safe to unplug.
-        state = state.expiring_shrink() if state.response.is_preparing else state
+        withdrawn = not (node and node.request and node.request.id == state.response.id)
+        state = state.expiring_shrink() if withdrawn and state.response.is_preparing else state
         state = structs.replace(state, response=None)
         snapshot = replace(snapshot, state=state) if node else snapshot
-    if not (node and request) or (state and state.response and state.response.done):
+    if not (node and request and snapshot.answers_request) or (
+        state and state.response and state.response.done
+    ):
         return RequestPlan(snapshot)
     choosing = not (state and state.response) or state.response.phase not in PAST_CHOOSING
     if request.verb is Verb.PREPARE_SHRINK and choosing and snapshot.shrinking is None:
@@ -151,7 +154,7 @@ def with_changes(snapshot: NodeSnapshot, changes: Iterable[Change]) -> NodeSnaps
 def conclude(snapshot: NodeSnapshot, state: State, found: Iterable[Problem], *, settled: bool) -> State:
     """End a response that is settling. `settled` is whether this pass has nothing left to do."""
     response, request, node = state.response, snapshot.request, snapshot.own_node
-    if not (response and request and node and response.phase == Phase.SETTLING):
+    if not (response and request and node and snapshot.answers_request and response.phase == Phase.SETTLING):
         return state
     online = request.verb is Verb.ONLINE
     stops = (

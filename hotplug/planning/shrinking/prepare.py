@@ -159,25 +159,29 @@ def _make_fit(
     overdue: bool,
 ) -> Progress:
     response, fit = structs.replace(response, phase=Phase.FITTING), check_fit(snapshot, sizes, shrink.to)
-    staying = {pod.label for pod in snapshot.pods or () if not (pod.terminating or pod.finished)}
-    refused = response.evicting if response.evicting in staying else ""
-    if response.evicting and not refused:
-        evicted = (*response.evicted, response.evicting)
-        response = structs.replace(response, evicting="", evicted=evicted).saying(f"Evicted {evicted[-1]}.")
+    for name in snapshot.evicted:
+        if name not in response.evicted:
+            response = structs.replace(response, evicted=(*response.evicted, name)).saying(f"Evicted {name}.")
+    for failure in snapshot.failures:
+        if isinstance(failure.action, Evict):
+            raise HotplugError(failure.message)
+    next_victim = fit.victims[0].label if fit.victims else ""
+    refused = next_victim if next_victim == response.evicting else ""
     if not fit.short:
         response = structs.replace(response, phase=Phase.TIGHTENING).saying("The running pods fit.")
         return structs.replace(state, shrink=structs.replace(shrink, ready=True)), response, ()
     if _is_stuck(fit, request):
         raise NoFitError(fit, snapshot)
     waiting = f"a disruption budget forbids evicting {refused}" if refused else "pods are still terminating"
-    if overdue and (refused or not fit.victims):
+    if overdue and (response.evicting or not fit.victims):
+        waiting = waiting if refused or not fit.victims else "more pods would have to go"
         raise HotplugError(f"timed out: {waiting}. Raise --timeout, or move the pods yourself.")
     if refused or not fit.victims:
         response = response.saying(f"Waiting: {waiting}.")
     if not fit.victims:
         return state, response, ()
     # One at a time: a refusal means that the shrink may fail, so the more important pods are spared.
-    return state, structs.replace(response, evicting=fit.victims[0].label), (Evict(fit.victims[0]),)
+    return state, structs.replace(response, evicting=next_victim), (Evict(fit.victims[0]),)
 
 
 def _take_offline(
