@@ -157,7 +157,8 @@ class RequestClient:
         try:
             node = self._cluster.fetch_node()
             response = _response_to(request, node)
-            if response and response.phase != Phase.SETTLING and not response.error:
+            replaced = node.request is not None and node.request.id != request.id
+            if response and response.phase != Phase.SETTLING and not response.error and not replaced:
                 self.send(Request(verb=Verb.ABORT_SHRINK)).raise_failure()
                 say("Everything that hotplug had changed is put back.")
         except HotplugError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hotplug.model.changes import Change
 from hotplug.model.idset import IdSet
+from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import Parts
 from hotplug.model.node import Event, Node, NodePatch
 from hotplug.model.pod import Pod
@@ -33,6 +34,8 @@ class SetKubepods:
     limits: Mapping[str, int | str]
     """By cgroup file."""
     tightens: bool = False
+    kubelet: ProcessId | None = None
+    """The one that it was planned for. What a newer one has set may be the only sign of its size."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,9 +30,13 @@ from hotplug.planning.steps import (
 HostAction = BringOnline | TakeOffline | SetKubepods | RestartKubelet
 
 
+class OutdatedError(Exception):
+    """The machine is no longer as the step's plan found it."""
+
+
 class Host(Protocol):
     def apply(self, action: HostAction) -> None:
-        """Raises HostError."""
+        """Raises HostError or OutdatedError."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -88,9 +92,8 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
     try:
         match action:
             case BringOnline() | TakeOffline() | SetKubepods():
-                io.checkpoint(
-                    result.node, result.unanswered
-                )  # kubepods may be the only sign of a kubelet's size
+                # kubepods may be the only sign of a kubelet's size.
+                io.checkpoint(result.node, result.unanswered)
                 io.host.apply(action)
                 return True
             case PatchStatus(patch) | PatchSpec(patch):
@@ -101,6 +104,8 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
                 return _restart(action, io, result)
             case _:
                 assert_never(action)
+    except OutdatedError:
+        result.requeue = True
     except HostError as error:
         result.failures.append(StepFailure(action, str(error)))
     except HotplugError as error:

@@ -10,7 +10,7 @@ from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.systemd import Systemd
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods, TakeOffline
-from hotplug.reconcile.execute import HostAction
+from hotplug.reconcile.execute import HostAction, OutdatedError
 from hotplug.reconcile.restart import RestartUnit
 
 
@@ -28,8 +28,11 @@ class LocalHost:
                     raise HostError(failure)
             case TakeOffline(parts, timeout):
                 take_offline(self.sysroot, parts, timeout=timeout)
-            case SetKubepods(_, limits):
-                group = KubepodsGroup.find(self.sysroot, self.kubelets.current().config)
+            case SetKubepods(_, limits, _, planned_for):
+                kubelet = self.kubelets.current()
+                if kubelet.process not in (planned_for, None):
+                    raise OutdatedError
+                group = KubepodsGroup.find(self.sysroot, kubelet.config)
                 if group is None:
                     raise HostError("the cgroup has gone.")
                 group.write({file: str(value) for file, value in limits.items()}, self.systemd)

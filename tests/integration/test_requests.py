@@ -7,6 +7,7 @@ import pytest
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.request import Request, Verb
+from hotplug.ops.requests import RequestClient
 from hotplug.sim import Pod
 from hotplug.sim.api.errors import ApiError
 
@@ -204,3 +205,22 @@ def test_evictions_stop_at_the_timeout(build):
     rig = build(cpus=4, pods=(Pod("many", requests={"cpu": "400m"}, replicas=9),))
     assert "timed out" in rig.run("shrink prepare --cpus 1 --evict --timeout 1ms", code=1).stderr
     assert len(rig.pod_names()) == 8
+
+
+def test_a_shrink_whose_request_is_replaced_leaves_the_new_request_alone(build):
+    rig = build(cpus=4, pods=CROWD)
+    rig.pods.set_budget("batch", 0)
+    start(rig)
+    wiring = rig.wiring()
+
+    def replace_once_begun(_):
+        rig.wait_for(lambda: "budget" in str(response(rig)))
+        rig.stop()
+        post(rig, verb="abort-shrink")
+
+    wiring.clock.sleep = replace_once_begun
+    client = RequestClient(wiring.any_cluster(), None, wiring.settings, wiring.clock)
+    with pytest.raises(HotplugError, match="aborted"):
+        client.send(Request(verb=Verb.PREPARE_SHRINK, cpus=2, evict=True, timeout=60))
+    posted = (each.node["metadata"].get("annotations", {}).get(REQUEST, "") for each in rig.api.history)
+    assert {json.loads(text)["id"] for text in posted if "abort" in text} == {"r1"}

@@ -1,5 +1,6 @@
 import pytest
 
+from hotplug.host.cgroups import KubepodsGroup
 from hotplug.sim import Pod
 from tests.integration.rig import WEB, kubelet
 
@@ -207,3 +208,30 @@ def test_balloon_that_deflates_meanwhile_does_not_stop_finish(build):
     rig.machine.unplug_memory("2Gi")
     rig.run("shrink finish")
     assert rig.condition("HotUnplugDetected")["status"] == "False"
+
+
+@pytest.mark.parametrize("in_flight", [False, True])
+def test_a_kubelet_that_restarts_in_mid_pass_is_not_taken_to_have_measured_the_target(
+    build, monkeypatch, in_flight
+):
+    rig = build(cpus=4)
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    rig.node.kubelet.restart()
+    rig.run("run --once")
+    write, starts = KubepodsGroup.write, rig.node.kubelet.starts
+
+    def restarting(*arguments):
+        if not in_flight:
+            write(*arguments)
+        if rig.node.kubelet.starts == starts:
+            rig.node.clock.advance(300)  # the policy lets a heartbeat through only this often
+            rig.node.kubelet.restart()
+        if in_flight:
+            write(*arguments)
+
+    monkeypatch.setattr(KubepodsGroup, "write", restarting)
+    rig.run(PREPARE)
+    assert rig.node.kubelet.starts == starts + 1
+    rig.node.kubelet.report()
+    assert rig.capacities("cpu") == ["4", "2"]

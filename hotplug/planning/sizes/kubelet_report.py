@@ -52,18 +52,21 @@ def kubepods_is_witness(snapshot: NodeSnapshot, usable: ResourceList) -> bool:
 def _outlived(snapshot: NodeSnapshot) -> bool:
     """A new kubelet of the old one's size is held too, and the Node cannot show it. Its kubepods can."""
     held = _earlier_hold(snapshot)
-    return held is not None and _was_set_for(snapshot, held[0]) and not _was_set_for(snapshot, held[1])
+    # One resource is enough: a write of ours that was under way as it started may have moved the other.
+    return held is not None and bool(_set_for(snapshot, held[0]) - _set_for(snapshot, held[1]))
 
 
-def _was_set_for(snapshot: NodeSnapshot, size: ResourceList) -> bool:
+def _set_for(snapshot: NodeSnapshot, size: ResourceList) -> set[str]:
+    """The resources whose limit in kubepods is the one that a kubelet of this size sets."""
     group, config = snapshot.kubepods, snapshot.kubelet.config
-    return (
-        group is not None
-        and group.cpu_weight == cpu_weight(kubepods_share(CPU, size[CPU], config))
-        and same_pages(
-            group.memory_max, kubepods_share(MEMORY, size[MEMORY], config), snapshot.machine.page_size
-        )
-    )
+    if group is None:
+        return set()
+    memory = kubepods_share(MEMORY, size[MEMORY], config)
+    matches = {
+        CPU: group.cpu_weight == cpu_weight(kubepods_share(CPU, size[CPU], config)),
+        MEMORY: same_pages(group.memory_max, memory, snapshot.machine.page_size),
+    }
+    return {name for name, same in matches.items() if same}
 
 
 def _earlier_hold(snapshot: NodeSnapshot) -> tuple[ResourceList, ResourceList] | None:

@@ -77,7 +77,8 @@ def kubepods_changes(group: Kubepods | None, write: SetKubepods) -> tuple[Change
 
 def _memory_write(snapshot: NodeSnapshot, group: Kubepods, limit: int) -> SetKubepods:
     limits = {} if same_pages(group.memory_max, limit, snapshot.machine.page_size) else {"memory.max": limit}
-    return SetKubepods(MEMORY, limits, tightens=group.memory_max is None or limit < group.memory_max)
+    tightens = group.memory_max is None or limit < group.memory_max
+    return SetKubepods(MEMORY, limits, tightens, snapshot.kubelet.process)
 
 
 def _cpu_write(snapshot: NodeSnapshot, group: Kubepods, size: ResourceList) -> SetKubepods:
@@ -87,7 +88,7 @@ def _cpu_write(snapshot: NodeSnapshot, group: Kubepods, size: ResourceList) -> S
         limits["cpu.weight"] = weight
     if group.cpus and group.cpus != snapshot.machine.online and not config.static_cpus:
         limits["cpuset.cpus"] = str(snapshot.machine.online)
-    return SetKubepods(CPU, limits, tightens=weight < group.cpu_weight)
+    return SetKubepods(CPU, limits, weight < group.cpu_weight, snapshot.kubelet.process)
 
 
 def _next_limit(group: Kubepods, wanted: int, snapshot: NodeSnapshot) -> int:
