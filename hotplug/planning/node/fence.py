@@ -43,9 +43,11 @@ def next_fence_at(snapshot: NodeSnapshot, settings: Settings) -> float:
     # The last proof gives the phase of the kubelet's status writes. A fence that goes up just before the
     # next one gets its proof as soon as one set now would, and keeps the Node closed for only a moment.
     period = snapshot.kubelet.config.status_period
-    earliest = max(snapshot.uptime, last.repaid - settings.fence_timeout)
-    write = last.opened + period * max(1, math.ceil((earliest - last.opened) / period))
-    return min(last.repaid, max(earliest, write - _LEAD_IN_PERIODS * period))
+    lead = _LEAD_IN_PERIODS * period
+    # One that only just missed a write would stand for a whole period. Half the lead allows for a late pass.
+    reachable = max(snapshot.uptime + lead / 2, last.repaid - settings.fence_timeout + lead)
+    write = last.opened + period * max(1, math.ceil((reachable - last.opened) / period))
+    return min(last.repaid, max(snapshot.uptime, write - lead))
 
 
 def permission_to_raise(snapshot: NodeSnapshot, node: Node, settings: Settings) -> Permission:
