@@ -3,7 +3,6 @@
 from collections import Counter
 from functools import partial
 
-from hotplug.reconcile.once import run_once
 from hotplug.sim import FAULTS, Pod
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.oracle import FENCE, FENCE_TAINT
@@ -11,7 +10,7 @@ from tests.faults.fence_referee import allocatable
 from tests.faults.referee import PREFIX
 from tests.faults.shrinking import ENDINGS, accept, shrink_prepare
 from tests.faults.story import LEAST_MEMORY, MIB, UNBOUNDED, block_file, cpu_file, pick
-from tests.faults.trial import CAP
+from tests.faults.trial import CAP, run_once
 
 _BLOCK = 128 * MIB
 _SPECIAL = ("orphan", "static", "agent")

@@ -15,22 +15,10 @@ from contextlib import contextmanager
 
 import pytest
 import structlog
-from hotplug.reconcile.edges import Edges
 
-from cri.channel import Channel
-from hotplug.cli.sysroot import open_sysroot
-from hotplug.cluster.api import Api
-from hotplug.daemon.service import Daemon
-from hotplug.host import store, sysroot, systemd
+from hotplug.cli.run import build_daemon
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.observe import Observer
-
-_real_time = time.time
-_UNHURRIED = 60
-
-
-class Killed(BaseException):
-    pass
+from tests.faults.gates import Killed, gated_wiring
 
 
 def _life():
@@ -91,7 +79,6 @@ class Life:
         self.stage, self.name = stage, name
         self.dead, self.killed_at, self.writes = False, killed_at, 0
         self.result = self.error = None
-        self.edges = Edges(open_sysroot(stage.node.sysroot), stage.settings)
         self.threads, self.log = [], []
         self._main = threading.Thread(target=self._run, args=(work,), daemon=True)
         self.adopt(self._main)
@@ -125,11 +112,10 @@ class Life:
 
     def _run(self, work):
         try:
-            self.result = work(self.edges)
+            with gated_wiring(self) as wiring:
+                self.result = work(wiring)
         except HotplugError as error:
             self.error = error
-        finally:
-            self.edges.close()
         if not self.dead:
             self.stage.referee.ended(self)
 
@@ -151,8 +137,8 @@ class DaemonLife(Life):
     def wake(self):
         self.daemon._look_again()
 
-    def _serve(self, edges):
-        self.daemon = Daemon(edges)
+    def _serve(self, wiring):
+        self.daemon = build_daemon(wiring)
         self._built.set()
         self.daemon.run()
 
@@ -207,102 +193,6 @@ class DaemonProcess:
         self._started.set()
 
 
-def _file_read(original):
-    def read(*args, **kwargs):
-        if life := _life():
-            life.stage.gate(life, "read")
-        return original(*args, **kwargs)
-
-    return read
-
-
-def _file_write(original):
-    def write(*args, **kwargs):
-        if not (life := _life()):
-            return original(*args, **kwargs)
-        life.stage.gate(life, "write")
-        # The kernel acts on a write before it returns; the simulator's has to be told to.
-        with life.stage.node.lock:
-            if life.dead:
-                raise Killed
-            try:
-                return original(*args, **kwargs)
-            finally:
-                life.stage.node.machine.sync()
-
-    return write
-
-
-def _remote(original, describe):
-    """`describe` gives a write's name, by which the referee knows it when it lands; None for a read."""
-
-    def call(*args, **kwargs):
-        if not (life := _life()):
-            return original(*args, **kwargs)
-        key = describe(*args, **kwargs)
-        life.stage.gate(life, "write" if key else "read")
-        client, settings = args[0], life.stage.settings
-        if isinstance(client, Api):
-            client.timeout = settings.api_timeout if life.stage.hangs else _UNHURRIED
-        elif isinstance(client, Channel):
-            client._timeout = settings.cri_timeout if life.stage.hangs else _UNHURRIED
-        with life.stage.referee.sending(key, life):
-            return original(*args, **kwargs)
-
-    return call
-
-
-def _api_write(_api, method, path, *, query=None, body=None, **_):
-    if method == "GET" or (query or {}).get("dryRun"):
-        return None
-    return ("machine", body["metadata"].get("resourceVersion")) if method == "PATCH" else ("api", path)
-
-
-def _cri_write(_channel, method, request, *, repeat=True):
-    return ("containers", request.linux.oom_score_adj) if repeat and method.startswith("Update") else None
-
-
-def _watch(original):
-    def open_(*args, **kwargs):
-        if (life := _life()) and life.dead:
-            raise Killed
-        return original(*args, **kwargs)
-
-    return open_
-
-
-def _pass(original):
-    @contextmanager
-    def locked(root, name, **kwargs):
-        if not (life := _life()) or name not in ("machine", "containers"):
-            with original(root, name, **kwargs):
-                yield
-            return
-        stage, thread = life.stage, threading.current_thread()
-        stage.gate(life, "lock")
-        with original(root, name, **kwargs):
-            stage.referee.pass_begins(name)
-            stage.passes.add(thread)
-            try:
-                yield
-            finally:
-                stage.active_at = time.monotonic()
-                stage.passes.discard(thread)
-
-    return locked
-
-
-def _node_time():
-    """The product reads the node's clock, which the simulator derives from the real one."""
-    life = _life()
-    return life.stage.node.clock.offset + _real_time() if life and _asked_by_product() else _real_time()
-
-
-def _asked_by_product():
-    module = sys._getframe(2).f_globals["__name__"]
-    return module.startswith("hotplug.") and not module.startswith("hotplug.sim")
-
-
 def _keep_line(_logger, level, line):
     if (life := _life()) and not life.dead:
         life.log.append(line | {"level": level})
@@ -310,31 +200,17 @@ def _keep_line(_logger, level, line):
 
 
 @contextmanager
-def gates():
+def tracking_threads():
+    """A thread that the product starts, and what it logs, belong to the life that started it."""
+
     def start(thread, original=threading.Thread.start):
         if (life := _life()) and not hasattr(thread, "life") and thread.name != "sim":
             life.adopt(thread)
         original(thread)
 
-    def everywhere(original, wrapped):
-        for name, module in list(sys.modules.items()):
-            if name.startswith("hotplug.") and vars(module).get(original.__name__) is original:
-                patch.setattr(module, original.__name__, wrapped)
-
     logging = structlog.get_config()
     with pytest.MonkeyPatch.context() as patch:
-        everywhere(sysroot.read_text, _file_read(sysroot.read_text))
-        everywhere(sysroot.write_text, _file_write(sysroot.write_text))
-        everywhere(sysroot.replace_file, _file_write(sysroot.replace_file))
-        patch.setattr(subprocess, "run", _file_write(subprocess.run))  # a child takes parts offline
-        everywhere(store.pass_lock, _pass(store.pass_lock))
-        everywhere(systemd.call, _remote(systemd.call, lambda *_, **__: ("systemd", None)))
-        patch.setattr(Api, "request", _remote(Api.request, _api_write))
-        patch.setattr(Api, "open", _watch(Api.open))
-        patch.setattr(Channel, "call", _remote(Channel.call, _cri_write))
         patch.setattr(threading.Thread, "start", start)
-        patch.setattr(time, "time", _node_time)
-        patch.setitem(Observer.__init__.__kwdefaults__, "clock", _node_time)
         structlog.configure(
             processors=[structlog.processors.format_exc_info, _keep_line], cache_logger_on_first_use=False
         )

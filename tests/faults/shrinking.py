@@ -1,10 +1,19 @@
 """The steps of a planned shrink. Each command is a process of its own, beside the daemon."""
 
-from hotplug.ops import shrink
+from functools import partial
+
+from hotplug.model.request import Request, Verb
 from hotplug.ops.accept import accept_size
 from tests.faults.fence_referee import Violation
 from tests.faults.referee import figures
 from tests.faults.story import LEAST_MEMORY, LONG, MIB, UNBOUNDED, block_file, cpu_file, pick
+
+
+def send(wiring, verb, **fields):
+    """As a command does: the daemon answers, or with none, the command's own passes."""
+    answer = wiring.requests(wiring.any_cluster()).send(Request(verb=verb, **fields))
+    answer.raise_failure()
+    return answer.response
 
 
 def _nominal(machine):
@@ -19,9 +28,9 @@ def shrink_prepare(trial, n):
     if story.shrinking or not (cpus or memory):
         return
     brief = n % 7 == 0
-    request = shrink.Request(
-        cpus=cpus, memory=memory, evict=n % 3 > 0, offline=n % 5 > 1, timeout=5, lasts=0.05 if brief else LONG
-    )
+    options = {"cpus": cpus, "memory": memory, "evict": n % 3 > 0, "offline": n % 5 > 1}
+    options |= {"timeout": 5, "lasts": 0.05 if brief else LONG}
+    request = Request(verb=Verb.PREPARE_SHRINK, **options)
     kept_by_kernel = _nominal(machine) - machine.memory.total - machine.memory.balloon
     most = {"cpu": cpus and cpus * 1000, "memory": memory and memory - kept_by_kernel}
     most = UNBOUNDED | {name: count for name, count in most.items() if count}
@@ -30,8 +39,10 @@ def shrink_prepare(trial, n):
     story.surprised |= trial.forgetful
     trial.accepted, began = None, story.now
 
-    def prepare(edges):
-        granted = UNBOUNDED | shrink.prepare(edges, request).to.amounts()
+    def prepare(wiring):
+        response = send(wiring, Verb.PREPARE_SHRINK, **options)
+        granted = {"cpu": response.cpus and response.cpus * 1000, "memory": response.memory}
+        granted = UNBOUNDED | {name: count for name, count in granted.items() if count}
         with trial.changing():
             if UNBOUNDED["memory"] > granted["memory"] > most["memory"]:
                 raise Violation(f"prepared for {granted}, not for {most}")
@@ -67,12 +78,12 @@ def shrink_finish(trial, n):
             hypervisor_takes(trial, n)
         trial.story.stay_offline |= trial.story.offlined
         trial.doubt_shrink()
-        trial.command(shrink.finish)
+        trial.command(partial(send, verb=Verb.FINISH_SHRINK))
 
 
 def shrink_abort(trial, _n):
     trial.doubt_shrink()
-    trial.command(shrink.abort)
+    trial.command(partial(send, verb=Verb.ABORT_SHRINK))
 
 
 def shrink_deadline(trial, _n):
@@ -81,7 +92,7 @@ def shrink_deadline(trial, _n):
 
 def accept(trial, _n):
     trial.accepted = None
-    trial.command(accept_size)
+    trial.command(lambda wiring: accept_size(wiring.requests(wiring.any_cluster()), wiring.any_cluster()))
 
 
 ENDINGS = (shrink_finish, shrink_finish, shrink_abort, shrink_deadline, hypervisor_takes)

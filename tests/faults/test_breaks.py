@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 BREAKS = {
     "ignoring the policy's answer": (
         "planning/publish.py",
-        {"if seen.holdable is False and publication.unproven_hold(node):": "if False:"},
+        {"if snapshot.holdable is False and publication.unproven_hold(node):": "if False:"},
         "advertised what the kubelet would take back",
         1,
     ),
@@ -37,7 +37,7 @@ BREAKS = {
     ),
     "keeping no record of the scores written": (
         "reconcile/containers.py",
-        {"self._records.scores.save(outcome.boot, Scores(written=kept))": ""},
+        {"self._records.scores.save(result.boot, Scores(written=kept))": ""},
         "oom_score_adj",
         7,
     ),

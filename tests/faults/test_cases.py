@@ -1,13 +1,16 @@
 """Interleavings too narrow to leave to chance, each played exactly. The referee judges every write."""
 
+import itertools
+import json
+
 import pytest
 
-from hotplug.ops import shrink
-from hotplug.reconcile.node import NodeReconciler
-from hotplug.reconcile.observe import Observer
+from hotplug.model.request import Verb
+from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.timers import SettleTimers
 from tests.faults.actions import ACTIONS
 from tests.faults.referee import PREFIX, figures
+from tests.faults.shrinking import send
 from tests.faults.story import MIB
 from tests.faults.trial import Trial, describe, quick_settings
 
@@ -42,7 +45,7 @@ def cpus(trial):
 def prepare(trial, **request):
     trial.accepted, trial.story.may_offline = None, True
     trial.story.ceilings.append({"cpu": 2000, "memory": 1024 * MIB})
-    return trial.command(lambda edges: shrink.prepare(edges, shrink.Request(**request)))
+    return trial.command(lambda wiring: send(wiring, Verb.PREPARE_SHRINK, **request))
 
 
 @pytest.mark.parametrize("write", range(1, 18))
@@ -117,11 +120,11 @@ def test_a_clock_set_back_does_not_hide_the_kubelets_first_report(trial):
     do(trial, "kubelet_restart", 1)
     do(trial, "plug_cpu")
 
-    def across_the_jump(edges):
-        edges.kubelet()
+    def across_the_jump(wiring):
+        wiring.kubelets.current()
         do(trial, "clock-back")
         do(trial, "kubelet_reports")
-        return NodeReconciler(Observer(edges)).run()
+        return wiring.one_shot.run_node()
 
     trial.command(across_the_jump).join()
 
@@ -151,11 +154,11 @@ def test_a_balloon_that_settles_during_a_pass_makes_another_due():
 
 
 def test_a_daemon_whose_watch_lags_does_not_undo_a_prepared_shrink(trial):
-    def lagging(edges):
-        machine = NodeReconciler(Observer(edges, timers=SettleTimers(edges.settings)))
-        machine.run()  # fills its copy of the Node, which no watch then keeps up
+    def lagging(wiring):
+        machine, _ = wiring.reconcilers(SettleTimers(wiring.settings))
+        machine.run(Intent())  # fills its copy of the Node, which no watch then keeps up
         assert prepare(trial, cpus=2).join().result
-        return machine.run()
+        return machine.run(Intent())
 
     assert trial.command(lagging).join().result.applied == []
     assert trial.node.cgroups.read().cpu_weight == 71
@@ -171,7 +174,6 @@ def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
     trap = trial.node.wait_for(lambda: trial.stage.last_trap, 60)
     assert trap.sprung.wait(60)
     do(trial, "clock-forward")
-    trial.once()
     trap.released.set()
 
     assert "aborted" in str(life.join().error)
@@ -182,7 +184,7 @@ def assert_the_unplug_is_no_surprise(trial):
     with trial.changing() as node:
         node.machine.unplug_memory("256Mi")
 
-    assert trial.command(shrink.finish).join().result
+    assert trial.command(lambda wiring: send(wiring, Verb.FINISH_SHRINK)).join().result
     assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
 
 
@@ -193,16 +195,23 @@ def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
     assert_the_unplug_is_no_surprise(trial)
 
 
-def test_no_part_goes_offline_once_the_record_that_the_pods_fit_is_lost(trial):
+def test_no_part_goes_offline_until_the_lost_record_that_the_pods_fit_is_back(trial):
     def lose(write):
         if '"ready":true' in str(write.value):
             trial.node.world.hooks.remove(lose)
             do(trial, "state-deleted")
 
-    trial.node.on_write(lose)
+    def note_the_record(write):
+        if write.target.endswith("/online"):
+            recorded.append(json.loads(trial.node.api.annotations[f"{PREFIX}state"])["shrink"])
 
-    assert "annotation was lost" in str(prepare(trial, cpus=2, offline=True).join().error)
-    assert (trial.story.offlined, cpus(trial)) == (set(), 3)
+    recorded = []
+    trial.node.on_write(lose)
+    trial.node.on_write(note_the_record)
+
+    assert prepare(trial, cpus=2, offline=True).join().result
+    assert "annotations" in trial.story.happened
+    assert [(shrink["ready"], shrink["offlined"]["cpus"]) for shrink in recorded] == [(True, "2")]
 
 
 @pytest.mark.parametrize("interruption", ["kill", "outage"])
@@ -243,20 +252,15 @@ def test_a_deleted_pod_runs_on_while_the_kubelet_is_down_and_may_still_be_correc
     trial.settle()
 
 
-@pytest.mark.parametrize("step", ["choose_parts", "slack_for", "make_fit"])
-def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(trial, monkeypatch, step):
-    real = getattr(shrink, step)
-
-    def inflate_first(*arguments, **options):
-        do(trial, "balloon", 1)
-        return real(*arguments, **options)
-
-    monkeypatch.setattr(shrink, step, inflate_first)
+@pytest.mark.parametrize("write", range(1, 5))
+def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(trial, write):
+    writes = itertools.count(1)
+    trial.node.on_write(lambda _: next(writes) == write and do(trial, "balloon", 1))
     assert prepare(trial, memory=1792 * MIB).join().result
     assert_the_unplug_is_no_surprise(trial)
 
 
-def test_a_policy_that_cannot_hold_swap_still_keeps_the_node_within_kubepods():
+def test_an_older_policy_still_keeps_the_node_within_kubepods():
     with Trial(describe(policy="older")) as trial:
         trial.make_daemon = None
         trial.settle()
@@ -265,7 +269,7 @@ def test_a_policy_that_cannot_hold_swap_still_keeps_the_node_within_kubepods():
         trial.once()
         do(trial, "systemd-down")
 
-        trial.command(shrink.abort).join()
+        trial.command(lambda wiring: send(wiring, Verb.ABORT_SHRINK)).join()
 
         assert cpus(trial) == 2
 

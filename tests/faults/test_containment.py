@@ -8,7 +8,7 @@ import pytest
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.recorder import EventRecorder
-from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.timers import SettleTimers
 from hotplug.sim import Pod
 from hotplug.sim.runtime import UPDATE
 from tests.faults.actions import plug_cpu, plug_memory, unplug_cpu
@@ -24,6 +24,11 @@ def change(trial, action, form=1):
     trial.steps += 1
     with trial.changing():
         action(trial, form)
+
+
+def loops_of(wiring):
+    timers, recorder = SettleTimers(wiring.settings), EventRecorder(wiring.observer, dry_run=False)
+    return Loops(wiring.observer, *wiring.reconcilers(timers), timers, recorder, Metrics(), dry_run=False)
 
 
 def test_a_stuck_container_never_delays_the_node():
@@ -82,9 +87,9 @@ def test_retries_of_a_pass_back_off_to_a_cap_with_jitter():
     with Trial(settings=quick_settings(retry_min=1.0, retry_max=8.0)) as trial:
         trial.node.api.fail(500)
 
-        def delays(edges):
-            loops = Loops(edges, EventRecorder(edges, dry_run=False), Metrics(), dry_run=False)
-            return [loops.guarded("machine", edges.cluster().fetch_node) for _ in range(12)]
+        def delays(wiring):
+            loops = loops_of(wiring)
+            return [loops.guarded("machine", wiring.cluster().fetch_node) for _ in range(12)]
 
         first, second = (trial.command(delays).join().result for _ in range(2))
 
@@ -98,7 +103,7 @@ def test_retries_of_failed_containers_are_spread_out():
         trial.node.runtime.fail()
         change(trial, plug_memory)
 
-        failures = trial.command(lambda edges: ContainerReconciler(edges).run()).join().result.failures
+        failures = trial.command(lambda wiring: wiring.reconcilers()[1].run()).join().result.failures
 
     times = [failure.retry_at for failure in failures]
     assert len(times) == 6
@@ -109,9 +114,9 @@ def test_no_request_is_sent_while_the_server_has_asked_for_quiet():
     with Trial() as trial:
         trial.node.api.fail(429, 1, retry_after=60)
 
-        def insist(edges):
-            loops = Loops(edges, EventRecorder(edges, dry_run=False), Metrics(), dry_run=False)
-            return [loops.guarded("machine", edges.cluster().fetch_node) for _ in range(5)]
+        def insist(wiring):
+            loops = loops_of(wiring)
+            return [loops.guarded("machine", wiring.cluster().fetch_node) for _ in range(5)]
 
         assert min(trial.command(insist).join().result) > 30
         assert len(trial.node.api.requests) == 1

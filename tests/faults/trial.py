@@ -1,19 +1,19 @@
 """One simulated node, the product on it and a referee over both."""
 
 import fcntl
+import json
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
-from hotplug.reconcile.preview import preview
 from msgspec import structs
 
+from hotplug.model.request import REQUEST
 from hotplug.model.settings import Duration, Settings
-from hotplug.reconcile.once import run_once
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 from tests.faults import outcome
 from tests.faults.fence_referee import Violation
-from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, gates
+from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, tracking_threads
 from tests.faults.referee import PREFIX, Referee, condition, figures
 from tests.faults.story import LONG, MIB, UNBOUNDED, Story
 
@@ -48,6 +48,22 @@ def describe(*, kubelet=None, **changes):
     return Description(**{"cpus": 3, "max_cpus": 8, "pods": PODS, "kubelet": settings} | changes)
 
 
+def _parsed(text):
+    """Empty if it is garbled."""
+    try:
+        return dict(json.loads(text))
+    except ValueError:
+        return {}
+
+
+def run_once(wiring):
+    return wiring.one_shot.run_once()
+
+
+def preview(wiring):
+    return wiring.one_shot.preview()[1]
+
+
 class Trial:
     def __init__(self, description=None, settings=None, *, admin=False, patience=30):
         """With `admin` the product has credentials that may set a taint."""
@@ -67,7 +83,7 @@ class Trial:
 
     def __enter__(self):
         with ExitStack() as stack:
-            stack.enter_context(gates())
+            stack.enter_context(tracking_threads())
             node = stack.enter_context(self.node)
             node.kubelet.prompt = True
             if self._admin:
@@ -281,8 +297,11 @@ class Trial:
         if self.make_daemon is not DaemonProcess:
             return bool(self.stage.passes)
         try:
-            for path in (self.node.sysroot / "run/hotplug").glob("*.lock"):
-                with path.open() as lock:
+            for name in ("machine", "containers"):
+                with (
+                    suppress(FileNotFoundError),
+                    (self.node.sysroot / f"run/hotplug/{name}.lock").open() as lock,
+                ):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -297,10 +316,16 @@ class Trial:
         if '"cap_lifted"' in text or (story.shrink == UNBOUNDED and '"shrink"' in text):
             return False
         try:
-            memo = self.node.tree.read("run/hotplug/node.json")
+            remembered = _parsed(self.node.tree.read("run/hotplug/node.json")).get("value", {}).get("state")
         except FileNotFoundError:
             return False
-        return all(mark in text for mark in marks) and (text in memo or self.forgetful)
+        state, request = _parsed(text), _parsed(self.node.api.annotations.get(REQUEST, ""))
+        response = state.get("response", {})
+        # A command that was killed leaves its request behind, and that is still carried out.
+        answered = (response.get("id"), response.get("phase")) == (request.get("id"), "done")
+        if request.get("boot") == self.node.machine.boot_id and not answered:
+            return False
+        return all(mark in text for mark in marks) and (state == remembered or self.forgetful)
 
     def _extent(self):
         machine = self.node.machine
