@@ -93,6 +93,22 @@ def test_raises_in_a_row_wait_only_for_the_kubelets_next_write():
     assert closed_share(nodes) <= 1 / 5
 
 
+@pytest.mark.parametrize("before_write", [0.25, 0.5])
+def test_a_raise_too_late_for_one_write_does_not_close_the_node_until_the_next(before_write):
+    opened = (
+        next(
+            tick
+            for tick, node in enumerate(play(lambda now: 5 * GI, seconds=10))
+            if tick and not node.unschedulable
+        )
+        * TICK
+    )
+    late = opened + 10 - before_write
+    nodes = play(lambda now: 5 * GI + GI * (now >= late), seconds=40, lag=1)
+    assert sum(node.unschedulable for node in nodes[int(late / TICK) :]) * TICK < 3
+    assert nodes[-1].resources.texts()["capacity/memory"] == "6Gi"
+
+
 def test_a_kubelet_that_never_answers_is_tried_less_and_less_often():
     nodes = play(lambda now: 4 * GI + GI * (now >= 1), seconds=1000, lag=10_000)
     gaps = [round(later - sooner) for sooner, later in itertools.pairwise(closings(nodes))]

@@ -72,6 +72,17 @@ CASES = {
         snapshot(MIXED, held=True, owner=THIS, checkpoint=REMEMBERED),
         SMALL,
     ),
+    "a second crossing write left the other way round": (
+        snapshot(
+            MIXED,
+            held=True,
+            owner=THIS,
+            checkpoint=NodeCheckpoint(
+                report=KubeletReport(kubelet=THIS, kubelet_reported=SMALL, shown=(sized(4, 2),))
+            ),
+        ),
+        SMALL,
+    ),
     "a new one measured the held size": (
         snapshot(LARGE, held=True, owner=EARLIER, kubepods=SET_FOR_LARGE),
         LARGE,

@@ -29,12 +29,10 @@ def learn_kubelet_report(snapshot: NodeSnapshot) -> NodeResources | Unreported:
     if node.boot != snapshot.machine.boot or not node.resources.keys() >= set(REQUIRED_MATCH_KEYS):
         return Unreported.NOT_YET
     known = snapshot.checkpoint.report
-    if (
-        known
-        and known.kubelet == process
-        and _made_of(node.resources, (known.kubelet_reported, *known.shown))
-    ):
-        return known.kubelet_reported
+    if known and known.kubelet == process:
+        held = [known.kubelet_reported | node.hold.target] if node.hold else []
+        if _made_of(node.resources, (known.kubelet_reported, *known.shown, *held)):
+            return known.kubelet_reported
     owner = snapshot.state.kubelet if snapshot.state else None
     # Once a kubelet is known, a jump of the clock no longer matters.
     written = owner == process or _has_reported(snapshot, node)
