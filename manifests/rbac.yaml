@@ -9,7 +9,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: hotplug}
 rules:
-  # Learn the kubelet's figures, and see the paused annotation. Patch is only for `on_unplug: cordon`.
+  # Learn the kubelet's figures, and see the annotations. Patch is for the fence, requests and `on_unplug: cordon`.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   # Capacity, the hold's annotations and the two conditions, in one write.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
