@@ -3,10 +3,9 @@
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from hotplug.reconcile.once import run_once
 from hotplug.sim import Pod
 from tests.faults.actions import ACTIONS
-from tests.faults.trial import Trial, describe, quick_settings
+from tests.faults.trial import Trial, describe, quick_settings, run_once
 
 RESIZES = ["plug_cpu", "plug_memory", "unplug_cpu", "unplug_memory", "balloon", "swap"]
 CHURN = ["add_pod", "delete_pod", "exit_container", "start_process", "kubelet_restart", "kubelet_reports"]
