@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Literal
 from urllib.parse import quote
 
 from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
@@ -113,8 +114,7 @@ class Cluster:
         }
         self.api.request("POST", "/api/v1/namespaces/default/events", body=body)
 
-    def evict(self, pod: Pod) -> bool:
-        """False if a disruption budget forbids it for now."""
+    def evict(self, pod: Pod) -> Literal["evicted", "already gone", "kept by a budget"]:
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -129,5 +129,5 @@ class Cluster:
         except ApiError as error:
             if error.status not in (404, 409, 429):
                 raise
-            return error.status != 429
-        return True
+            return "kept by a budget" if error.status == 429 else "already gone"
+        return "evicted"

@@ -57,6 +57,7 @@ class Result:
     skipped: list[Skipped] = field(default_factory=list)
     failures: list[StepFailure] = field(default_factory=list)
     succeeded: list[Action] = field(default_factory=list)
+    evicted: list[str] = field(default_factory=list)
     errors: list[HotplugError] = field(default_factory=list)
     conflict: ApiError | None = None
     requeue: bool = False
@@ -135,12 +136,14 @@ def _patch(patch: NodePatch, io: NodeIO, result: Result) -> bool:
 
 
 def _evict(action: Evict, io: NodeIO, result: Result) -> bool:
-    label = action.pod.label
-    if evicted := io.cluster().evict(action.pod):
-        result.events += filter(None, [action.event])
-    else:
+    label, outcome = action.pod.label, io.cluster().evict(action.pod)
+    if outcome == "kept by a budget":
         result.skipped.append(Skipped(label, f"a disruption budget forbids evicting {label} for now"))
-    return evicted
+        return False
+    if outcome == "evicted":
+        result.evicted.append(label)
+        result.events += filter(None, [action.event])
+    return True
 
 
 def _restart(action: RestartKubelet, io: NodeIO, result: Result) -> bool:

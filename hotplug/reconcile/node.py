@@ -15,7 +15,7 @@ from hotplug.planning.node.checkpoint import next_checkpoint
 from hotplug.planning.node.fence import plan_lift
 from hotplug.planning.node.plan import NodePlan, plan_node
 from hotplug.planning.snapshot import Intent, NodeSnapshot
-from hotplug.planning.steps import Evict, StepFailure, subject
+from hotplug.planning.steps import StepFailure, subject
 from hotplug.reconcile.execute import Host, NodeIO, Result, execute
 from hotplug.reconcile.observe import Observer
 
@@ -106,8 +106,7 @@ class NodeReconciler:
         if not result.conflict or result.failures:
             self._failures = tuple(result.failures)
         self._applied = (*self._applied, *result.applied) if plan.answering else ()
-        evicted = (action.pod.label for action in result.succeeded if isinstance(action, Evict))
-        self._evicted = (*self._evicted, *evicted) if plan.answering else ()
+        self._evicted = (*self._evicted, *result.evicted) if plan.answering else ()
         if result.node and not result.timed_out:
             self.may_be_fenced &= result.node.fence_kind is not None
 

@@ -31,6 +31,15 @@ class SimSysroot(Sysroot):
         number = self.read_optional(name) or ""  # mknod would need root
         return number if re.fullmatch(r"(char|block)/[0-9]+:[0-9]+", number) else None
 
+    def write_file(self, path: str, text: str, *, directory: int | None = None) -> None:
+        """A kernel's file is never seen empty, so the old value is written over before it is cut."""
+        descriptor, line = os.open(path, os.O_WRONLY, dir_fd=directory), f"{text}\n".encode()
+        try:
+            os.write(descriptor, line.ljust(os.fstat(descriptor).st_size))
+            os.ftruncate(descriptor, len(line))
+        finally:
+            os.close(descriptor)
+
     def uevent_monitor(self, source: str) -> UeventMonitor:
         return _Monitor(self.path("/.sysroot/uevents"))
 

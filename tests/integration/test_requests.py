@@ -201,6 +201,17 @@ def test_a_pod_that_someone_else_removes_is_not_said_to_be_evicted(build):
     assert "evicted" not in response(rig)
 
 
+def test_a_pod_that_goes_just_before_its_eviction_is_not_said_to_be_evicted(build):
+    rig = build(cpus=4, pods=CROWD)
+    rig.run("run --once")
+    rig.api.fail(404, method="POST")
+    post(rig, verb="prepare-shrink", cpus=2, evict=True)
+    one_shot = rig.wiring().one_shot
+    for _ in range(4):
+        one_shot.run_node(answers="r1")
+    assert (response(rig)["evicting"], response(rig).get("evicted")) == ("default/batch", None)
+
+
 def test_evictions_stop_at_the_timeout(build):
     rig = build(cpus=4, pods=(Pod("many", requests={"cpu": "400m"}, replicas=9),))
     assert "timed out" in rig.run("shrink prepare --cpus 1 --evict --timeout 1ms", code=1).stderr
