@@ -12,19 +12,19 @@ ROOT = Path(__file__).parents[2]
 # The file, its edits, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
 BREAKS = {
     "ignoring the policy's answer": (
-        "planning/publish.py",
+        "planning/node/publish.py",
         {"if snapshot.holdable is False and publication.unproven_hold(node):": "if False:"},
         "advertised what the kubelet would take back",
         1,
     ),
     "tightening kubepods first": (
-        "planning/order.py",
-        {"if steps.node.figures.above(figures):": "if False:"},
+        "planning/node/order.py",
+        {"if steps.node.resources.above(resources):": "if False:"},
         "was lowered before the Node's",
         3,
     ),
     "lifting the fence with no proof": (
-        "planning/fence.py",
+        "planning/node/fence.py",
         {"fence.marker and fence.marker not in node.markers": "fence.marker"},
         "neither proved nor taken back",
         0,
@@ -33,7 +33,7 @@ BREAKS = {
         "daemon/loops.py",
         {"self._machine.end_fence(patience=self._settings.fence_timeout / 4)": "pass"},
         "the node was left closed",
-        0,
+        1669,
     ),
     "keeping no record of the scores written": (
         "reconcile/containers.py",
@@ -57,12 +57,12 @@ def test_a_broken_product_is_caught(name, tmp_path):
         source = source.replace(old, new)
     path.write_text(source)
 
-    options = f"--seed {seed} --count 200 --jobs 1 --patience 3 --stop".split()
+    options = f"--seed {seed} --count 200 --jobs 1 --patience 10 --stop".split()
     soak = subprocess.run(
         [sys.executable, "-m", "tests.faults", *options], cwd=tmp_path, capture_output=True, text=True
     )
 
     assert soak.returncode == 1, soak.stdout + soak.stderr
     verdict = next(line for line in soak.stdout.splitlines() if "Violation: " in line)
-    assert complaint in verdict
+    assert complaint in verdict, soak.stdout
     assert "Replay: python -m tests.faults --seed" in soak.stdout
