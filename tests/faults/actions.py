@@ -1,5 +1,6 @@
 """What a schedule can do to a node. Each takes the trial and a number that chooses among its forms."""
 
+import errno
 from collections import Counter
 from functools import partial
 
@@ -165,7 +166,8 @@ def kubelet_down(trial, _n):
 def reboot(trial, n):
     daemons = len(trial.daemons)
     for life in trial.stage.lives:
-        trial.kill(life)
+        if not life.remote:
+            trial.kill(life)
     kubelet_down(trial, n)
     trial.story.happened.add("reboot")
     if trial.story.unplug_cordon and trial.node.api.node["spec"].get("unschedulable"):
@@ -247,7 +249,14 @@ def hide_file(trial, n):
     trial.node.tree.hide(pick(paths, n))
 
 
+def spoil_reads(trial, n):
+    """Of the containers' OOM scores, limits or processes."""
+    name = pick(("oom_score_adj", "memory.swap.max", "memory.high", "cgroup.procs"), n)
+    trial.stage.unreadable[name] = pick((errno.EIO, errno.EACCES, errno.ENOMEM), n)
+
+
 def reveal_files(trial, _n):
+    trial.stage.unreadable.clear()
     trial.node.tree.reveal()
 
 
@@ -304,7 +313,10 @@ TROUBLE = {
     **{name: partial(inject, name) for name in FAULTS if not name.startswith("kubelet-")},
     **{
         action.__name__: action
-        for action in (kubelet_down, spoil_hold, spoil_record, hide_file, garble_cap, pause, second_daemon)
+        for action in (
+            *(kubelet_down, spoil_hold, spoil_record, spoil_reads),
+            *(hide_file, garble_cap, pause, second_daemon),
+        )
     },
 }
 ACTIONS = TROUBLE | {

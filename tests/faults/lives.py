@@ -13,23 +13,23 @@ import threading
 import time
 from contextlib import contextmanager
 
-import pytest
 import structlog
 
 from hotplug.cli.run import build_daemon
 from hotplug.model.errors import HotplugError
-from tests.faults.gates import Killed, gated_wiring
 
+_thread = threading.local()
+"""Its `life` is the one whose gates this thread passes."""
 
-def _life():
-    return getattr(threading.current_thread(), "life", None)
+Killed = SystemExit
+"""The one exception that ends a thread quietly. A subclass of it would print a traceback."""
 
 
 class Trap:
-    """Holds the thread that is about to make the `count`th read or write from now."""
+    """Holds the thread that is about to make the `count`th read or write of a name with `ending`."""
 
-    def __init__(self, kind, count):
-        self.kind, self.left = kind, count
+    def __init__(self, kind, count, ending):
+        self.kind, self.left, self.ending = kind, count, ending
         self.sprung, self.released = threading.Event(), threading.Event()
         self.life = None
 
@@ -37,8 +37,8 @@ class Trap:
 class Stage:
     """What the lives on one node share."""
 
-    def __init__(self, node, referee, settings):
-        self.node, self.referee, self.settings = node, referee, settings
+    def __init__(self, node, referee, settings, seams):
+        self.node, self.referee, self.settings, self.seams = node, referee, settings, seams
         self.lives = []
         self.trap = self.last_trap = None
         self.passes = set()
@@ -46,13 +46,17 @@ class Stage:
         self.writes = 0
         self.hangs = False
         """A server is set to hang. Only then do the short timeouts apply, so a busy machine trips none."""
+        self.unreadable = {}
+        """The errno with which the reads of files of each name fail."""
+        self.present = {}
+        """The daemons that hold the lock by which a command knows of them."""
         self.lock = threading.Lock()
 
-    def set_trap(self, kind, count):
-        self.trap = self.last_trap = Trap(kind, count)
+    def set_trap(self, kind, count, ending=""):
+        self.trap = self.last_trap = Trap(kind, count, ending)
         return self.last_trap
 
-    def gate(self, life, kind):
+    def gate(self, life, kind, name):
         with self.lock:
             if kind == "write":
                 life.writes += 1
@@ -60,29 +64,42 @@ class Stage:
             trap = self.trap
             counts = not life.dead and (kind == "write" or threading.current_thread() in self.passes)
             self.writes += counts and kind == "write"
-            if trap and counts and trap.kind == kind:
+            if trap and counts and trap.kind == kind and name.endswith(trap.ending):
                 trap.left -= 1
             if sprung := trap and not trap.left:
                 self.trap, trap.life = None, life
         if sprung:
             trap.sprung.set()
             trap.released.wait()
-        if life.dead:
-            raise Killed
+
+    @contextmanager
+    def making_pass(self, kind):
+        self.referee.pass_begins(kind)
+        self.passes.add(threading.current_thread())
+        try:
+            yield
+        finally:
+            self.active_at = time.monotonic()
+            self.passes.discard(threading.current_thread())
 
     def idle_for(self):
         return 0 if self.passes else time.monotonic() - self.active_at
 
 
 class Life:
-    def __init__(self, stage, work, *, name, killed_at=0):
-        self.stage, self.name = stage, name
+    """`work` gets a Wiring of its own. A `remote` life runs on another machine."""
+
+    def __init__(self, stage, work, *, name, killed_at=0, settings=None, remote=False):
+        self.stage, self.name, self.remote = stage, name, remote
         self.dead, self.killed_at, self.writes = False, killed_at, 0
         self.result = self.error = None
-        self.threads, self.log = [], []
+        self.wiring = stage.seams.wire(self, settings or stage.settings)
+        self.threads, self.log = set(), []
         self._main = threading.Thread(target=self._run, args=(work,), daemon=True)
-        self.adopt(self._main)
-        stage.lives.append(self)
+        with stage.lock:
+            self.attended = bool(stage.present)
+            """Some daemon has run at every moment of this life."""
+            stage.lives.append(self)
         stage.active_at = time.monotonic()
         self._main.start()
 
@@ -90,20 +107,37 @@ class Life:
     def running(self):
         return self._main.is_alive() and not self.dead
 
-    def adopt(self, thread):
-        def run(work=thread.run):
-            try:
-                work()
-            except Killed:
-                pass
-            except BaseException as error:
-                self.stage.node.world.errors.append(error)
+    def require_alive(self):
+        _thread.life = self
+        self.threads.add(threading.current_thread())
+        if self.dead:
+            raise Killed
 
-        thread.life, thread.run = self, run
-        self.threads.append(thread)
+    def gate(self, kind, name):
+        self.stage.gate(self, kind, name)
+        self.require_alive()
+
+    @contextmanager
+    def calling(self, name, key):
+        """`key` is how the referee knows a write when it lands; None for a read."""
+        self.gate("write" if key else "read", name)
+        with self.stage.referee.sending(key, self):
+            yield
+
+    def keep_presence(self, lock):
+        with self.stage.lock:
+            self.stage.present[self] = lock
+
+    def release_presence(self):
+        with self.stage.lock:
+            if lock := self.stage.present.pop(self, None):
+                for life in self.stage.lives:
+                    life.attended &= bool(self.stage.present)
+                lock.close()
 
     def kill(self):
         self.dead = True
+        self.release_presence()  # as the kernel would, without waiting for the threads to unwind
 
     def join(self):
         self._main.join(30)
@@ -112,17 +146,22 @@ class Life:
 
     def _run(self, work):
         try:
-            with gated_wiring(self) as wiring:
-                self.result = work(wiring)
+            with self.wiring:
+                self.require_alive()
+                self.result = work(self.wiring)
         except HotplugError as error:
             self.error = error
+        except Killed:
+            pass
+        except BaseException as error:
+            self.stage.node.world.errors.append(error)
         if not self.dead:
             self.stage.referee.ended(self)
 
 
 class DaemonLife(Life):
     def __init__(self, stage):
-        self.daemon = None
+        self.daemon, self.stopping = None, False
         self._built = threading.Event()
         super().__init__(stage, self._serve, name="daemon")
         self._built.wait(30)
@@ -132,6 +171,7 @@ class DaemonLife(Life):
         self.daemon.stop()
 
     def terminate(self):
+        self.stopping = True
         self.daemon.stop()
 
     def wake(self):
@@ -146,7 +186,7 @@ class DaemonLife(Life):
 class DaemonProcess:
     """`hotplug run`, as systemd would start it."""
 
-    name = "daemon"
+    name, remote = "daemon", False
 
     def __init__(self, stage):
         timings = {
@@ -194,27 +234,19 @@ class DaemonProcess:
 
 
 def _keep_line(_logger, level, line):
-    if (life := _life()) and not life.dead:
+    if (life := getattr(_thread, "life", None)) and not life.dead:
         life.log.append(line | {"level": level})
     raise structlog.DropEvent
 
 
 @contextmanager
-def tracking_threads():
-    """A thread that the product starts, and what it logs, belong to the life that started it."""
-
-    def start(thread, original=threading.Thread.start):
-        if (life := _life()) and not hasattr(thread, "life") and thread.name != "sim":
-            life.adopt(thread)
-        original(thread)
-
+def logs_kept():
+    """Each log line goes to the life that wrote it."""
     logging = structlog.get_config()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threading.Thread, "start", start)
-        structlog.configure(
-            processors=[structlog.processors.format_exc_info, _keep_line], cache_logger_on_first_use=False
-        )
-        try:
-            yield
-        finally:
-            structlog.configure(**logging)
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, _keep_line], cache_logger_on_first_use=False
+    )
+    try:
+        yield
+    finally:
+        structlog.configure(**logging)

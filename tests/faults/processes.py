@@ -9,7 +9,7 @@ from tests.faults.schedule import Step, play, replayable
 from tests.faults.trial import Trial, quick_settings
 
 # A real process has the real clock, and the simulator hears of its writes to files a moment late.
-_UNSUITED = ("clock-", "container-exits", "pid-reused", "second_daemon", "spoil_record")
+_UNSUITED = ("clock-", "container-exits", "pid-reused", "second_daemon", "spoil_record", "spoil_reads")
 _TIMINGS = {"api_timeout": 5.0, "cri_timeout": 5.0, "check_interval": 0.05, "retry_max": 0.2}
 
 

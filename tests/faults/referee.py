@@ -37,6 +37,12 @@ def condition(node, kind):
     return next((each for each in node["status"]["conditions"] if each["type"] == kind), {})
 
 
+def is_request(patch):
+    """Whether it writes or withdraws a request, and does nothing else."""
+    annotations = patch["metadata"].get("annotations", {})
+    return annotations.keys() == {f"{PREFIX}request"} and not (patch.get("spec") or patch.get("status"))
+
+
 def after_report(node, kubelet, policy):
     """The Node as that kubelet's next status write would leave it, under that policy."""
     new = copy.deepcopy(node)
@@ -94,6 +100,11 @@ class Referee:
             if key and key[0] in self._began:
                 self._sent.setdefault(key, self._began[key[0]])
             self._senders[key] = life
+            if key and key[0] != "request" and life.name == "request":
+                # One that has once found no daemon may go on with its passes, as one starts beside it.
+                self._judge(
+                    require, not life.attended, "a command wrote more than its request beside a daemon"
+                )
             if update:
                 self._judge(require, not self._updating, "two containers were updated at once")
                 self._updating.append(life)
@@ -159,6 +170,8 @@ class Referee:
 
     def _node_written(self, patch, before, after):
         self.trace.append(f"      {version(after)} node {_brief(patch)}")
+        if is_request(patch):
+            return
         guard = patch["metadata"].get("resourceVersion")
         story, window = self._story, self._window("machine", guard)
         self.fence.check_write(
@@ -166,6 +179,10 @@ class Referee:
         )
         old, new = figures(before), figures(after)
         moved = {key for key in new if new[key] != old.get(key)}
+        request = [
+            each["metadata"].get("annotations", {}).get(f"{PREFIX}request") for each in (before, after)
+        ]
+        require(request[0] == request[1], "a pass wrote the request")
         require(_others(before) == _others(after), "another writer's part of the Node was changed")
         self._check_cordon(before, after)
         if condition(after, OURS[1]).get("status") == "True" != condition(before, OURS[1]).get("status"):
@@ -182,10 +199,10 @@ class Referee:
                 for report, policy in reports
             )
             lifted = between and all(new[key] > old[key] for key in moved)
-            # A raise is taken back with nothing but the Node in hand, even if the policy has gone meanwhile.
-            undone = any(moment.policy == "absent" for moment in window) and all(
-                self.fence.takes_back(before, after, name) for _, name in moved
-            )
+            # A raise is taken back with nothing but the Node in hand, even if the policy has gone meanwhile,
+            # or no kubelet runs whose report it could be held against.
+            unheld = not worlds or any(moment.policy == "absent" for moment in window)
+            undone = unheld and all(self.fence.takes_back(before, after, name) for _, name in moved)
             require(
                 kept or lifted or undone, f"advertised what the kubelet would take back: {_show(new, moved)}"
             )

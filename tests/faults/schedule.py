@@ -145,9 +145,11 @@ def replayable(trial, arguments):
         raise
 
 
-def run(seed, *, patience=30, fence=True):
+def run(seed, *, patience=30, fence=True, seams=None):
     schedule = draw(seed, fence=fence)
-    trial = Trial(schedule.description, schedule.settings, admin=schedule.admin, patience=patience)
+    trial = Trial(
+        schedule.description, schedule.settings, admin=schedule.admin, patience=patience, seams=seams
+    )
     with replayable(trial, f"--seed {seed}" + " --no-fence" * (not fence)), trial:
         trial.start_daemon()
         play(trial, schedule.steps)

@@ -1,23 +1,24 @@
-"""The steps of a planned shrink. Each command is a process of its own, beside the daemon."""
-
-from functools import partial
+"""The steps of a planned shrink. Each command is a process of its own, on the node or on a laptop."""
 
 from hotplug.model.request import Request, Verb
 from hotplug.ops.accept import accept_size
 from tests.faults.fence_referee import Violation
 from tests.faults.referee import figures
 from tests.faults.story import LEAST_MEMORY, LONG, MIB, UNBOUNDED, block_file, cpu_file, pick
+from tests.faults.trial import answer_to
 
 
-def send(wiring, verb, **fields):
-    """As a command does: the daemon answers, or with none, the command's own passes."""
-    answer = wiring.requests(wiring.any_cluster()).send(Request(verb=verb, **fields))
-    answer.raise_failure()
-    return answer.response
+def _is_remote(n):
+    return n // 11 % 2 == 1
 
 
 def _nominal(machine):
     return machine.memory.online_blocks.total() * machine.memory.block_size
+
+
+def _bounds(cpus, memory):
+    amounts = {"cpu": cpus and cpus * 1000, "memory": memory}
+    return UNBOUNDED | {name: count for name, count in amounts.items() if count}
 
 
 def shrink_prepare(trial, n):
@@ -28,21 +29,25 @@ def shrink_prepare(trial, n):
     if story.shrinking or not (cpus or memory):
         return
     brief = n % 7 == 0
-    options = {"cpus": cpus, "memory": memory, "evict": n % 3 > 0, "offline": n % 5 > 1}
-    options |= {"timeout": 5, "lasts": 0.05 if brief else LONG}
-    request = Request(verb=Verb.PREPARE_SHRINK, **options)
+    request = Request(
+        verb=Verb.PREPARE_SHRINK,
+        cpus=cpus,
+        memory=memory,
+        evict=n % 3 > 0,
+        offline=n % 5 > 1,
+        timeout=5,
+        lasts=0.05 if brief else LONG,
+    )
     kept_by_kernel = _nominal(machine) - machine.memory.total - machine.memory.balloon
-    most = {"cpu": cpus and cpus * 1000, "memory": memory and memory - kept_by_kernel}
-    most = UNBOUNDED | {name: count for name, count in most.items() if count}
+    most = _bounds(cpus, memory and memory - kept_by_kernel)
     story.ceilings.append(most | {"memory": most["memory"] - 384 * MIB})  # the largest balloon
     story.shrinking, story.may_offline, story.may_evict = request, request.offline, request.evict
     story.surprised |= trial.forgetful
     trial.accepted, began = None, story.now
 
-    def prepare(wiring):
-        response = send(wiring, Verb.PREPARE_SHRINK, **options)
-        granted = {"cpu": response.cpus and response.cpus * 1000, "memory": response.memory}
-        granted = UNBOUNDED | {name: count for name, count in granted.items() if count}
+    def prepare(requests, _cluster):
+        response = answer_to(request, requests)
+        granted = _bounds(response.cpus, response.memory)
         with trial.changing():
             if UNBOUNDED["memory"] > granted["memory"] > most["memory"]:
                 raise Violation(f"prepared for {granted}, not for {most}")
@@ -53,7 +58,7 @@ def shrink_prepare(trial, n):
             if calm and any(figures(node.api.node)["capacity", name] > granted[name] for name in most):
                 raise Violation("`shrink prepare` said yes while the Node still advertised more")
 
-    trial.command(prepare)
+    trial.ask(prepare, remote=_is_remote(n))
 
 
 def hypervisor_takes(trial, _n):
@@ -78,21 +83,21 @@ def shrink_finish(trial, n):
             hypervisor_takes(trial, n)
         trial.story.stay_offline |= trial.story.offlined
         trial.doubt_shrink()
-        trial.command(partial(send, verb=Verb.FINISH_SHRINK))
+        trial.send(Request(verb=Verb.FINISH_SHRINK), remote=_is_remote(n))
 
 
-def shrink_abort(trial, _n):
+def shrink_abort(trial, n):
     trial.doubt_shrink()
-    trial.command(partial(send, verb=Verb.ABORT_SHRINK))
+    trial.send(Request(verb=Verb.ABORT_SHRINK), remote=_is_remote(n))
 
 
 def shrink_deadline(trial, _n):
     trial.outlast_shrink()
 
 
-def accept(trial, _n):
+def accept(trial, n):
     trial.accepted = None
-    trial.command(lambda wiring: accept_size(wiring.requests(wiring.any_cluster()), wiring.any_cluster()))
+    trial.ask(accept_size, remote=_is_remote(n))
 
 
 ENDINGS = (shrink_finish, shrink_finish, shrink_abort, shrink_deadline, hypervisor_takes)

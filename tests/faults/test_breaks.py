@@ -1,68 +1,98 @@
-"""The suite can fail: each of these faults, put into a copy of the product, is caught by a schedule."""
+"""The suite can fail: each of these faults, put in through a seam, is caught by a schedule."""
 
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+import json
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from hotplug.sim.kubelet.workload import amounts
+from tests.faults import schedule
+from tests.faults.fence_referee import Violation
+from tests.faults.referee import PREFIX, figures
+from tests.faults.seams import GatedApi, GatedSysroot, Seams
 
-# The file, its edits, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
+DRY_RUN = {"dryRun": "All"}
+
+
+class FakesTheHold(GatedApi):
+    """Its dry runs show the hold at work, whether or not a policy keeps it."""
+
+    def request(self, method, path, *, query=None, body=None, **options):
+        answer = super().request(method, path, query=query, body=body, **options)
+        target = query == DRY_RUN and body["metadata"].get("annotations", {}).get(f"{PREFIX}target")
+        if not target:
+            return answer
+        node = json.loads(answer)
+        for entry in target.split(","):
+            section, name, size = entry.replace("=", "/").split("/")
+            node["status"][section][name] = size
+        return json.dumps(node).encode()
+
+
+class DropsLowerings(GatedApi):
+    """It answers a lowering of the Node as if it had been stored."""
+
+    def request(self, method, path, *, query=None, body=None, **options):
+        api = self.life.stage.node.api
+        if method == "PATCH" and api.registered:
+            shown, wanted = figures(api.node), amounts(body.get("status", {}).get("capacity", {}))
+            if any(size < shown["capacity", name] for name, size in wanted.items()):
+                query = DRY_RUN
+        return super().request(method, path, query=query, body=body, **options)
+
+
+class DropsTheMarker(GatedApi):
+    """A marker that was never stored looks like one that the kubelet has removed, which is the proof."""
+
+    def request(self, method, path, *, body=None, **options):
+        if allocatable := (body or {}).get("status", {}).get("allocatable"):
+            kept = {name: size for name, size in allocatable.items() if not name.startswith(PREFIX)}
+            body["status"]["allocatable"] = kept
+        return super().request(method, path, body=body, **options)
+
+
+class DropsTheLastWrites(GatedApi):
+    """It stores nothing for a daemon that is stopping, and answers as if it had."""
+
+    def request(self, method, path, *, query=None, **options):
+        if method == "PATCH" and getattr(self.life, "stopping", False):
+            query = DRY_RUN
+        return super().request(method, path, query=query, **options)
+
+
+class ForgetsScores(GatedSysroot):
+    def store(self, name, text):
+        if not name.endswith("scores.json"):
+            super().store(name, text)
+
+
+class HidesTheDaemon(GatedSysroot):
+    def path(self, name):
+        hidden = self.life.name != "daemon" and name.endswith("daemon.lock")
+        return super().path(name + ".hidden" * hidden)
+
+
+# The seams, the complaint, and a seed that soon meets it. Later seeds follow if that does not.
 BREAKS = {
-    "ignoring the policy's answer": (
-        "planning/node/publish.py",
-        {"if snapshot.holdable is False and publication.unproven_hold(node):": "if False:"},
-        "advertised what the kubelet would take back",
-        1,
-    ),
-    "tightening kubepods first": (
-        "planning/node/order.py",
-        {"if steps.node.resources.above(resources):": "if False:"},
-        "was lowered before the Node's",
-        3,
-    ),
-    "lifting the fence with no proof": (
-        "planning/node/fence.py",
-        {"fence.marker and fence.marker not in node.markers": "fence.marker"},
-        "neither proved nor taken back",
-        0,
-    ),
-    "stopping with the fence up": (
-        "daemon/loops.py",
-        {"self._machine.end_fence(patience=self._settings.fence_timeout / 4)": "pass"},
-        "the node was left closed",
-        1669,
-    ),
-    "keeping no record of the scores written": (
-        "reconcile/containers.py",
-        {"self._records.scores.save(result.boot, Scores(written=kept))": ""},
-        "oom_score_adj",
-        7,
-    ),
+    "a dry run that lies": (Seams(api=FakesTheHold), "advertised what the kubelet would take back", 0),
+    "a lowering that is lost": (Seams(api=DropsLowerings), "was lowered before the Node's", 0),
+    "a false proof": (Seams(api=DropsTheMarker), "neither proved nor taken back", 0),
+    "a last lift that is lost": (Seams(api=DropsTheLastWrites), "left closed by a daemon that ended", 0),
+    "no record of the scores written": (Seams(sysroot=ForgetsScores), "oom_score_adj", 0),
+    "a daemon that commands cannot see": (Seams(sysroot=HidesTheDaemon), "more than its request", 0),
 }
 
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", BREAKS)
-def test_a_broken_product_is_caught(name, tmp_path):
-    file, edits, complaint, seed = BREAKS[name]
-    for folder in ("hotplug", "tests/faults"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    path = tmp_path / "hotplug" / file
-    source = path.read_text()
-    for old, new in edits.items():
-        assert source.count(old) == 1, f"{file} has changed: break it another way"
-        source = source.replace(old, new)
-    path.write_text(source)
+def test_a_broken_seam_is_caught(name):
+    seams, complaint, first = BREAKS[name]
 
-    options = f"--seed {seed} --count 200 --jobs 1 --patience 10 --stop".split()
-    soak = subprocess.run(
-        [sys.executable, "-m", "tests.faults", *options], cwd=tmp_path, capture_output=True, text=True
-    )
+    def soak():
+        for seed in range(first, first + 200):
+            schedule.run(seed, patience=10, seams=seams)
 
-    assert soak.returncode == 1, soak.stdout + soak.stderr
-    verdict = next(line for line in soak.stdout.splitlines() if "Violation: " in line)
-    assert complaint in verdict, soak.stdout
-    assert "Replay: python -m tests.faults --seed" in soak.stdout
+    with pytest.raises(Violation) as caught:
+        soak()
+
+    assert complaint in str(caught.value)
+    assert "Replay: python -m tests.faults --seed" in caught.value.__notes__[-1]

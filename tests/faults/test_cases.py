@@ -1,18 +1,18 @@
 """Interleavings too narrow to leave to chance, each played exactly. The referee judges every write."""
 
-import itertools
+import errno
 import json
 
 import pytest
 
-from hotplug.model.request import Verb
+from hotplug.model.request import Request, Verb
 from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.timers import SettleTimers
 from tests.faults.actions import ACTIONS
+from tests.faults.lives import DaemonLife
 from tests.faults.referee import PREFIX, figures
-from tests.faults.shrinking import send
 from tests.faults.story import MIB
-from tests.faults.trial import Trial, describe, quick_settings
+from tests.faults.trial import Trial, describe, quick_settings, run_once
 
 
 @pytest.fixture
@@ -22,6 +22,20 @@ def trial():
         trial.make_daemon = None
         trial.settle()
         yield trial
+
+
+@pytest.fixture
+def attended(trial):
+    """With a daemon, which has said that it takes requests."""
+    trial.make_daemon = DaemonLife
+    trial.start_daemon()
+    trial.node.wait_for(lambda: state(trial).get("takes_requests"))
+    trial.settle()
+    return trial
+
+
+def state(trial):
+    return json.loads(trial.node.api.annotations.get(f"{PREFIX}state", "{}"))
 
 
 def do(trial, action, form=1):
@@ -42,10 +56,10 @@ def cpus(trial):
     return figures(trial.node.api.node)["capacity", "cpu"] // 1000
 
 
-def prepare(trial, **request):
+def prepare(trial, *, remote=False, **request):
     trial.accepted, trial.story.may_offline = None, True
     trial.story.ceilings.append({"cpu": 2000, "memory": 1024 * MIB})
-    return trial.command(lambda wiring: send(wiring, Verb.PREPARE_SHRINK, **request))
+    return trial.send(Request(verb=Verb.PREPARE_SHRINK, **request), remote=remote)
 
 
 @pytest.mark.parametrize("write", range(1, 18))
@@ -124,7 +138,7 @@ def test_a_clock_set_back_does_not_hide_the_kubelets_first_report(trial):
         wiring.kubelets.current()
         do(trial, "clock-back")
         do(trial, "kubelet_reports")
-        return wiring.one_shot.run_node()
+        return wiring.one_shot.machine.run(Intent())
 
     trial.command(across_the_jump).join()
 
@@ -164,15 +178,22 @@ def test_a_daemon_whose_watch_lags_does_not_undo_a_prepared_shrink(trial):
     assert trial.node.cgroups.read().cpu_weight == 71
 
 
-def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
-    def expire(write):
+def hold_between_two_parts(trial, **options):
+    """Begin a shrink, and hold it once its first memory block is offline."""
+
+    def hold(write):
         if write.target.endswith("memory15/state") and write.value == "offline":
             trial.stage.set_trap("write", 1)
 
-    trial.node.on_write(expire)
-    life = prepare(trial, cpus=2, memory=1792 * MIB, offline=True)
+    trial.node.on_write(hold)
+    life = prepare(trial, cpus=2, memory=1792 * MIB, offline=True, **options)
     trap = trial.node.wait_for(lambda: trial.stage.last_trap, 60)
     assert trap.sprung.wait(60)
+    return life, trap
+
+
+def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
+    life, trap = hold_between_two_parts(trial)
     do(trial, "clock-forward")
     trap.released.set()
 
@@ -180,11 +201,49 @@ def test_parts_that_go_offline_after_the_shrink_has_ended_are_put_back(trial):
     assert (trial.node.machine.memory.offline, cpus(trial)) == (set(), 3)
 
 
+@pytest.mark.parametrize("remote", [False, True], ids=["node", "laptop"])
+def test_parts_that_go_offline_after_an_abort_was_asked_for_are_put_back(attended, remote):
+    trial = attended
+    life, trap = hold_between_two_parts(trial, remote=remote)
+    abort = trial.send(Request(verb=Verb.ABORT_SHRINK), remote=remote)
+    assert "took this one's place" in str(life.join().error)
+    trap.released.set()
+
+    assert abort.join().result.aborted
+    assert (trial.node.machine.memory.offline, cpus(trial)) == (set(), 3)
+
+
+@pytest.mark.parametrize("ending", ["shrink_abort", "shrink_deadline"])
+@pytest.mark.parametrize("remote", [False, True], ids=["node", "laptop"])
+def test_the_daemon_completes_the_shrink_of_a_killed_command(attended, remote, ending):
+    trial = attended
+    life, trap = hold_between_two_parts(trial, remote=remote)
+    trial.kill(life)
+    trap.released.set()
+
+    trial.node.wait_for(lambda: state(trial)["response"]["phase"] == "done")
+    assert (trial.node.machine.memory.offline, cpus(trial)) == ({14, 15}, 2)
+
+    do(trial, ending)
+    trial.conclude()
+    assert (trial.node.machine.memory.offline, cpus(trial)) == (set(), 3)
+
+
+def test_a_command_carries_on_the_shrink_of_a_killed_daemon(attended):
+    trial = attended
+    life, trap = hold_between_two_parts(trial)
+    trial.kill(trial.daemons[0])
+    trap.released.set()
+
+    assert life.join().result
+    assert (trial.node.machine.memory.offline, cpus(trial)) == ({14, 15}, 2)
+
+
 def assert_the_unplug_is_no_surprise(trial):
     with trial.changing() as node:
         node.machine.unplug_memory("256Mi")
 
-    assert trial.command(lambda wiring: send(wiring, Verb.FINISH_SHRINK)).join().result
+    assert trial.send(Request(verb=Verb.FINISH_SHRINK)).join().result
     assert trial.node.api.condition("HotUnplugDetected")["status"] == "False"
 
 
@@ -195,23 +254,27 @@ def test_a_balloon_inflating_during_a_shrink_makes_it_no_surprise(trial):
     assert_the_unplug_is_no_surprise(trial)
 
 
-def test_no_part_goes_offline_until_the_lost_record_that_the_pods_fit_is_back(trial):
+@pytest.mark.parametrize("phase", ["tightening", "offlining"])
+def test_no_part_goes_offline_once_the_record_that_the_pods_fit_is_lost(trial, phase):
+    """Until it has been made again: the request is still there, so the shrink goes on."""
+    recorded = []
+
     def lose(write):
-        if '"ready":true' in str(write.value):
+        if f'"phase":"{phase}"' in str(write.value):
             trial.node.world.hooks.remove(lose)
             do(trial, "state-deleted")
 
-    def note_the_record(write):
-        if write.target.endswith("/online"):
-            recorded.append(json.loads(trial.node.api.annotations[f"{PREFIX}state"])["shrink"])
-
-    recorded = []
     trial.node.on_write(lose)
-    trial.node.on_write(note_the_record)
+    trial.node.on_write(
+        lambda w: w.target.endswith("/online") and recorded.append(state(trial).get("shrink"))
+    )
 
     assert prepare(trial, cpus=2, offline=True).join().result
-    assert "annotations" in trial.story.happened
-    assert [(shrink["ready"], shrink["offlined"]["cpus"]) for shrink in recorded] == [(True, "2")]
+    assert lose not in trial.node.world.hooks
+    assert [(each["ready"], each["offlined"]["cpus"]) for each in recorded] == [(True, "2")]
+
+    assert trial.send(Request(verb=Verb.ABORT_SHRINK)).join().result
+    assert (len(trial.node.machine.cpus.online), cpus(trial)) == (3, 3)
 
 
 @pytest.mark.parametrize("interruption", ["kill", "outage"])
@@ -235,6 +298,26 @@ def test_our_own_kubepods_limits_do_not_pass_for_a_new_kubelets(trial, interrupt
     assert cpus(trial) == 3
 
 
+def test_a_pass_that_outlasts_its_kubelet_does_not_pass_our_size_for_the_new_ones(trial):
+    own = figures(trial.node.api.node)["capacity", "memory"]
+    do(trial, "cap", 2)
+    do(trial, "unplug_cpu", 3)
+
+    def restart(write):
+        if write.target.endswith("/status"):  # the lowering, which kubepods follows
+            trial.node.world.hooks.remove(restart)
+            do(trial, "plug_cpu")
+            trial.node.clock.advance(300)
+            do(trial, "kubelet_restart", 0)  # at the old one's size, so the hold takes its first report
+
+    trial.node.on_write(restart)
+    trial.once()
+    trial.once()
+
+    assert f"capacity/memory={own // 1024}Ki" in trial.node.api.annotations[f"{PREFIX}stale"]
+    trial.conclude()
+
+
 def test_a_deleted_pod_runs_on_while_the_kubelet_is_down_and_may_still_be_corrected(trial):
     container = trial.node.pods.container("default/web/main")
     before = container.score()
@@ -252,11 +335,16 @@ def test_a_deleted_pod_runs_on_while_the_kubelet_is_down_and_may_still_be_correc
     trial.settle()
 
 
-@pytest.mark.parametrize("write", range(1, 5))
-def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(trial, write):
-    writes = itertools.count(1)
-    trial.node.on_write(lambda _: next(writes) == write and do(trial, "balloon", 1))
+@pytest.mark.parametrize("mark", ["prepare-shrink", "lowering", "tightening", "done"])
+def test_a_balloon_inflating_while_a_shrink_is_prepared_makes_it_no_surprise(trial, mark):
+    def inflate(write):
+        if f':"{mark}"' in str(write.value):
+            trial.node.world.hooks.remove(inflate)
+            do(trial, "balloon", 1)
+
+    trial.node.on_write(inflate)
     assert prepare(trial, memory=1792 * MIB).join().result
+    assert inflate not in trial.node.world.hooks
     assert_the_unplug_is_no_surprise(trial)
 
 
@@ -269,7 +357,7 @@ def test_an_older_policy_still_keeps_the_node_within_kubepods():
         trial.once()
         do(trial, "systemd-down")
 
-        trial.command(lambda wiring: send(wiring, Verb.ABORT_SHRINK)).join()
+        trial.send(Request(verb=Verb.ABORT_SHRINK)).join()
 
         assert cpus(trial) == 2
 
@@ -287,3 +375,33 @@ def test_a_new_kubelet_with_other_swap_does_not_inherit_the_held_figures_as_its_
 
     assert f"capacity/memory={own // 1024}Ki" in trial.node.api.annotations.get(f"{PREFIX}stale", "")
     trial.settle()
+
+
+@pytest.mark.parametrize("name", ["oom_score_adj", "memory.swap.max"])
+def test_a_container_can_exit_just_before_its_score_or_limit_is_read(trial, name):
+    do(trial, "plug_memory")
+    trap = trial.stage.set_trap("read", 1, name)
+    life = trial.command(run_once)
+    assert trap.sprung.wait(60)
+    with trial.changing() as node:
+        for pod in node.pods:
+            for container in [each for each in pod.containers.values() if each.running]:
+                container.exit(reuse_pid=True)
+    trap.released.set()
+
+    assert life.join().result.errors == ()
+    trial.conclude()
+
+
+@pytest.mark.parametrize("name", ["oom_score_adj", "memory.swap.max", "cgroup.procs"])
+def test_a_container_that_cannot_be_read_is_reported_and_left_alone(trial, name):
+    trial.stage.unreadable[name] = errno.EIO
+    do(trial, "plug_memory")
+
+    trial.once()
+
+    pending = trial.node.api.condition("HotPlugPending")
+    assert pending["reason"] == "ContainerUpdateFailed"
+    assert "Input/output error" in pending["message"]
+    assert trial.node.runtime.updates == []
+    trial.conclude()

@@ -20,15 +20,16 @@ STATE = "hotplug.internal/state"
 STUCK = "default/stuck/main"
 
 
+def build_loops(wiring):
+    observer, timers = wiring.observer, SettleTimers(wiring.settings)
+    recorder = EventRecorder(observer, dry_run=False)
+    return Loops(observer, *wiring.reconcilers(timers), timers, recorder, Metrics(), dry_run=False)
+
+
 def change(trial, action, form=1):
     trial.steps += 1
     with trial.changing():
         action(trial, form)
-
-
-def loops_of(wiring):
-    timers, recorder = SettleTimers(wiring.settings), EventRecorder(wiring.observer, dry_run=False)
-    return Loops(wiring.observer, *wiring.reconcilers(timers), timers, recorder, Metrics(), dry_run=False)
 
 
 def test_a_stuck_container_never_delays_the_node():
@@ -88,7 +89,7 @@ def test_retries_of_a_pass_back_off_to_a_cap_with_jitter():
         trial.node.api.fail(500)
 
         def delays(wiring):
-            loops = loops_of(wiring)
+            loops = build_loops(wiring)
             return [loops.guarded("machine", wiring.cluster().fetch_node) for _ in range(12)]
 
         first, second = (trial.command(delays).join().result for _ in range(2))
@@ -115,7 +116,7 @@ def test_no_request_is_sent_while_the_server_has_asked_for_quiet():
         trial.node.api.fail(429, 1, retry_after=60)
 
         def insist(wiring):
-            loops = loops_of(wiring)
+            loops = build_loops(wiring)
             return [loops.guarded("machine", wiring.cluster().fetch_node) for _ in range(5)]
 
         assert min(trial.command(insist).join().result) > 30

@@ -4,17 +4,19 @@ import fcntl
 import json
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 
 from msgspec import structs
 
-from hotplug.model.request import REQUEST
+from hotplug.cluster.client import Cluster
 from hotplug.model.settings import Duration, Settings
+from hotplug.ops.requests import RequestClient
 from hotplug.sim import Container, Description, KubeletSettings, Pod, SimNode
 from tests.faults import outcome
 from tests.faults.fence_referee import Violation
-from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, tracking_threads
+from tests.faults.lives import DaemonLife, DaemonProcess, Life, Stage, logs_kept
 from tests.faults.referee import PREFIX, Referee, condition, figures
+from tests.faults.seams import Seams
 from tests.faults.story import LONG, MIB, UNBOUNDED, Story
 
 QUICK = {
@@ -48,26 +50,31 @@ def describe(*, kubelet=None, **changes):
     return Description(**{"cpus": 3, "max_cpus": 8, "pods": PODS, "kubelet": settings} | changes)
 
 
-def _parsed(text):
-    """Empty if it is garbled."""
-    try:
-        return dict(json.loads(text))
-    except ValueError:
-        return {}
-
-
 def run_once(wiring):
     return wiring.one_shot.run_once()
 
 
-def preview(wiring):
+def answer_to(request, requests):
+    answer = requests.send(request)
+    answer.raise_failure()
+    return answer.response
+
+
+def _preview(wiring):
     return wiring.one_shot.preview()[1]
 
 
+def _is_copy(checkpoint, state):
+    try:
+        return json.loads(checkpoint)["value"]["state"] == json.loads(state)
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
 class Trial:
-    def __init__(self, description=None, settings=None, *, admin=False, patience=30):
+    def __init__(self, description=None, settings=None, *, admin=False, patience=30, seams=None):
         """With `admin` the product has credentials that may set a taint."""
-        self._admin = admin
+        self._admin, self._seams = admin, seams or Seams()
         self.node = SimNode(description or describe())
         self.settings = settings or quick_settings()
         self.patience = patience
@@ -83,7 +90,7 @@ class Trial:
 
     def __enter__(self):
         with ExitStack() as stack:
-            stack.enter_context(tracking_threads())
+            stack.enter_context(logs_kept())
             node = stack.enter_context(self.node)
             node.kubelet.prompt = True
             if self._admin:
@@ -91,7 +98,7 @@ class Trial:
             self.story = Story(node)
             self.story.settle()
             self.referee = Referee(node, self.story, self.settings)
-            self.stage = Stage(node, self.referee, self.settings)
+            self.stage = Stage(node, self.referee, self.settings, self._seams)
             self.trace = self.referee.trace
             self.hide_orphan()
             stack.callback(self._end_lives)
@@ -118,7 +125,7 @@ class Trial:
         self.node.api.stop()
         for life in self.stage.lives:
             life.join()
-            for thread in getattr(life, "threads", ()):
+            for thread in list(getattr(life, "threads", ())):
                 if thread.is_alive() and thread.name in ("machine", "containers"):
                     thread.join(30)
 
@@ -160,6 +167,26 @@ class Trial:
 
     def command(self, work, *, killed_at=0):
         return Life(self.stage, work, name="command", killed_at=killed_at)
+
+    def ask(self, work, *, remote=False):
+        """A command that sends a request. `work` gets the RequestClient and the Cluster."""
+
+        def on_the_node(wiring):
+            cluster = wiring.any_cluster()
+            return work(wiring.requests(cluster), cluster)
+
+        def on_a_laptop(wiring):
+            with closing(Cluster(wiring.admin_api(), self.node.api.node_name)) as cluster:
+                return work(RequestClient(cluster, None, wiring.settings, wiring.clock), cluster)
+
+        self.done[f"requests from {'a laptop' if remote else 'the node'}"] += 1
+        if not remote:
+            return Life(self.stage, on_the_node, name="request")
+        settings = structs.replace(self.settings, kubeconfig=str(self.node.admin_kubeconfig))
+        return Life(self.stage, on_a_laptop, name="request", settings=settings, remote=True)
+
+    def send(self, request, *, remote=False):
+        return self.ask(lambda requests, _: answer_to(request, requests), remote=remote)
 
     def once(self, *, killed_at=0):
         """`hotplug run --once`, perhaps killed just before its so-manyth write."""
@@ -230,6 +257,7 @@ class Trial:
     def heal(self):
         with self.changing() as node:
             self.stage.hangs = False
+            self.stage.unreadable.clear()
             node.api.heal()
             node.tree.reveal()
             self.start_kubelet()
@@ -287,21 +315,34 @@ class Trial:
         raised = condition(self.node.api.node, "HotUnplugDetected").get("status")
         if raised not in (["True"] if lost else ["True", "False"] if self.story.surprised else ["False"]):
             lines.append(f"HotUnplugDetected: {raised}")
+        if self._request_is_open():
+            lines.append("a request has had no answer")
         cordoned = bool(self.node.api.node["spec"].get("unschedulable"))
         for_a_loss = self.settings.on_unplug == "cordon" and (raised == "True" or self.forgetful)
         if cordoned and not (for_a_loss or self.story.cordoned):
             lines.append("the node was left closed")
         return lines
 
+    def _request_is_open(self):
+        """Even that of a command that was killed must be answered."""
+        annotations = self.node.api.annotations
+        request = json.loads(annotations.get(f"{PREFIX}request", "{}"))
+        if request.get("boot") != self.node.machine.boot_id:
+            return False
+        try:
+            response = json.loads(annotations[f"{PREFIX}state"])["response"]
+        except (KeyError, ValueError):
+            return True
+        return (response["id"], response["phase"]) != (request["id"], "done")
+
     def _in_a_pass(self):
         if self.make_daemon is not DaemonProcess:
             return bool(self.stage.passes)
         try:
-            for name in ("machine", "containers"):
-                with (
-                    suppress(FileNotFoundError),
-                    (self.node.sysroot / f"run/hotplug/{name}.lock").open() as lock,
-                ):
+            for path in (self.node.sysroot / "run/hotplug").glob("*.lock"):
+                if path.stem == "daemon":  # held for as long as one runs
+                    continue
+                with path.open() as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -316,16 +357,10 @@ class Trial:
         if '"cap_lifted"' in text or (story.shrink == UNBOUNDED and '"shrink"' in text):
             return False
         try:
-            remembered = _parsed(self.node.tree.read("run/hotplug/node.json")).get("value", {}).get("state")
+            checkpoint = self.node.tree.read("run/hotplug/node.json")
         except FileNotFoundError:
             return False
-        state, request = _parsed(text), _parsed(self.node.api.annotations.get(REQUEST, ""))
-        response = state.get("response", {})
-        # A command that was killed leaves its request behind, and that is still carried out.
-        answered = (response.get("id"), response.get("phase")) == (request.get("id"), "done")
-        if request.get("boot") == self.node.machine.boot_id and not answered:
-            return False
-        return all(mark in text for mark in marks) and (state == remembered or self.forgetful)
+        return all(mark in text for mark in marks) and (self.forgetful or _is_copy(checkpoint, text))
 
     def _extent(self):
         machine = self.node.machine
@@ -349,7 +384,7 @@ class Trial:
         """Settle; then a new process must find nothing to do."""
         self.settle()
         deadline = time.monotonic() + self.patience
-        while (plan := self.command(preview).join()).error or plan.result.errors or plan.result.changes:
+        while (plan := self.command(_preview).join()).error or plan.result.errors or plan.result.changes:
             if not self.daemons or time.monotonic() > deadline:
                 raise Violation(f"a converged node still plans {plan.error or plan.result.changes}")
         outcome.check_noise(self.stage.lives, self.node.api.events, steps=self.steps)
