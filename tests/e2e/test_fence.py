@@ -34,6 +34,10 @@ def queue_critical_pod(lab, cpus):
     lab.create(pods.pod(f"critical-{cpus}", HALF_A_CPU, priorityClassName="system-node-critical"), wait=False)
 
 
+def lacks_cpu(pod):
+    return "Insufficient cpu" in condition(pod, "PodScheduled").get("message", "")
+
+
 def wait_all_running(lab, cpus):
     names = ["resident", *(f"{kind}-{n}" for kind in ("waiting", "critical") for n in range(3, cpus + 1))]
     lab.wait_ready(*names)
@@ -86,6 +90,8 @@ def test_waiting_pods_run_after_a_hot_add_with_the_kubelet_or_the_api_server_sto
         lab.wait_for("the API server", lambda: lab.api.get("/api/v1/nodes"), interval=0.02)
         with lab.record_node() as resumed:
             starting.result()
+            # After an outage its watch on pods can be back well before that on Nodes.
+            lab.wait_for("the scheduler to see the raise", lambda: not lacks_cpu(lab.pod("waiting-4")), 180)
             queue_critical_pod(lab, 4)
             wait_all_running(lab, 4)
     assert falls(stopped.versions + resumed.versions) == []
