@@ -170,8 +170,8 @@ def test_a_write_of_the_kubelets_that_crosses_ours_moves_no_figure(late, second)
     assert (rig.capacities("cpu"), len(rig.capacities("memory"))) == (["2", "3"], 2)
 
 
-def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(late):
-    rig = late(policy="older")
+def knock_down_and_mend(rig):
+    """A write of the kubelet's crosses a raise of memory, and lowers the CPUs that were held before."""
     raise_cpus(rig)
     catch_up(rig)
     rig.wait_for(lambda: is_open(rig))
@@ -180,6 +180,11 @@ def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(l
     rig.wait_for(lambda: rig.capacity("memory") == "4050756Ki")
     rig.node.kubelet.step()
     rig.wait_for(lambda: rig.capacities("cpu") == ["2", "3", "2", "3"])
+
+
+def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(late):
+    rig = late(policy="older")
+    knock_down_and_mend(rig)
     assert closed_by(rig.api.node) == "cordon"
     catch_up(rig)
     rig.node.wait_converged()
@@ -187,14 +192,7 @@ def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(l
 
 def test_a_figure_that_was_knocked_down_and_mended_is_not_taken_back(late):
     rig = late(policy="older", settings={"fence_timeout": "4s"})
-    raise_cpus(rig)
-    catch_up(rig)
-    rig.wait_for(lambda: is_open(rig))
-    rig.node.kubelet.watch.pause()
-    rig.machine.plug_memory("2Gi")
-    rig.wait_for(lambda: rig.capacity("memory") == "4050756Ki")
-    rig.node.kubelet.step()
-    rig.wait_for(lambda: rig.capacities("cpu") == ["2", "3", "2", "3"])
+    knock_down_and_mend(rig)
     rig.stop()
     assert (rig.capacity("cpu"), rig.capacity("memory")) == ("3", "1953604Ki")
     assert rig.condition()["reason"] == "RaiseUnconfirmed"

@@ -41,6 +41,17 @@ def response(rig):
     return json.loads(rig.api.annotations[STATE]).get("response", {})
 
 
+@pytest.fixture
+def held_up(build):
+    """A daemon whose shrink waits on a disruption budget."""
+    rig = build(cpus=4, pods=CROWD)
+    rig.pods.set_budget("batch", 0)
+    start(rig)
+    post(rig, verb="prepare-shrink", cpus=2, evict=True)
+    rig.wait_for(lambda: "budget" in str(response(rig)))
+    return rig
+
+
 def test_a_shrink_says_the_same_wherever_it_is_run(anywhere):
     rig, run = anywhere
     prepare = "shrink prepare --cpus 2 --memory 2Gi --evict --offline"
@@ -102,12 +113,8 @@ def test_beside_a_daemon_a_command_writes_only_its_request(build):
     assert REQUEST not in rig.api.annotations
 
 
-def test_a_shrink_whose_request_is_withdrawn_half_way_is_undone(build):
-    rig = build(cpus=4, pods=CROWD)
-    rig.pods.set_budget("batch", 0)
-    start(rig)
-    post(rig, verb="prepare-shrink", cpus=2, evict=True)
-    rig.wait_for(lambda: "budget" in str(response(rig)))
+def test_a_shrink_whose_request_is_withdrawn_half_way_is_undone(held_up):
+    rig = held_up
     assert "another hotplug is at work" in rig.from_laptop("accept", code=1).stderr
     rig.api.annotate(REQUEST, None)
     rig.wait_for(lambda: rig.capacities("cpu") == ["4", "2", "4"])
@@ -190,12 +197,8 @@ def test_an_eviction_that_fails_ends_the_shrink_with_the_servers_words(anywhere)
     assert rig.capacity("cpu") == "4"
 
 
-def test_a_pod_that_someone_else_removes_is_not_said_to_be_evicted(build):
-    rig = build(cpus=4, pods=CROWD)
-    rig.pods.set_budget("batch", 0)
-    start(rig)
-    post(rig, verb="prepare-shrink", cpus=2, evict=True)
-    rig.wait_for(lambda: "budget" in str(response(rig)))
+def test_a_pod_that_someone_else_removes_is_not_said_to_be_evicted(held_up):
+    rig = held_up
     rig.pods.delete("batch")
     rig.wait_for(lambda: response(rig)["phase"] == "done")
     assert "evicted" not in response(rig)
