@@ -28,6 +28,11 @@ class ApiError(HotplugError):
         """The HTTP status; 0 if there was no answer."""
         self.retry_after = retry_after
 
+    @property
+    def is_refusal(self) -> bool:
+        """The server will not take this write, as opposed to failing at it."""
+        return self.status in (400, 403, 422)
+
 
 class _Status(msgspec.Struct):
     message: str = ""

@@ -91,7 +91,7 @@ class Cluster:
         try:
             self.dry_run(NodePatch(taints=(*node.taints, FENCE_TAINT)))
         except ApiError as error:
-            if error.status not in (400, 403, 422):
+            if not error.is_refusal:
                 raise
             return False
         return True

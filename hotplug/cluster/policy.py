@@ -13,7 +13,7 @@ from hotplug.model.hold import POLICY_NAME, Hold, hold_patch
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.machine import CPU
 from hotplug.model.node import Node, NodePatch
-from hotplug.model.node_resources import REQUIRED_MATCH_KEYS, NodeResources
+from hotplug.model.node_resources import NodeResources
 
 GROUP = "admissionregistration.k8s.io"
 VERSIONS = ("v1", "v1beta1", "v1alpha1")
@@ -96,7 +96,7 @@ def delete_policy(api: Api, version: str) -> list[str]:
 
 
 def can_probe(node: Node) -> bool:
-    return bool(node.boot) and node.resources.keys() >= set(REQUIRED_MATCH_KEYS)
+    return bool(node.boot) and node.resources.is_complete
 
 
 def in_force(api: Api, node: Node) -> Force:

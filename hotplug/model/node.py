@@ -170,6 +170,10 @@ class Node:
         request = decode_request(self.annotations[REQUEST]) if REQUEST in self.annotations else None
         return request if request and request.boot == self.boot else None
 
+    def has_request(self, request_id: str) -> bool:
+        request = self.request
+        return request is not None and request.id == request_id
+
     @property
     def standing_hold(self) -> Hold | None:
         """As much of the hold as the Node shows, if it is of this boot."""

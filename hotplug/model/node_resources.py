@@ -104,6 +104,11 @@ class NodeResources(Mapping[Field, Quantity]):
         return {field.resource: each.amount for field, each in self.items() if field.section == section}
 
     @property
+    def is_complete(self) -> bool:
+        """Whether it has the figures that every kubelet reports."""
+        return self.keys() >= set(REQUIRED_MATCH_KEYS)
+
+    @property
     def allocatable(self) -> dict[str, int]:
         return self._section(ALLOCATABLE)
 

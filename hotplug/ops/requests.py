@@ -59,7 +59,7 @@ class RequestClient:
         request = self._addressed(request, self._cluster.fetch_node())
         if self._local and (answer := self._answer_without_writing(self._local, request)):
             return answer
-        alone = self._local is not None and request.verb is not Verb.ABORT_SHRINK
+        alone = request.verb is not Verb.ABORT_SHRINK
         with self._local.request_lock() if self._local and alone else nullcontext():
             self._let_last_answer_be_read()
             self._cluster.update(lambda node: self._posting(node, request))
@@ -127,7 +127,7 @@ class RequestClient:
                 say(line)
             if node and response and response.done:
                 return Answer(node, response)
-            if node and not (node.request and node.request.id == request.id):
+            if node and not node.has_request(request.id):
                 shrink = node.current_state.shrink if node.current_state else None
                 if request.prepares_shrink and not (shrink and shrink.ready and shrink.deadline):
                     raise HotplugError("the shrink was aborted while it was being prepared.")
@@ -175,4 +175,4 @@ def _response_to(request: Request, node: Node) -> Response | None:
 
 
 def _withdrawal(node: Node, request: Request) -> NodePatch:
-    return NodePatch(annotations={REQUEST: None} if node.request and node.request.id == request.id else {})
+    return NodePatch(annotations={REQUEST: None} if node.has_request(request.id) else {})

@@ -109,16 +109,17 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
         result.requeue = True
     except HostError as error:
         result.failures.append(StepFailure(action, str(error)))
-    except HotplugError as error:
-        status = error.status if isinstance(error, ApiError) else 0
-        if isinstance(error, ApiError) and status == 409:
+    except ApiError as error:
+        if error.status == 409:
             result.conflict, result.requeue = error, True
-        elif isinstance(action, PatchSpec) and status in (400, 403, 422):
+        elif isinstance(action, PatchSpec) and error.is_refusal:
             result.failures.append(StepFailure(action, str(error)))
         else:
             result.errors.append(error)
-            if isinstance(action, Evict) and status:
+            if isinstance(action, Evict) and error.status:
                 result.failures.append(StepFailure(action, str(error)))
+    except HotplugError as error:
+        result.errors.append(error)
     return False
 
 

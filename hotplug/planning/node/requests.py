@@ -41,7 +41,7 @@ def take_request(snapshot: NodeSnapshot, settings: Settings) -> RequestPlan:
     node, request, state = snapshot.own_node, snapshot.request, snapshot.state
     if state and state.response and not (request and request.id == state.response.id):
         # Withdrawn, or replaced by an abort: nobody is left to be told that it is safe to unplug.
-        withdrawn = not (node and node.request and node.request.id == state.response.id)
+        withdrawn = not (node and node.has_request(state.response.id))
         state = state.expiring_shrink() if withdrawn and state.response.is_preparing else state
         state = structs.replace(state, response=None)
         snapshot = replace(snapshot, state=state) if node else snapshot

@@ -6,7 +6,7 @@ from hotplug.model.arithmetic import cpu_weight, kubepods_share
 from hotplug.model.changes import same_pages
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import Node
-from hotplug.model.node_resources import REQUIRED_MATCH_KEYS, NodeResources
+from hotplug.model.node_resources import NodeResources
 from hotplug.planning.snapshot import NodeSnapshot
 
 _CLOCK_SKEW = 60
@@ -26,7 +26,7 @@ def learn_kubelet_report(snapshot: NodeSnapshot) -> NodeResources | Unreported:
         return Unreported.NO_NODE
     if not process:
         return Unreported.NO_KUBELET
-    if node.boot != snapshot.machine.boot or not node.resources.keys() >= set(REQUIRED_MATCH_KEYS):
+    if node.boot != snapshot.machine.boot or not node.resources.is_complete:
         return Unreported.NOT_YET
     known = snapshot.checkpoint.report
     if known and known.kubelet == process:
