@@ -8,7 +8,7 @@ from urllib.parse import quote
 from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
 from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
-from hotplug.cluster.reflector import Reflector
+from hotplug.cluster.reflector import Reflector, list_objects
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
@@ -17,8 +17,10 @@ _NODES = "/api/v1/nodes"
 CONFLICT_TRIES = 5
 
 
-def all_nodes(api: Api) -> list[Node]:
-    return Reflector(api, _NODES, selector="", read=read_node).refresh()
+def all_nodes(api: Api, selector: str = "") -> list[Node]:
+    """`selector` is a label selector, as for `kubectl get -l`."""
+    _, nodes = list_objects(api, _NODES, {"labelSelector": selector} if selector else {}, read_node)
+    return list(nodes.values())
 
 
 class Cluster:

@@ -12,12 +12,14 @@ import urllib3
 from hotplug.cluster.api import Api, ApiError, decode
 
 T = TypeVar("T")
+_PAGE = 250
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
 
 
 class _Object(msgspec.Struct):
@@ -35,34 +37,52 @@ class _WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
+def list_objects(
+    api: Api, path: str, query: Mapping[str, str], read: Callable[[bytes], T]
+) -> tuple[str, dict[tuple[str, str], T]]:
+    """The list's resourceVersion, and its objects by namespace and name. Only one page is held at a time."""
+    items, query = {}, {**query, "limit": str(_PAGE)}
+    while True:
+        page = decode(api.request("GET", path, query=query), _List)
+        for raw in page.items or []:
+            meta = decode(raw, _Object).metadata
+            items[meta.namespace, meta.name] = read(bytes(raw))
+        if not page.metadata.next_page:
+            return page.metadata.resource_version, items
+        query["continue"] = page.metadata.next_page
+
+
 class Reflector(Generic[T]):
     def __init__(self, api: Api, path: str, *, selector: str, read: Callable[[bytes], T]) -> None:
         self._api = api
         self._path = path
-        self._query = {"fieldSelector": selector} if selector else {}
+        self._query = {"fieldSelector": selector}
         self._read = read
         self._lock = threading.Lock()
-        self._items: dict[tuple[str, str], tuple[str, T]] | None = None
+        self._items: dict[tuple[str, str], T] | None = None
         self._version = ""
+        """The copy is complete up to this resourceVersion, so anything older is already in it."""
+        self._must_list = True
         self._stream: urllib3.BaseHTTPResponse | None = None
 
     def items(self) -> list[T] | None:
         """None until the first list has arrived."""
         with self._lock:
-            return None if self._items is None else [item for _, item in self._items.values()]
+            return None if self._items is None else list(self._items.values())
 
     def refresh(self) -> list[T]:
-        listing = decode(self._api.request("GET", self._path, query=self._query), _List)
-        items = {}
-        for raw in listing.items or []:
-            meta = decode(raw, _Object).metadata
-            items[meta.namespace, meta.name] = (meta.resource_version, self._read(bytes(raw)))
+        before = self._version
+        version, items = list_objects(self._api, self._path, self._query, self._read)
         with self._lock:
-            self._items, self._version = items, listing.metadata.resource_version
-        return [item for _, item in items.values()]
+            # Only what came during the list can overtake it. Otherwise an older list means a restored etcd.
+            overtaken = self._version != before and is_older(version, self._version)
+            if self._items is None or not overtaken:
+                self._items, self._version = items, version
+            self._must_list = False
+            return list(self._items.values())
 
     def note(self, raw: bytes) -> T:
-        """Take in the answer to a write of our own, which is ahead of the watch."""
+        """Take in the answer to a write of our own, ahead of the watch. Only for a copy of one object."""
         item = self._read(raw)
         self._store(decode(raw, _Object).metadata, item)
         return item
@@ -71,20 +91,20 @@ class Reflector(Generic[T]):
         """Whether anything changed."""
         key = (meta.namespace, meta.name)
         with self._lock:
+            if is_older(meta.resource_version, self._version):
+                return False
             if self._items is None:
                 self._items = {}
-            version, old = self._items.get(key, ("", None))
-            if is_older(meta.resource_version, version):
-                return False
+            self._version, old = meta.resource_version, self._items.get(key)
             if item is None:
                 self._items.pop(key, None)
             else:
-                self._items[key] = (meta.resource_version, item)
+                self._items[key] = item
             return item != old
 
     def follow(self, changed: Callable[[], None], *, period: float) -> None:
         """Watch for about `period` seconds. A watch that stays silent past its end raises ApiError."""
-        if not self._version:
+        if self._must_list:
             self.refresh()
             changed()
         seconds = max(1, round(period * random.uniform(0.75, 1)))
@@ -103,7 +123,7 @@ class Reflector(Generic[T]):
                     if self._take(decode(line, _WatchEvent)):
                         changed()
         except ApiError as error:
-            self._version = ""  # whatever was missed, a new list has it
+            self._must_list = True  # whatever was missed, a new list has it
             if error.status != 410:
                 raise
         finally:
@@ -113,12 +133,9 @@ class Reflector(Generic[T]):
         header = decode(event.object, _Object)
         if event.type == "ERROR":
             raise ApiError(f"the watch on {self._path} ended with {header.code}.", status=header.code)
-        self._version = header.metadata.resource_version
-        if event.type == "BOOKMARK":
-            return False
-        return self._store(
-            header.metadata, None if event.type == "DELETED" else self._read(bytes(event.object))
-        )
+        # A bookmark names no object, so it only moves the version on.
+        absent = event.type in ("DELETED", "BOOKMARK")
+        return self._store(header.metadata, None if absent else self._read(bytes(event.object)))
 
     def interrupt(self) -> None:
         """End the running watch, from another thread."""

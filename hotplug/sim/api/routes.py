@@ -89,7 +89,7 @@ def _allow(cluster: Cluster, request: Request, kubelet_may: bool) -> None:
 
 
 def _collection(cluster: Cluster, request: Request, store: Store, own_field: str) -> Reply:
-    selector = Selector.parse(request.query.get("fieldSelector", ""))
+    selector = Selector.parse(request.query.get("fieldSelector", ""), request.query.get("labelSelector", ""))
     _allow(cluster, request, (own_field, cluster.node_name, True) in selector.terms)
     if request.query.get("watch", "").lower() in ("1", "true"):
         return store, store.watch(selector, request.number("resourceVersion"))

@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import msgspec
 from hotplug.sim.api.errors import ApiError, Json
 
 _REMEMBERED_CHANGES = 1000
+_LABEL_TERM = re.compile(r"\s*(?:(!?)\s*(\w[-\w./]*)|(\w[-\w./]*)\s*(==?|!=)\s*([-\w.]*))\s*")
 
 
 class Revision:
@@ -28,19 +30,21 @@ class Stored:
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """Equality on fields, such as `spec.nodeName=sim`."""
+    """Equality on fields, such as `spec.nodeName=sim`; and equality or existence of labels."""
 
     terms: tuple[tuple[str, str, bool], ...] = ()
+    labels: tuple[tuple[str, str | None, bool], ...] = ()
+    """A value of None stands for any."""
 
     @classmethod
-    def parse(cls, text: str) -> "Selector":
+    def parse(cls, text: str, labels: str = "") -> "Selector":
         terms = []
         for term in filter(None, text.split(",")):
             path, _, value = term.replace("==", "=").partition("=")
             if path.count(".") != 1:
                 raise ApiError(400, f"field label not supported: {path}")
             terms.append((path.rstrip("!"), value, not path.endswith("!")))
-        return cls(tuple(terms))
+        return cls(tuple(terms), tuple(map(_label_term, labels.split(","))) if labels else ())
 
     def matches(self, stored: Stored | None) -> bool:
         if stored is None:
@@ -49,7 +53,17 @@ class Selector:
             section, name = path.split(".")
             if (stored.value.get(section, {}).get(name, "") == value) != equal:
                 return False
-        return True
+        labels = stored.value["metadata"].get("labels", {})
+        return all(
+            (key in labels and value in (None, labels[key])) == wanted for key, value, wanted in self.labels
+        )
+
+
+def _label_term(text: str) -> tuple[str, str | None, bool]:
+    if not (found := _LABEL_TERM.fullmatch(text)):
+        raise ApiError(400, f"unable to parse requirement: {text}")
+    negation, bare, key, operator, value = found.groups()
+    return (bare, None, not negation) if bare else (key, value, operator != "!=")
 
 
 @dataclass(slots=True, eq=False)
