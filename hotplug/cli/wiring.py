@@ -1,7 +1,6 @@
 """The real parts, built once. Importing this module takes most of a second, so only some commands do."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -11,6 +10,7 @@ from hotplug.cli.installed import as_installed
 from hotplug.cli.options import Invocation, common
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster
+from hotplug.cluster.kubeconfig import user_kubeconfigs
 from hotplug.host.clock import Clock
 from hotplug.host.daemons import systemd_runs, unit_state
 from hotplug.host.parts import Inventory
@@ -88,17 +88,17 @@ class Wiring:
 
     def admin_api(self) -> Api:
         """With the credentials that kubectl would use."""
-        path = self.settings.kubeconfig or _user_kubeconfig()
-        if path is None:
+        paths = self.settings.kubeconfig or user_kubeconfigs()
+        if not paths:
             raise InputError(
                 "this needs a cluster admin's kubeconfig. Give it with --kubeconfig or KUBECONFIG."
             )
-        return self._connect_api(path, timeout=self.settings.api_timeout)
+        return self._connect_api(paths, timeout=self.settings.api_timeout)
 
     @property
     def names_any_node(self) -> bool:
         """Whether a Node and credentials were given, so that no local kubelet is needed."""
-        credentials = self.settings.kubeconfig or _user_kubeconfig()
+        credentials = self.settings.kubeconfig or user_kubeconfigs()
         return bool(self.settings.node_name and credentials and not self.sysroot.root)
 
     def any_cluster(self) -> Cluster:
@@ -141,9 +141,3 @@ def wired(function: Callable[..., None]) -> Callable[..., None]:
             function(call, wiring, **arguments)
 
     return common(wrapper)
-
-
-def _user_kubeconfig() -> str | None:
-    listed = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
-    existing = (path for path in listed or [os.path.expanduser("~/.kube/config")] if os.path.exists(path))
-    return next(existing, listed[0] if listed else None)

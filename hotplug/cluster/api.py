@@ -1,10 +1,11 @@
 """HTTP to the API server: deadlines on everything, fresh credentials when the old ones lapse."""
 
-import ssl
+import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -13,6 +14,8 @@ import urllib3
 
 from hotplug import __version__
 from hotplug.cluster.credentials import Credentials, load_credentials
+from hotplug.cluster.kubeconfig import SERVICE_ACCOUNT
+from hotplug.cluster.transport import open_pool
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import printable
 
@@ -48,10 +51,25 @@ def decode(data: bytes | msgspec.Raw, model: type[T]) -> T:
 
 
 class Api:
-    def __init__(self, kubeconfig: str, *, root: str = "", timeout: float = 10) -> None:
-        self.kubeconfig = kubeconfig
+    def __init__(
+        self,
+        kubeconfig: str | Sequence[str],
+        *,
+        context: str | None = None,
+        root: str = "",
+        rotated_certificate: str | None = None,
+        timeout: float = 10,
+    ) -> None:
+        """Several files are merged, as for KUBECONFIG; an empty list means the pod's service account.
+
+        Absolute paths in them lie under `root`. So does `rotated_certificate`, where a kubelet keeps its own.
+        """
+        paths = [kubeconfig] if isinstance(kubeconfig, str) else kubeconfig
+        self.kubeconfig = os.pathsep.join(paths) or SERVICE_ACCOUNT
         self.timeout = timeout
-        self._root = root
+        self._load = partial(
+            load_credentials, paths, context=context, root=root, rotated_certificate=rotated_certificate
+        )
         self._lock = threading.Lock()
         self._session: tuple[Credentials, urllib3.PoolManager] | None = None
         self._quiet_until = 0.0
@@ -106,13 +124,16 @@ class Api:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             if isinstance(error, urllib3.exceptions.SSLError | urllib3.exceptions.ProtocolError):
                 self.close()
-            raise ApiError(f"cannot reach the API server of {self.kubeconfig}: {_cause(error)}.") from None
+            route = " through its proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
+            message = f"cannot reach the API server of {self.kubeconfig}{route}: {_cause(error)}."
+            raise ApiError(message) from None
 
     def _send(
         self, method: str, target: str, payload: bytes | None, content_type: str, silence: float | None
     ) -> urllib3.BaseHTTPResponse:
         credentials, pool = self._connect()
-        headers = {"Accept": "application/json", "User-Agent": f"hotplug/{__version__}"}
+        headers = urllib3.HTTPHeaderDict(credentials.impersonation)
+        headers.update({"Accept": "application/json", "User-Agent": f"hotplug/{__version__}"})
         if payload is not None:
             headers["Content-Type"] = content_type
         if credentials.authorization:
@@ -135,15 +156,8 @@ class Api:
     def _connect(self) -> tuple[Credentials, urllib3.PoolManager]:
         with self._lock:
             if self._session is None or self._session[0].expired:
-                found = load_credentials(self.kubeconfig, root=self._root)
-                options: dict[str, object] = {"maxsize": 4}
-                if found.tls:
-                    options |= {"ssl_context": found.tls, "server_hostname": found.server_name}
-                    if found.tls.verify_mode == ssl.CERT_NONE:
-                        options["cert_reqs"] = ssl.CERT_NONE
-                        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-                pool = urllib3.ProxyManager(found.proxy) if found.proxy else urllib3.PoolManager()
-                pool.connection_pool_kw.update(options)
+                found = self._load()
+                pool = open_pool(found, source=self.kubeconfig)
                 if self._session:
                     self._session[1].clear()
                 self._session = found, pool
@@ -175,4 +189,6 @@ def _cause(error: BaseException) -> str:
         error = inner
     if isinstance(error, TimeoutError | urllib3.exceptions.ReadTimeoutError):
         return "timed out"
-    return str(getattr(error, "strerror", None) or type(error).__name__)
+    if isinstance(error, OSError):  # a proxy's refusal has only a text
+        return printable(error.strerror or str(error), 300)
+    return "the connection broke"

@@ -1,30 +1,24 @@
-"""Turn a kubeconfig into a TLS context and headers. The kubernetes package knows the ways to log in."""
+"""Turn a kubeconfig's cluster and user into a TLS context and headers."""
 
 import base64
-import logging
 import os
 import ssl
 import tempfile
-import threading
 import time
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 
-from kubernetes.client import Configuration
-from kubernetes.config.kube_config import KubeConfigLoader
+import urllib3
 
+from hotplug.cluster.kubeconfig import Entry, read_context, service_account, unusable
 from hotplug.cluster.plugin import run_plugin
 from hotplug.host.sysroot import read_user_file
-from hotplug.model.documents import parse_document
 from hotplug.model.errors import InputError
 
-_FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_PROVIDER_TIMEOUT = 30
 _Stamp = tuple[int, int, int] | None
-
-# The loader logs its failures, which may quote a secret, to the root logger.
-logging.getLogger().addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -32,10 +26,11 @@ class Credentials:
     server: str
     tls: ssl.SSLContext | None
     server_name: str | None
-    proxy: str | None = field(repr=False)
+    proxy: str = field(repr=False)
     authorization: str | None = field(repr=False)
+    impersonation: tuple[tuple[str, str], ...]
     expires: float | None
-    sources: tuple[tuple[str, _Stamp], ...] = ()
+    sources: tuple[tuple[str, _Stamp], ...]
 
     @property
     def expired(self) -> bool:
@@ -52,98 +47,103 @@ def _stamp(path: str) -> _Stamp:
     return facts.st_ino, facts.st_mtime_ns, facts.st_size
 
 
-def load_credentials(path: str, *, root: str = "") -> Credentials:
-    """`root` is the sysroot in which the file's absolute paths lie."""
-    stamp = _stamp(path)
-    data = read_user_file(path, cure="Give a kubeconfig with --kubeconfig.")
-    document = parse_document(data, source=path, strict=False)
+def load_credentials(
+    paths: Sequence[str], *, context: str | None, root: str, rotated_certificate: str | None
+) -> Credentials:
+    # Each stamp is taken before its file is read, so that a change between the two is seen.
+    rotated = rotated_certificate and root + rotated_certificate
+    stamps = {path: _stamp(path) for path in (*paths, rotated) if path}
     try:
-        # OpenSSL reads keys only from files. The loader would leave its own lying about until exit.
+        cluster, user = read_context(paths, context) if paths else service_account()
+        if rotated and stamps[rotated]:
+            # The kubelet then ignores its kubeconfig's user, whose certificate may have expired long ago.
+            user = Entry(user.path, dict.fromkeys(("client-certificate", "client-key"), rotated_certificate))
+        # OpenSSL reads keys only from files.
         with tempfile.TemporaryDirectory(prefix="hotplug-") as scratch:
-            return _load(document, path, root=root, scratch=scratch, stamp=stamp)
+            return _load(cluster, user, root=root, scratch=scratch, stamps=stamps)
     except InputError:
         raise
-    except Exception:  # the loader's own messages can quote the file
-        cure = "Check its current-context, and that context's cluster and user."
-        raise InputError(f"{path}: not a usable kubeconfig. {cure}") from None
+    except Exception:  # its text could quote the file
+        raise unusable(os.pathsep.join(paths)) from None
 
 
-def _section(document: dict[str, Any], kind: str, name: str | None) -> dict[str, Any]:
-    return next((entry[kind] or {} for entry in document.get(f"{kind}s") or [] if entry["name"] == name), {})
-
-
-def _load(document: dict[str, Any], path: str, *, root: str, scratch: str, stamp: _Stamp) -> Credentials:
-    folder = os.path.dirname(os.path.abspath(path))
-    context = _section(document, "context", document["current-context"])
-    cluster, user = (_section(document, kind, context.get(kind)) for kind in ("cluster", "user"))
-    if not str(cluster.get("server")).startswith(("http://", "https://")):
-        raise InputError(f"{path}: clusters.cluster.server: missing or no URL. Write https://HOST:6443.")
-    expires = None
-    if plugin := user.pop("exec", None):
-        given = run_plugin(plugin, cluster=cluster, kubeconfig=path)
-        user.update(given.as_user())
-        expires = given.expiration_timestamp.timestamp() if given.expiration_timestamp else None
-
-    sources = [(path, stamp)]
-    for entry, name in ((entry, name) for entry in (cluster, user) for name in _FILES):
-        if data := entry.pop(f"{name}-data", None):
-            entry[name] = f"{scratch}/{name}"
-            with open(entry[name], "wb") as file:
+def _load(cluster: Entry, user: Entry, *, root: str, scratch: str, stamps: dict[str, _Stamp]) -> Credentials:
+    def locate(entry: Entry, name: str) -> str | None:
+        if data := entry.fields.get(f"{name}-data"):
+            with open(f"{scratch}/{name}", "wb") as file:
                 file.write(base64.b64decode(data))
-        elif entry.get(name):
-            entry[name] = root + entry[name] if os.path.isabs(entry[name]) else f"{folder}/{entry[name]}"
-            if not os.access(entry[name], os.R_OK):
-                raise InputError(f"{path}: {name}: cannot read {entry[name]}. Check it, and run as root.")
-            sources.append((entry[name], _stamp(entry[name])))
+            return file.name
+        if not (given := str(entry.fields.get(name) or "")):
+            return None
+        folder = os.path.dirname(os.path.abspath(entry.path))
+        path = root + given if os.path.isabs(given) else f"{folder}/{given}"
+        if not os.access(path, os.R_OK):
+            raise InputError(f"{entry.path}: {name}: cannot read {path}. Check it, and run as root.")
+        stamps[path] = _stamp(path)
+        return path
 
-    loader, found = KubeConfigLoader(document, config_base_path=folder), Configuration()
-    _log_in(loader, found, path)
-    authorization = next(iter(found.api_key.values()), None)
-    expiry = getattr(loader, "expiry", None)
+    server = str(cluster.fields.get("server")).rstrip("/")
+    if not server.startswith(("http://", "https://")) or not urllib3.util.parse_url(server).host:
+        raise InputError(
+            f"{cluster.path}: clusters.cluster.server: missing or no URL. Write https://HOST:6443."
+        )
+    authorization, expiry = _log_in(user, cluster, token_file=locate(user, "tokenFile"))
+    tls = None
+    if server.startswith("https"):
+        # Not create_default_context: from Python 3.13 it refuses the CAs of many older clusters.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        authority, certificate = locate(cluster, "certificate-authority"), locate(user, "client-certificate")
+        key = locate(user, "client-key")
+        try:
+            if cluster.fields.get("insecure-skip-tls-verify"):
+                tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+            elif authority:
+                tls.load_verify_locations(authority)
+            else:
+                tls.load_default_certs()
+            if certificate:
+                tls.load_cert_chain(certificate, key, password=b"")
+        except OSError:
+            source = " or ".join(dict.fromkeys((user.path, cluster.path)))
+            raise InputError(
+                f"{source}: a certificate or key is not valid PEM, or they do not match. Renew it."
+            ) from None
     return Credentials(
-        server=found.host,
-        tls=_tls(found, path) if found.host.startswith("https") else None,
-        server_name=found.tls_server_name,
-        proxy=cluster.get("proxy-url"),
-        authorization=authorization and authorization.strip(),
-        expires=expiry.timestamp() if expiry else expires,
-        sources=tuple(sources),
+        server=server,
+        tls=tls,
+        server_name=cluster.fields.get("tls-server-name"),
+        proxy=str(cluster.fields.get("proxy-url") or ""),
+        authorization=authorization,
+        impersonation=tuple((name, str(value)) for name, value in _impersonation(user.fields) if value),
+        expires=expiry.timestamp() if expiry else None,
+        sources=tuple(stamps.items()),
     )
 
 
-def _log_in(loader: Any, found: Any, path: str) -> None:
-    """In a thread, as the loader gives an auth provider no deadline."""
-    result: Future[None] = Future()
+def _log_in(user: Entry, cluster: Entry, *, token_file: str | None) -> tuple[str | None, datetime | None]:
+    """The Authorization header, and when it expires. A plugin's certificate is added to `user`."""
+    fields, expiry = user.fields, None
+    if fields.get("auth-provider"):
+        from hotplug.cluster import provider  # its library would add a third to the daemon's memory
 
-    def load() -> None:
-        try:
-            result.set_result(loader.load_and_set(found))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=load, daemon=True).start()
-    try:
-        result.result(_PROVIDER_TIMEOUT)
-    except TimeoutError:
-        raise InputError(
-            f"{path}: users.user.auth-provider: no answer in {_PROVIDER_TIMEOUT} s. Try kubectl with it."
-        ) from None
+        if (given := provider.log_in(user))[0]:
+            return given
+    if plugin := fields.get("exec"):
+        credential = run_plugin(plugin, cluster=cluster.fields, kubeconfig=user.path)
+        fields.update(credential.as_user())
+        expiry = credential.expiration_timestamp
+    token = read_user_file(token_file, cure="Check tokenFile.").decode() if token_file else ""
+    if token := token.strip() or str(fields.get("token") or "").strip():
+        return f"Bearer {token}", expiry
+    basic = f"{fields['username']}:{fields.get('password', '')}" if fields.get("username") else None
+    return urllib3.make_headers(basic_auth=basic).get("authorization"), expiry
 
 
-def _tls(found: Any, path: str) -> ssl.SSLContext:
-    # Not create_default_context: from Python 3.13 it refuses the CAs of many older clusters.
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if not found.verify_ssl:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        elif found.ssl_ca_cert:
-            tls.load_verify_locations(found.ssl_ca_cert)
-        else:
-            tls.load_default_certs()
-        if found.cert_file:
-            tls.load_cert_chain(found.cert_file, found.key_file, password=b"")
-    except OSError:
-        raise InputError(
-            f"{path}: a certificate or key is not valid PEM, or they do not match. Renew it."
-        ) from None
-    return tls
+def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    yield "Impersonate-User", user.get("as")
+    yield "Impersonate-Uid", user.get("as-uid")
+    for group in user.get("as-groups") or []:
+        yield "Impersonate-Group", group
+    for name, values in (user.get("as-user-extra") or {}).items():
+        for value in values:
+            yield f"Impersonate-Extra-{quote(name, safe='')}", value

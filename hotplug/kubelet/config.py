@@ -42,6 +42,7 @@ def load_config(
         config,
         root_dir=os.path.join(cwd, config.root_dir),
         kubeconfig=config.kubeconfig and os.path.join(cwd, config.kubeconfig),
+        rotated_certificate=config.rotated_certificate and os.path.join(cwd, config.rotated_certificate),
     )
 
 

@@ -51,6 +51,8 @@ class _Fields(msgspec.Struct, rename="camel"):
     memory_throttling_factor: float | None = None
     container_runtime_endpoint: str = ""
     node_status_update_frequency: _Scalar = ""
+    rotate_certificates: bool = False
+    cert_dir: str = msgspec.field(default="/var/lib/kubelet/pki", name="flag:certDir")
     ignore_eviction: bool = msgspec.field(default=False, name="flag:ignoreEviction")
     root_dir: str = msgspec.field(default="", name="flag:rootDir")
     kubeconfig: str = msgspec.field(default="", name="flag:kubeconfig")
@@ -110,6 +112,9 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
         root_dir=fields.root_dir or _DEFAULT.root_dir,
         cri_endpoint=fields.container_runtime_endpoint or _DEFAULT.cri_endpoint,
         kubeconfig=fields.kubeconfig or None,
+        rotated_certificate=f"{fields.cert_dir}/kubelet-client-current.pem"
+        if fields.rotate_certificates
+        else None,
         hostname_override=fields.hostname_override.strip().lower() or None,
     )
 

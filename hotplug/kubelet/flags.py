@@ -6,7 +6,12 @@ from typing import Any
 
 from hotplug.model.errors import InputError
 
-_BOOLEANS = ("cgroups-per-qos", "fail-swap-on", "experimental-allocatable-ignore-eviction")
+_BOOLEANS = (
+    "cgroups-per-qos",
+    "fail-swap-on",
+    "rotate-certificates",
+    "experimental-allocatable-ignore-eviction",
+)
 Flags = dict[str, list[str]]
 
 
@@ -74,8 +79,10 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "memory-manager-policy": ("memoryManagerPolicy", _last),
     "container-runtime-endpoint": ("containerRuntimeEndpoint", _last),
     "node-status-update-frequency": ("nodeStatusUpdateFrequency", _last),
+    "rotate-certificates": ("rotateCertificates", lambda values: _truth(values[-1])),
     # These have no field in the kubelet's file; the names are ours.
     "experimental-allocatable-ignore-eviction": ("flag:ignoreEviction", lambda values: _truth(values[-1])),
+    "cert-dir": ("flag:certDir", _last),
     "root-dir": ("flag:rootDir", _last),
     "kubeconfig": ("flag:kubeconfig", _last),
     "hostname-override": ("flag:hostnameOverride", _last),

@@ -54,6 +54,8 @@ class KubeletConfig:
     root_dir: str = "/var/lib/kubelet"
     cri_endpoint: str = "unix:///run/containerd/containerd.sock"
     kubeconfig: str | None = None
+    rotated_certificate: str | None = None
+    """Under rotateCertificates, the file in which it keeps its client certificate and key."""
     hostname_override: str | None = None
 
     @property

@@ -22,21 +22,25 @@ class ClusterConnection:
     ) -> None:
         self._sysroot, self._settings, self._kubelets, self._connect = sysroot, settings, kubelets, connect
         self._lock = threading.Lock()
+        self._files: tuple[str, str | None] | None = None
         self.last: Cluster | None = None
         """It outlasts a kubelet whose files can no longer be read."""
 
     def __call__(self, kubelet: Kubelet | None = None) -> Cluster:
         kubelet = kubelet or self._kubelets.current()
-        path, root = self._settings.kubeconfig, ""
+        path, root, rotated = self._settings.kubeconfig, "", None
         if path is None:
             if kubelet.config.kubeconfig is None:
                 raise InputError("no kubeconfig is known from a running kubelet. Give one with --kubeconfig.")
             path, root = self._sysroot.path(kubelet.config.kubeconfig), self._sysroot.root
+            rotated = kubelet.config.rotated_certificate
         with self._lock:
             # The name is kept, as the kubelet keeps its own: a hostname can change under both.
-            if self.last is None or self.last.api.kubeconfig != path:
-                api = self._connect(path, root=root, timeout=self._settings.api_timeout)
-                self.last = Cluster(api, self.node_name(kubelet))
+            if self.last is None or self._files != (path, rotated):
+                api = self._connect(
+                    path, root=root, rotated_certificate=rotated, timeout=self._settings.api_timeout
+                )
+                self.last, self._files = Cluster(api, self.node_name(kubelet)), (path, rotated)
             return self.last
 
     def node_name(self, kubelet: Kubelet) -> str:

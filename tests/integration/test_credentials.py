@@ -2,14 +2,20 @@
 
 import base64
 import json
+import os
+import select
 import shlex
+import shutil
+import socket
+import socketserver
 import ssl
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
@@ -18,11 +24,28 @@ import yaml
 
 from hotplug.cluster import plugin
 from hotplug.cluster.api import Api
+from hotplug.cluster.transport import environment_proxy
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.config import load_config
 from hotplug.model.errors import HotplugError
+from hotplug.model.kubelet import Kubelet
+from hotplug.model.settings import Settings
+from hotplug.reconcile.connections import ClusterConnection
 from tests.integration.operating import program
+from tests.integration.rig import hotplug
 
 SECRET = "s3cr3t-t0ken"
 VERSION = "client.authentication.k8s.io/v1"
+
+
+LOOPBACK_BY_NAME = {"host": "127.1", "tls_server_name": "127.0.0.1"}
+"""The resolver takes this for loopback, but the rule that loopback is never proxied does not."""
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_machine(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +69,7 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        self.server.headers = self.headers
         certificate, header = self.connection.getpeercert(), self.headers.get("Authorization", "")
         name = certificate["subject"][0][0][1] if certificate else header.removeprefix("Bearer ")
         refused = not name or name in self.server.revoked
@@ -75,10 +99,11 @@ def server(pki):
 
 @pytest.fixture
 def connect(server, pki, tmp_path):
-    def connect(user, ca="ca"):
+    def connect(user, ca="ca", host="127.0.0.1", **more):
         cluster = {
-            "server": f"https://127.0.0.1:{server.server_port}",
+            "server": f"https://{host}:{server.server_port}",
             "certificate-authority-data": encoded(pki / f"{ca}.crt"),
+            **{name.replace("_", "-"): value for name, value in more.items()},
         }
         document = {
             "current-context": "c",
@@ -205,3 +230,243 @@ def test_a_failure_names_its_cause_and_no_secret(connect, server, tmp_path, capf
 def test_a_server_that_the_kubeconfig_does_not_trust_is_refused(connect):
     with connect({"token": SECRET}, ca="stranger") as api, pytest.raises(HotplugError, match="CERTIFICATE"):
         whoami(api)
+
+
+@pytest.mark.parametrize(
+    ("setting", "flags", "folder", "name"),
+    [
+        ("true", [], "var/lib/kubelet/pki", "new"),
+        ("false", ["--rotate-certificates", "--cert-dir", "certs"], "work/certs", "new"),
+        ("true", ["--rotate-certificates=false"], "var/lib/kubelet/pki", "old"),
+        ("false", [], "var/lib/kubelet/pki", "old"),
+    ],
+)
+def test_an_embedded_certificate_gives_way_to_the_one_that_the_kubelet_rotates(
+    connect, pki, tmp_path, setting, flags, folder, name
+):
+    connect(
+        {"client-certificate-data": encoded(pki / "old.crt"), "client-key-data": encoded(pki / "old.key")}
+    )
+    (tmp_path / "config.yaml").write_text(f"rotateCertificates: {setting}")
+    sysroot = Sysroot(tmp_path)
+    config = load_config(sysroot, ["--config=/config.yaml", "--kubeconfig=/kubeconfig", *flags], cwd="/work")
+    with closing(ClusterConnection(sysroot, Settings(node_name="n"), None, Api)) as connection:
+        api = connection(Kubelet(config=config)).api
+        assert whoami(api) == "old"
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "kubelet-client-current.pem").symlink_to(pki / "new.pem")
+        assert whoami(api) == name
+
+
+def test_a_token_file_outranks_a_token(connect, tmp_path):
+    (tmp_path / "token").write_text("fresh")
+    with connect({"token": "stale", "tokenFile": "token"}) as api:
+        assert whoami(api) == "fresh"
+
+
+def test_a_password_and_an_auth_provider_log_in(connect):
+    with connect({"username": "Aladdin", "password": "open sesame"}) as api:
+        assert whoami(api) == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="  # RFC 7617's example
+    with connect({"auth-provider": {"name": "oidc", "config": {"id-token": "e30.e30.c2ln"}}}) as api:
+        assert whoami(api) == "e30.e30.c2ln"
+
+
+def test_the_daemon_does_not_load_the_kubernetes_package(rig):
+    code = "import sys, hotplug.cli as c; c.cli(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "run", "--once", "--sysroot", rig.node.sysroot]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "hotplug.cluster.api" in loaded
+    assert "kubernetes" not in loaded
+
+
+def test_a_user_is_impersonated(connect, server):
+    user = {"as": "jane", "as-uid": "7", "as-groups": ["dev", "ops"], "as-user-extra": {"a.io/b": ["x", "y"]}}
+    with connect({"token": "admin"} | user) as api:
+        assert whoami(api) == "admin"
+    assert [header for header in server.headers.items() if header[0].startswith("Impersonate")] == [
+        ("Impersonate-User", "jane"),
+        ("Impersonate-Uid", "7"),
+        ("Impersonate-Group", "dev"),
+        ("Impersonate-Group", "ops"),
+        ("Impersonate-Extra-a.io%2Fb", "x"),
+        ("Impersonate-Extra-a.io%2Fb", "y"),
+    ]
+
+
+@pytest.fixture
+def files(connect, tmp_path):
+    """An empty file, one that chooses a context, and one with the cluster and a rival user."""
+    connect({"token": "shadowed"})
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "one/token").write_text("mine")
+    (tmp_path / "one/config").write_text(
+        "current-context: first\n"
+        "contexts:\n"
+        "- {name: first, context: {cluster: k, user: u}}\n"
+        "- {name: b, context: {cluster: k, user: b}}\n"
+        "users: [{name: u, user: {tokenFile: token}}, {name: b, user: {token: other}}]"
+    )
+    (tmp_path / "two/config").write_text("")
+    return [str(tmp_path / name) for name in ("two/config", "one/config", "kubeconfig")]
+
+
+@pytest.mark.parametrize(("context", "name"), [(None, "mine"), ("b", "other"), ("c", "mine")])
+def test_the_first_of_several_files_to_define_a_name_wins(files, context, name):
+    with closing(Api(files, context=context)) as api:
+        assert whoami(api) == name
+
+
+def test_an_unknown_context_is_named(files):
+    with pytest.raises(HotplugError, match='no context "prod"'):
+        whoami(Api(files, context="prod"))
+
+
+def test_a_command_merges_the_files_of_kubeconfig(rig, tmp_path):
+    whole = yaml.safe_load(rig.node.admin_kubeconfig.read_text())
+    (tmp_path / "a").write_text(yaml.safe_dump({"current-context": whole.pop("current-context")}))
+    (tmp_path / "b").write_text(yaml.safe_dump(whole | {"current-context": "elsewhere"}))
+    listed = f"{tmp_path}/absent:{tmp_path}/a::{tmp_path}/b"
+    assert "sim" in hotplug("status", "--all-nodes", env={"KUBECONFIG": listed}).stdout
+
+
+def test_a_pod_uses_its_service_account(server, pki, tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    with pytest.raises(HotplugError, match="no service account"):
+        whoami(Api([], root=str(tmp_path)))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+    folder = tmp_path / "var/run/secrets/kubernetes.io/serviceaccount"
+    folder.mkdir(parents=True)
+    shutil.copy(pki / "ca.crt", folder)
+    with closing(Api([], root=str(tmp_path))) as api:
+        for token in ("first", "the-second"):
+            (folder / "token").write_text(token)
+            assert whoami(api) == token
+
+
+class Proxy(socketserver.StreamRequestHandler):
+    """Speaks CONNECT and SOCKS5, notes each host and login, and leads only to the test's server."""
+
+    def handle(self):
+        host, login = self.socks() if self.rfile.peek(1)[0] == 5 else self.tunnel()
+        self.server.seen.append((host, login))
+        with socket.create_connection(self.server.target) as upstream, suppress(ConnectionError):
+            other = {upstream: self.connection, self.connection: upstream}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+    def tunnel(self):
+        request, *lines = iter(lambda: self.rfile.readline().decode().strip(), "")
+        login = "".join(line.split()[-1] for line in lines if line.lower().startswith("proxy-authorization"))
+        self.wfile.write(b"HTTP/1.1 %s\r\n\r\n" % self.server.answer)
+        return request.split()[1].rpartition(":")[0], base64.b64decode(login).decode()
+
+    def socks(self):
+        def counted(skip):
+            return self.rfile.read(self.rfile.read(skip + 1)[-1]).decode()
+
+        login = ""
+        if "\2" in counted(1):
+            self.wfile.write(b"\5\2")
+            login = f"{counted(1)}:{counted(0)}"
+            self.wfile.write(b"\1\0")
+        else:
+            self.wfile.write(b"\5\0")
+        assert self.rfile.read(4)[3] == 3, "the proxy is to resolve the name"
+        host = counted(0)
+        self.rfile.read(2)
+        self.wfile.write(b"\5\0\0\1" + bytes(6))
+        return host, login
+
+
+@pytest.fixture
+def proxy(server):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.daemon_threads, proxy.target, proxy.seen, proxy.answer = (
+            True,
+            server.server_address,
+            [],
+            b"200 OK",
+        )
+        proxy.address = f"127.0.0.1:{proxy.server_address[1]}"
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield proxy
+        proxy.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("prefix", "login"),
+    [
+        ("http://", ""),
+        ("http://me:p%40ss@", "me:p@ss"),
+        ("socks5://", ""),
+        ("socks5://me:p%40ss@", "me:p@ss"),
+    ],
+)
+def test_a_kubeconfigs_proxy_is_used_whatever_no_proxy_says(connect, proxy, monkeypatch, prefix, login):
+    monkeypatch.setenv("NO_PROXY", "*")
+    with connect(
+        {"token": "me"}, host="localhost", tls_server_name="127.0.0.1", proxy_url=prefix + proxy.address
+    ) as api:
+        assert whoami(api) == "me"
+    assert proxy.seen == [("localhost", login)]
+
+
+@pytest.mark.parametrize(("no_proxy", "seen"), [("", [("127.1", "")]), ("example.com, 127.1", [])])
+def test_the_environments_proxy_is_used(connect, proxy, monkeypatch, no_proxy, seen):
+    monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    with connect({"token": "me"}, **LOOPBACK_BY_NAME) as api:
+        assert whoami(api) == "me"
+    assert proxy.seen == seen
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "proxied"),
+    [
+        ("https://api.example.com", "", True),
+        ("http://api.example.com", "", False),
+        ("https://localhost:6443", "", False),
+        ("https://127.0.0.2:6443", "", False),
+        ("https://[::1]:6443", "", False),
+        ("https://api.example.com", "other.org,*", False),
+        ("https://api.example.com", "EXAMPLE.com", False),
+        ("https://api.example.com", "ample.com", True),
+        ("https://api.example.com", ".example.com", False),
+        ("https://a.b.example.com", "*.example.com", False),
+        ("https://example.com", ".example.com", True),
+        ("https://example.com", "example.com:443", False),
+        ("https://example.com:6443", "example.com:443", True),
+        ("https://192.0.2.7:6443", "192.0.2.0/24", False),
+        ("https://192.0.2.7:6443", "192.0.2.128/25,2001:db8::/32", True),
+        ("https://192.0.2.7:6443", "192.0.2.7:6443", False),
+        ("https://[2001:db8::1]:6443", "2001:db8::/32", False),
+        ("https://[2001:db8::1]:6443", "[2001:db8::1]:6443", False),
+    ],
+)
+def test_no_proxy_has_gos_meaning(monkeypatch, server, no_proxy, proxied):
+    monkeypatch.setenv("https_proxy", "chosen")
+    monkeypatch.setenv("ALL_PROXY", "ignored")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert environment_proxy(server) == ("chosen" if proxied else None)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "cause"), [("http", "through its proxy.*407"), ("ftp", "proxy-url: not a")]
+)
+def test_a_proxys_failure_names_its_cause_and_no_password(connect, proxy, scheme, cause):
+    proxy.answer = b"407 Proxy Authentication Required"
+    url = f"{scheme}://me:{SECRET}@{proxy.address}"
+    with connect({"token": "me"}, proxy_url=url) as api, pytest.raises(HotplugError, match=cause) as caught:
+        whoami(api)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("scheme", [None, "http", "socks5"])
+def test_a_connection_has_client_gos_keep_alive(connect, proxy, scheme):
+    route = {"proxy_url": scheme and f"{scheme}://{proxy.address}"}
+    with connect({"token": "me"}, **LOOPBACK_BY_NAME, **route) as api, api.open("GET", "/") as response:
+        option = response.connection.sock.getsockopt
+        assert option(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert option(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30

@@ -39,9 +39,9 @@ def add_node(rig, name, **labels):
 def watch_until(reflector, done):
     def changed():
         if done():
-            raise InterruptedError
+            raise InterruptedError("seen enough")
 
-    with pytest.raises(ApiError, match="InterruptedError"):
+    with pytest.raises(ApiError, match="seen enough"):
         reflector.follow(changed, period=300)
 
 
