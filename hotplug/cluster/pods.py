@@ -1,13 +1,15 @@
 """Pod objects on the wire. Only the declared fields are ever decoded, so no environment value is kept."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
 from hotplug.cluster.api import decode
+from hotplug.model.arithmetic import pod_request
 from hotplug.model.hold import PREFIX
-from hotplug.model.machine import MEMORY
+from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node_resources import is_sized, parse_quantity
 from hotplug.model.placement import Placement, Requirement
 from hotplug.model.pod import ContainerSpec, Pod
@@ -37,12 +39,14 @@ class _ContainerStatus(msgspec.Struct, rename="camel"):
 
 class _Owner(msgspec.Struct):
     kind: str = ""
+    controller: bool | None = None
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     namespace: str = "default"
     uid: str = ""
+    labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: list[_Owner] | None = None
     creation_timestamp: str | None = None
@@ -65,6 +69,14 @@ class _Affinity(msgspec.Struct, rename="camel"):
     node_affinity: _NodeAffinity | None = None
 
 
+class _Present(msgspec.Struct):
+    pass
+
+
+class _Volume(msgspec.Struct, rename="camel"):
+    empty_dir: _Present | None = None
+
+
 class _Spec(msgspec.Struct, rename="camel"):
     containers: list[_Container] = []
     init_containers: list[_Container] = []
@@ -75,11 +87,21 @@ class _Spec(msgspec.Struct, rename="camel"):
     priority_class_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
+    runtime_class_name: str | None = None
+    volumes: list[_Volume] | None = None
+
+
+class _Condition(msgspec.Struct):
+    type: str = ""
+    reason: str | None = None
 
 
 class _Status(msgspec.Struct, rename="camel"):
     phase: str = ""
     qos_class: str = ""
+    conditions: list[_Condition] | None = None
+    resize: str | None = None
+    allocated_resources: _Table | None = None
     container_statuses: list[_ContainerStatus] = []
     init_container_statuses: list[_ContainerStatus] = []
     ephemeral_container_statuses: list[_ContainerStatus] = []
@@ -108,12 +130,46 @@ def _container(
     statuses: Mapping[str, _ContainerStatus],
 ) -> ContainerSpec:
     status = statuses.get(wire.name) or _ContainerStatus(wire.name)
+    granted = status.resources or wire.resources
+    # The status gives the runtime's limit, which for a container with none of its own is the pod's.
+    limited = MEMORY in (wire.resources.limits or {})
     return ContainerSpec(
         name=wire.name,
         kind=kind,
-        requests=_amounts(status.allocated_resources or wire.resources.requests),
-        memory_limit=_amounts((status.resources or wire.resources).limits).get(MEMORY, 0),
+        requests=_amounts(status.allocated_resources or granted.requests),
+        memory_limit=_amounts(granted.limits).get(MEMORY, 0) if limited else 0,
     )
+
+
+def _containers(spec: _Spec, statuses: Mapping[str, _ContainerStatus]) -> tuple[ContainerSpec, ...]:
+    return (
+        *(
+            _container(each, "sidecar" if each.restart_policy == "Always" else "init", statuses)
+            for each in spec.init_containers
+        ),
+        *(_container(each, "regular", statuses) for each in spec.containers),
+        *(_container(each, "ephemeral", statuses) for each in spec.ephemeral_containers),
+    )
+
+
+def _as_allocated(pod: Pod, wire: _Pod, statuses: Mapping[str, _ContainerStatus]) -> Pod:
+    """`pod` is as its spec asks. The kubelet goes by what it has allocated, which a pending resize is not."""
+    totals = _amounts(wire.status.allocated_resources)  # with the overhead
+    return replace(
+        pod,
+        containers=_containers(wire.spec, statuses),
+        requests={
+            name: totals[name] - pod.overhead.get(name, 0) if name in totals else count
+            for name, count in pod.requests.items()
+        },
+        desired_requests={name: pod_request(pod, name) for name in (CPU, MEMORY)},
+    )
+
+
+def _resize_infeasible(status: _Status) -> bool:
+    """Before 1.33 a field says so, and since then a condition."""
+    conditions = ((each.type, each.reason) for each in status.conditions or [])
+    return status.resize == "Infeasible" or ("PodResizePending", "Infeasible") in conditions
 
 
 def _placement(spec: _Spec) -> Placement:
@@ -141,26 +197,24 @@ def read_pod(raw: bytes) -> Pod:
     def wanted(name: str) -> bool:
         return annotations.get(PREFIX + name, "").strip().lower() not in ("false", "no", "off", "0")
 
-    return Pod(
+    desired = Pod(
         namespace=meta.namespace,
         name=meta.name,
         uid=annotations.get(_MIRROR) or meta.uid,
         qos=status.qos_class,
-        containers=(
-            *(
-                _container(each, "sidecar" if each.restart_policy == "Always" else "init", statuses)
-                for each in spec.init_containers
-            ),
-            *(_container(each, "regular", statuses) for each in spec.containers),
-            *(_container(each, "ephemeral", statuses) for each in spec.ephemeral_containers),
-        ),
+        containers=_containers(spec, {}),
         requests=_amounts(spec.resources.requests),
         memory_limit=_amounts(spec.resources.limits).get(MEMORY, 0),
         overhead=_amounts(spec.overhead),
+        resize_infeasible=_resize_infeasible(status),
+        labels=meta.labels or {},
+        runtime_class=spec.runtime_class_name or "",
         priority=spec.priority,
         priority_class=spec.priority_class_name,
         static=_MIRROR in annotations,
         daemon_set=any(owner.kind == "DaemonSet" for owner in meta.owner_references or []),
+        controlled=_MIRROR in annotations or any(owner.controller for owner in meta.owner_references or []),
+        local_data=any(volume.empty_dir is not None for volume in spec.volumes or []),
         created=meta.creation_timestamp or "",
         finished=status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
@@ -173,3 +227,4 @@ def read_pod(raw: bytes) -> Pod:
             for each in filter(_asks_for_a_device, spec.init_containers + spec.containers)
         ),
     )
+    return _as_allocated(desired, wire, statuses)

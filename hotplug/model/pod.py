@@ -18,6 +18,7 @@ class ContainerSpec:
     requests: ResourceList = field(default_factory=dict)
     """What the kubelet has allocated, which trails the spec during an in-place resize."""
     memory_limit: int = 0
+    """Its own, and never the pod's."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -30,12 +31,22 @@ class Pod:
     containers: tuple[ContainerSpec, ...]
     """Init containers first, in order."""
     requests: ResourceList = field(default_factory=dict)
+    """Those at the pod's level, as allocated."""
     memory_limit: int = 0
     overhead: ResourceList = field(default_factory=dict)
+    desired_requests: ResourceList = field(default_factory=dict)
+    """The CPU and memory that its spec asks for in all, whether or not a resize has been granted."""
+    resize_infeasible: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    runtime_class: str = ""
     priority: int = 0
     priority_class: str = ""
     static: bool = False
     daemon_set: bool = False
+    controlled: bool = False
+    """Whether something would replace it."""
+    local_data: bool = False
+    """Whether it has an emptyDir volume."""
     created: str = ""
     finished: bool = False
     terminating: bool = False

@@ -70,6 +70,7 @@ def affinity(*terms):
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": listed}}}
 
 
+(HALF,) = pod(resources={"requests": {"cpu": "1600m"}})
 GPU = {"limits": {"example.com/gpu": "1"}}
 UNPINNED = Repair(migrations=(Migration(file=CPU_FILE, summary="", dropped=(Dropped("u", "main", ""),)),))
 
@@ -91,6 +92,7 @@ def test_restart_is_off_by_default():
         ({"problems": (Problem(Reason.RUNTIME_UNAVAILABLE, ""),)}, "runtime does not answer"),
         ({"pods": None}, "pods cannot be listed"),
         ({"pods": pod(resources={"requests": {"cpu": "3001m"}})}, "default/web for lack of room"),
+        ({"pods": (replace(HALF, name="old", terminating=True), HALF)}, "default/web for lack of room"),
         ({"pods": pod(resources=GPU, running=())}, "default/web for a device"),
         ({"pods": pod(initContainers=[{"name": "init", "resources": GPU}])}, "default/web for a device"),
         ({"pods": pod(nodeSelector={"disk": "hdd"})}, "default/web as the Node's labels"),

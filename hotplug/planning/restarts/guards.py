@@ -61,7 +61,7 @@ def _of_the_pods(
     if snapshot.pods is None:
         yield "The node's pods cannot be listed."
         return
-    pods = [pod for pod in snapshot.pods if not pod.finished and not pod.terminating]
+    pods = [pod for pod in snapshot.pods if not pod.finished]
     room = resources.allocatable
     if snapshot.kubelet.hosts_control_plane:  # with the API server down too, the Node cannot be patched first
         room = {name: min(count, node.resources.allocatable[name]) for name, count in room.items()}

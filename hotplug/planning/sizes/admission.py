@@ -17,10 +17,10 @@ def _demand(pod: Pod, room: ResourceList, usage: Mapping[str, int]) -> Counter[s
 
 
 def refused(pods: Iterable[Pod], allocatable: ResourceList) -> list[Pod]:
-    """The pods that a starting kubelet would fail. It admits the oldest first."""
+    """The pods that a starting kubelet would fail. It admits the oldest first, terminating or not."""
     used: Counter[str] = Counter()
     failed = []
-    for pod in sorted((p for p in pods if not p.finished and not p.terminating), key=lambda p: p.created):
+    for pod in sorted((p for p in pods if not p.finished), key=lambda p: p.created):
         demand = _demand(pod, allocatable, {})
         if any(used[name] + count > allocatable[name] for name, count in demand.items()):
             failed.append(pod)
