@@ -39,6 +39,8 @@ class Reason(StrEnum):
     BAD_CAP = "BadCapFile"
     FENCED = "Fenced"
     RAISE_DEFERRED = "RaiseDeferred"
+    CONTAINERS_STALE = "ContainersStale"
+    CONTAINERS_UNCHECKED = "ContainersUnchecked"
 
 
 FAILURES = frozenset(

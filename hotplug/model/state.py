@@ -67,6 +67,13 @@ class Restart(Stored, frozen=True, kw_only=True):
     message: str = ""
 
 
+class SizeHistory(Stored, frozen=True, kw_only=True):
+    """The last few amounts from which a kubelet or hotplug may have worked out a container's values."""
+
+    memory: tuple[Positive, ...] = ()
+    swap: tuple[Count, ...] = ()
+
+
 class State(Stored, frozen=True, kw_only=True):
     version: int
     boot: str
@@ -82,6 +89,7 @@ class State(Stored, frozen=True, kw_only=True):
     """The share that it had when the kubelet measured the machine."""
     overhead: Count | None = None
     """How far MemTotal falls short of the nominal size."""
+    history: SizeHistory = SizeHistory()
     daemon: str = ""
     kubelet: ProcessId | None = None
     """The kubelet whose figures are known. A hold belongs to it."""

@@ -7,6 +7,7 @@ from hotplug.model.node import Reason
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.state import VERSION, Extent, Shrink, State
 from hotplug.planning.sizes.admission import refused
+from hotplug.planning.sizes.history import next_history
 from hotplug.planning.sizes.rules import Actual, next_accepted
 from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import BringOnline
@@ -35,6 +36,9 @@ def next_state(snapshot: NodeSnapshot, actual: Actual, kubelet_reported: NodeRes
         if snapshot.steady.arrivals
         else state.arrived & snapshot.offline,
         overhead=state.overhead if measured is None else max(0, measured - actual.extent.memory),
+        history=next_history(
+            state, snapshot.own_node, kubelet_reported.size if kubelet_reported else None, actual.size
+        ),
         daemon=snapshot.intent.daemon or state.daemon,
         takes_requests=bool(snapshot.intent.daemon) or state.takes_requests,
         kubelet=snapshot.kubelet.process if kubelet_reported else state.kubelet,
