@@ -13,6 +13,7 @@ from hotplug.model.errors import InputError
 from hotplug.model.kubelet import KubeletConfig
 
 _DEFAULT_EVICTION = {"memory.available": "100Mi", "nodefs.available": "10%"}
+_ENFORCE = "enforceNodeAllocatable"
 _COMMAND_LINE = "the kubelet's command line"
 
 
@@ -32,7 +33,12 @@ def load_config(
         # Only loading the main file fills these in: with drop-ins or flags alone there are none.
         if "evictionHard" not in merged or merged.get("mergeDefaultEvictionSettings") is True:
             merged["evictionHard"] = _DEFAULT_EVICTION | merged.get("evictionHard", {})
+    emptied = False
     if directory := located("config-dir"):
+        # From 1.32 the main file is encoded again for the merge. That drops an empty list, and the default
+        # then comes back. An empty list in a drop-in or a flag stays.
+        if emptied := merged.get(_ENFORCE) == []:
+            del merged[_ENFORCE]
         for path in _drop_ins(directory):
             merged = _merge(merged, _read(path))
     fields = overrides(flags)
@@ -40,6 +46,7 @@ def load_config(
     config = interpret(merged | fields, source=_COMMAND_LINE)
     return replace(
         config,
+        merge_restores_enforcement=emptied and _ENFORCE not in merged | fields,
         root_dir=os.path.join(cwd, config.root_dir),
         kubeconfig=config.kubeconfig and os.path.join(cwd, config.kubeconfig),
         rotated_certificate=config.rotated_certificate and os.path.join(cwd, config.rotated_certificate),

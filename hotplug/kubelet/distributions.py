@@ -1,19 +1,19 @@
 """Where each distribution keeps its kubelet's arguments."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hotplug.host.sysroot import Sysroot, read_user_file
 from hotplug.host.unitfiles import is_enabled, read_service
-from hotplug.kubelet.flags import parse_flags
+from hotplug.kubelet.flags import Flags, is_true, parse_flags
 from hotplug.model.documents import parse_document
 from hotplug.model.errors import InputError
 
 PROCESS_NAMES = frozenset({"kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite"})
-_SHORT = {"-c": "--config", "-d": "--data-dir"}
+_SHORT = {"c": "config", "d": "data-dir"}
 _VARIABLES = {"CONFIG_FILE": "config", "DATA_DIR": "data-dir", "NODE_NAME": "node-name"}
 _MICROK8S = {
     "SNAP_DATA": "/var/snap/microk8s/current",
@@ -62,52 +62,74 @@ def rancher(
     environment: Mapping[str, str] | None = None,
 ) -> Launch | None:
     """The kubelet that `k3s server|agent ...` starts, or RKE2, which is built from it."""
-    flags = parse_flags(["".join((_SHORT.get(a, a), b, c)) for a, b, c in (w.partition("=") for w in words)])
+    options = _rancher_options(sysroot, words, product, environment or {})
+
+    def last(option: str, default: str = "") -> str:
+        return (options.get(option) or [""])[-1] or default
+
+    if is_true(last("disable-agent")):
+        return None
+    agent = f"{last('data-dir', f'/var/lib/rancher/{product}')}/agent"
+    socket = "cri-dockerd/cri-dockerd" if is_true(last("docker")) else "containerd/containerd"
+    name = last("node-name")
+    if is_true(last("with-node-id")) and (own := sysroot.read_optional("/etc/rancher/node/id")):
+        name = f"{name or sysroot.read('/proc/sys/kernel/hostname')}-{own}"
+    defaults = {
+        "kubeconfig": f"{agent}/kubelet.kubeconfig",
+        "container-runtime-endpoint": last("container-runtime-endpoint", f"/run/k3s/{socket}.sock"),
+        "hostname-override": name,
+        "fail-swap-on": "false",
+    }
+    extra = [argument.lstrip("-") for argument in options.get("kubelet-arg", [])]
+    if sysroot.exists(f"{agent}/etc/kubelet.conf.d"):
+        # k3s copies a --config or --config-dir of the operator's into that directory.
+        extra = [each for each in extra if each.partition("=")[0] not in ("config", "config-dir")]
+        defaults["config-dir"] = f"{agent}/etc/kubelet.conf.d"
+    else:
+        defaults["eviction-hard"] = "imagefs.available<5%,nodefs.available<5%"
+    return Launch(product, _kubelet_arguments(defaults, extra), words[1] == "server")
+
+
+def _rancher_options(
+    sysroot: Sysroot, words: Sequence[str], product: str, environment: Mapping[str, str]
+) -> Flags:
+    # Go takes a flag with one dash or with two.
+    spelled = (
+        re.sub(r"^--?([^-=][^=]*)", lambda flag: f"--{_SHORT.get(flag[1], flag[1])}", w) for w in words
+    )
+    flags = parse_flags(list(spelled))
     inherited = {
         option: [value]
         for variable, option in _VARIABLES.items()
-        if (value := (environment or {}).get(f"{product.upper()}_{variable}"))
+        if (value := environment.get(f"{product.upper()}_{variable}"))
     }
     main = (inherited.get("config") or flags.get("config", [f"/etc/rancher/{product}/config.yaml"]))[-1]
-    drop_ins = sorted(n for n in sysroot.names(f"{main}.d") if n.endswith((".yaml", ".yml")))
-    options: dict[str, list[str]] = {}
-    for name in (main, *(f"{main}.d/{drop_in}" for drop_in in drop_ins)):
-        if sysroot.exists(name):
-            for key, value in _read_k3s(sysroot.path(name)).items():
-                values = [str(item) for item in (value if isinstance(value, list) else [value])]
+    drop_ins = sorted(n for n in sysroot.names(f"{main}.d") if n.lower().endswith((".yaml", ".yml")))
+    options: Flags = {}
+    for path in map(sysroot.path, (main, *(f"{main}.d/{drop_in}" for drop_in in drop_ins))):
+        if os.path.isfile(path):
+            data = read_user_file(path, cure=f"Check the --config of {product}.")
+            for key, value in parse_document(data, source=path, strict=False).items():
+                items = value if isinstance(value, list) else [value]
+                values = [str(item) for item in items if item is not None]
                 option = str(key).removesuffix("+")
                 options[option] = (options.get(option, []) if key != option else []) + values
-    # The file's keys become flags ahead of the real ones, so both outrank the environment.
-    options = inherited | options | flags
-
-    def last(option: str, default: str = "") -> str:
-        return (options.get(option) or [default])[-1]
-
-    if last("disable-agent").lower() == "true":
-        return None
-    agent = f"{last('data-dir', f'/var/lib/rancher/{product}')}/agent"
-    socket = "cri-dockerd/cri-dockerd" if last("docker").lower() == "true" else "containerd/containerd"
-    name = last("node-name")
-    if last("with-node-id").lower() == "true" and (own := sysroot.read_optional("/etc/rancher/node/id")):
-        name = f"{name or sysroot.read('/proc/sys/kernel/hostname')}-{own}"
-    arguments = [
-        f"--kubeconfig={agent}/kubelet.kubeconfig",
-        f"--container-runtime-endpoint={last('container-runtime-endpoint', f'/run/k3s/{socket}.sock')}",
-        f"--hostname-override={name}",
-        "--fail-swap-on=false",
-    ]
-    extra = [f"--{argument.lstrip('-')}" for argument in options.get("kubelet-arg", [])]
-    if sysroot.exists(f"{agent}/etc/kubelet.conf.d"):
-        # k3s copies a --config or --config-dir of the operator's into that directory.
-        extra = [argument for argument in extra if not argument.startswith(("--config=", "--config-dir="))]
-        arguments.append(f"--config-dir={agent}/etc/kubelet.conf.d")
-    elif "eviction-hard" not in parse_flags(extra):
-        arguments.append("--eviction-hard=imagefs.available<5%,nodefs.available<5%")
-    return Launch(product, arguments + extra, words[1] == "server")
+    # The files' keys become flags ahead of the real ones: lists add up, and both outrank the environment.
+    for option, values in flags.items():
+        options[option] = options.get(option, []) + values
+    return inherited | options
 
 
-def _read_k3s(path: str) -> dict[str, Any]:
-    return parse_document(read_user_file(path, cure="Check k3s' --config."), source=path, strict=False)
+def _kubelet_arguments(defaults: dict[str, str], extra: Sequence[str]) -> list[str]:
+    """`name=value` replaces the default, `name+=value` follows it, and `name-=value` precedes it."""
+    given: Flags = {}
+    for argument in filter(None, extra):
+        key, equals, value = argument.partition("=")
+        name, new = key.rstrip("+-"), [value if equals else "true"]
+        earlier = given.get(name, [defaults[name]] if name != key and name in defaults else [])
+        given[name] = new + earlier if key.endswith("-") else earlier + new
+    merged = {name: [value] for name, value in defaults.items()} | given
+    return [f"--{name}={value}" for name, values in merged.items() for value in values]
 
 
 def _microk8s(sysroot: Sysroot, command: Sequence[str]) -> Launch:

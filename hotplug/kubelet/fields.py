@@ -8,7 +8,7 @@ import msgspec
 from hotplug.model.documents import convert
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
-from hotplug.model.kubelet import KubeletConfig, Threshold
+from hotplug.model.kubelet import NEWEST_KNOWN, KubeletConfig, Threshold, gate_enabled
 from hotplug.model.machine import CPU, MEMORY, STORAGE
 from hotplug.model.node_resources import parse_quantity
 from hotplug.model.quantity import parse_whole
@@ -93,10 +93,11 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
         cgroups_per_qos=fields.cgroups_per_qos,
         cgroup_driver=fields.cgroup_driver or _DEFAULT.cgroup_driver,
         cgroup_root=fields.cgroup_root or _DEFAULT.cgroup_root,
-        limited_swap=fields.memory_swap.swap_behavior == "LimitedSwap" and gates.get("NodeSwap", True),
+        limited_swap=fields.memory_swap.swap_behavior == "LimitedSwap",
         fail_swap_on=fields.fail_swap_on,
         throttling_factor=fields.memory_throttling_factor,
-        qos_reserved_memory=MEMORY in fields.qos_reserved and gates.get("QOSReserved", False),
+        qos_reserved_memory=MEMORY in fields.qos_reserved
+        and gate_enabled(gates, "QOSReserved", NEWEST_KNOWN),
         static_cpus=fields.cpu_manager_policy == "static",
         cpu_policy_options={name: str(on).lower() for name, on in fields.cpu_manager_policy_options.items()},
         static_memory=fields.memory_manager_policy == "Static",

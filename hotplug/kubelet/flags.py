@@ -1,6 +1,7 @@
 """The kubelet's command line, turned into the configuration fields that it overrides."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,16 +19,15 @@ Flags = dict[str, list[str]]
 def parse_flags(arguments: Sequence[str]) -> Flags:
     """Every value of every flag, in order."""
     flags: Flags = {}
-    for index, argument in enumerate(arguments):
-        if argument == "--":
-            break
-        if argument.startswith("--"):
-            name, equals, value = argument[2:].partition("=")
+    words = deque(arguments)
+    while words and (word := words.popleft()) != "--":
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
             name = name.replace("_", "-")
             if not equals:
-                following = arguments[index + 1 : index + 2]
-                takes_value = name not in _BOOLEANS and following and not following[0].startswith("-")
-                value = following[0] if takes_value else "true"
+                # The value of k3s' --kubelet-arg, and of its like, is itself a flag.
+                takes_value = words and (name.endswith(("-arg", "-args")) or not words[0].startswith("-"))
+                value = words.popleft() if takes_value and name not in _BOOLEANS else "true"
             flags.setdefault(name, []).append(value)
     return flags
 
@@ -36,7 +36,7 @@ def _last(values: list[str]) -> str:
     return values[-1]
 
 
-def _truth(text: str) -> bool:
+def is_true(text: str) -> bool:
     return text.lower() in ("1", "t", "true")
 
 
@@ -64,14 +64,14 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "system-reserved": ("systemReserved", _pairs),
     "qos-reserved": ("qosReserved", _pairs),
     "eviction-hard": ("evictionHard", lambda values: _pairs(values, "<")),
-    "feature-gates": ("featureGates", lambda values: {k: _truth(v) for k, v in _pairs(values).items()}),
+    "feature-gates": ("featureGates", lambda values: {k: is_true(v) for k, v in _pairs(values).items()}),
     "reserved-cpus": ("reservedSystemCPUs", _last),
     "reserved-memory": ("reservedMemory", _reserved_memory),
     "enforce-node-allocatable": ("enforceNodeAllocatable", _items),
     "cgroup-root": ("cgroupRoot", _last),
     "cgroup-driver": ("cgroupDriver", _last),
-    "cgroups-per-qos": ("cgroupsPerQOS", lambda values: _truth(values[-1])),
-    "fail-swap-on": ("failSwapOn", lambda values: _truth(values[-1])),
+    "cgroups-per-qos": ("cgroupsPerQOS", lambda values: is_true(values[-1])),
+    "fail-swap-on": ("failSwapOn", lambda values: is_true(values[-1])),
     "max-pods": ("maxPods", lambda values: int(values[-1])),
     "pods-per-core": ("podsPerCore", lambda values: int(values[-1])),
     "cpu-manager-policy": ("cpuManagerPolicy", _last),
@@ -79,9 +79,9 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "memory-manager-policy": ("memoryManagerPolicy", _last),
     "container-runtime-endpoint": ("containerRuntimeEndpoint", _last),
     "node-status-update-frequency": ("nodeStatusUpdateFrequency", _last),
-    "rotate-certificates": ("rotateCertificates", lambda values: _truth(values[-1])),
+    "rotate-certificates": ("rotateCertificates", lambda values: is_true(values[-1])),
     # These have no field in the kubelet's file; the names are ours.
-    "experimental-allocatable-ignore-eviction": ("flag:ignoreEviction", lambda values: _truth(values[-1])),
+    "experimental-allocatable-ignore-eviction": ("flag:ignoreEviction", lambda values: is_true(values[-1])),
     "cert-dir": ("flag:certDir", _last),
     "root-dir": ("flag:rootDir", _last),
     "kubeconfig": ("flag:kubeconfig", _last),

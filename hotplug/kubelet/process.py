@@ -15,7 +15,7 @@ from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.config import load_config
 from hotplug.kubelet.distributions import PROCESS_NAMES, Launch, identify
 from hotplug.model.errors import NoKubeletError
-from hotplug.model.kubelet import Kubelet, ProcessId
+from hotplug.model.kubelet import Kubelet, ProcessId, Version
 from hotplug.model.stored import Stored
 
 _TICKS = 100  # USER_HZ, on every architecture that Kubernetes supports
@@ -112,6 +112,14 @@ class KubeletFinder:
                 where = f"under {self._sysroot.root}" if self._sysroot.root else "on this machine"
                 raise NoKubeletError(f"no kubelet is running {where}. Start it, or try `hotplug demo`.")
             return self._known
+
+    def for_version(self, kubelet: Kubelet, version: Version) -> Kubelet:
+        """Only the Node tells the release. It is remembered, for when the API server is away."""
+        config = kubelet.config.for_version(version)
+        with self._lock:
+            if self._known and self._known.config is kubelet.config:
+                self._known = replace(self._known, config=config)
+        return replace(kubelet, config=config)
 
     def confirm(self, kubelet: Kubelet, boot: str) -> None:
         """Keep a configuration that has proved to be this kubelet's, as its files may be edited under it."""

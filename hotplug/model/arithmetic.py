@@ -2,7 +2,7 @@
 
 import struct
 
-from hotplug.model.kubelet import KubeletConfig, Threshold, Version
+from hotplug.model.kubelet import KubeletConfig, Threshold, Version, gate_enabled
 from hotplug.model.machine import MEMORY
 from hotplug.model.pod import ContainerSpec, Pod
 
@@ -85,9 +85,9 @@ def swap_limit(pod: Pod, container: ContainerSpec, *, memory: int, swap: int, ve
 
 def throttling_factor(config: KubeletConfig, version: Version) -> float | None:
     """None where the kubelet sets no memory.high."""
-    if version >= (1, 37):
-        return config.throttling_factor if config.gates.get("MemoryQoS", True) else None
-    return (config.throttling_factor or 0.9) if config.gates.get("MemoryQoS") else None
+    if not gate_enabled(config.gates, "MemoryQoS", version):
+        return None
+    return config.throttling_factor if version >= (1, 37) else config.throttling_factor or 0.9
 
 
 def memory_high(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hotplug.model.idset import NONE, IdSet
 
@@ -10,12 +10,28 @@ Version = tuple[int, int]
 OLDEST_KNOWN: Version = (1, 30)
 NEWEST_KNOWN: Version = (1, 37)
 _SELF_RESIZE_GATES = ("NodeResourceHotPlug", "InPlaceNodeResourceResize")
+"""In no release yet, so AllAlpha does not turn them on."""
+_GATES: dict[str, dict[Version, str]] = {
+    # The release in which each stage began. All of these are on by default from beta.
+    "MemoryQoS": {(1, 22): "Alpha", (1, 37): "Beta"},
+    "NodeSwap": {(1, 22): "Alpha", (1, 30): "Beta", (1, 34): "GA"},
+    "PodLevelResources": {(1, 32): "Alpha", (1, 34): "Beta"},
+    "QOSReserved": {(1, 11): "Alpha"},
+}
 
 
 def parse_version(text: str) -> Version:
     """Major and minor. Text that is no version gets the newest rules."""
     match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text)
     return (int(match[1]), int(match[2])) if match else NEWEST_KNOWN
+
+
+def gate_enabled(gates: Mapping[str, bool], name: str, version: Version) -> bool:
+    """A gate's own value comes first, then AllAlpha or AllBeta by its stage in that release."""
+    stages = [stage for since, stage in _GATES[name].items() if since <= version]
+    if not stages:
+        return False
+    return gates.get(name, gates.get(f"All{stages[-1]}", stages[-1] != "Alpha"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +51,15 @@ class KubeletConfig:
     ignore_eviction: bool = False
     reserved_cpus: IdSet = NONE
     enforce_pods: bool = True
+    merge_restores_enforcement: bool = False
+    """Whether `enforce_pods` rests on a default that merging drop-ins restores only from 1.32."""
     max_pods: int = 110
     pods_per_core: int = 0
     cgroups_per_qos: bool = True
     cgroup_driver: str = "cgroupfs"
     cgroup_root: str = "/"
     limited_swap: bool = False
+    """As asked for. `limits_swap` says whether it is in force."""
     fail_swap_on: bool = True
     throttling_factor: float | None = None
     qos_reserved_memory: bool = False
@@ -61,6 +80,12 @@ class KubeletConfig:
     @property
     def resizes_itself(self) -> bool:
         return any(self.gates.get(gate) for gate in _SELF_RESIZE_GATES)
+
+    def limits_swap(self, version: Version) -> bool:
+        return self.limited_swap and gate_enabled(self.gates, "NodeSwap", version)
+
+    def for_version(self, version: Version) -> "KubeletConfig":
+        return replace(self, enforce_pods=version >= (1, 32)) if self.merge_restores_enforcement else self
 
 
 @dataclass(frozen=True, slots=True)

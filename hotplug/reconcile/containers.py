@@ -77,7 +77,7 @@ class ContainerReconciler:
             page_size=machine.page_size,
             resized=any(kubelet_size.get(name, size[name]) != size[name] for name in (CPU, MEMORY, SWAP)),
         )
-        files = [SWAP_MAX] * config.limited_swap + [MEMORY_HIGH] * bool(
+        files = [SWAP_MAX] * config.limits_swap(node.version) + [MEMORY_HIGH] * bool(
             throttling_factor(config, node.version)
         )
         try:

@@ -70,6 +70,8 @@ class Observer:
         require_v2(sysroot)
         checkpoint = self.records.checkpoint.load(boot_id(sysroot))
         node = self._node(kubelet, errors, fresh=fresh, not_before=checkpoint.resource_version)
+        if node:
+            kubelet = self.kubelets.for_version(kubelet, node.version)
         # Parts before sizes: one that comes online between the two is then counted, not waited for.
         present = self.inventory.present()
         machine = self.machines.read(kubelet.config)

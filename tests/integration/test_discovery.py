@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import pytest
+import yaml
 
 from hotplug.host.clock import Clock
 from hotplug.host.sysroot import Sysroot
@@ -10,6 +11,7 @@ from hotplug.kubelet.process import KubeletFinder, find_running
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.kubelet import Threshold
 from tests.integration.operating import put
+from tests.integration.rig import kubelet as kubelet_settings
 
 MIB = 1 << 20
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
@@ -249,3 +251,80 @@ def test_a_k3s_server_without_an_agent_has_no_kubelet(tmp_path):
     put(tmp_path, {f"{UNITS}/k3s.service": k3s_unit("server", "--disable-agent")})
     process(tmp_path, "k3s-server", "/usr/local/bin/k3s server\0", "/system.slice/k3s.service")
     assert find_running(Sysroot(tmp_path)) is None
+
+
+ONE_CPU = "kubelet-arg: [kube-reserved=cpu=1]\n"
+
+
+def rancher_config(root, product, words, files):
+    unit = "k3s" if product == "k3s" else "rke2-server"
+    put(root, {f"{UNITS}/{unit}.service": f"[Service]\nExecStart=/usr/local/bin/{product} server {words}\n"})
+    put(root, {f"etc/rancher/{product}/config.yaml{name}": text for name, text in files.items()})
+    return next_kubelet(Sysroot(root)).config
+
+
+@pytest.mark.parametrize("product", ["k3s", "rke2"])
+@pytest.mark.parametrize(
+    ("words", "files"),
+    [
+        ("--kubelet-arg=max-pods=110", {"": ONE_CPU}),
+        ("--kubelet-arg=kube-reserved=cpu=1", {"": "kubelet-arg: kube-reserved=cpu=2\n"}),
+        ("--kubelet-arg --kube-reserved=cpu=1", {}),
+        ("-kubelet-arg kube-reserved=cpu=1", {}),
+        ("--kube-scheduler-arg --config=/etc/scheduler.yaml", {"": ONE_CPU}),
+        ("--kubelet-arg=kube-reserved+=cpu=1", {}),
+        ("--kubelet-arg=kube-reserved-=cpu=2", {"": ONE_CPU}),
+        ("", {".d/10.YAML": ONE_CPU}),
+        ("", {"": ONE_CPU, ".d/old.yaml/notes": ""}),
+        ("", {"": f"node-name:\ndata-dir:\n{ONE_CPU}"}),
+    ],
+)
+def test_kubelet_arguments_are_gathered_as_k3s_gathers_them(tmp_path, product, words, files):
+    config = rancher_config(tmp_path, product, words, files)
+    assert (config.reserved, config.hostname_override) == ({"cpu": 1000}, None)
+    assert config.kubeconfig == f"/var/lib/rancher/{product}/agent/kubelet.kubeconfig"
+
+
+@pytest.mark.parametrize(("sign", "kept"), [("=", {}), ("+=", {"ephemeral-storage": Threshold(percent=5)})])
+def test_a_plus_keeps_the_thresholds_of_k3s(tmp_path, sign, kept):
+    config = rancher_config(tmp_path, "k3s", f"--kubelet-arg=eviction-hard{sign}memory.available<1Mi", {})
+    assert config.eviction == {"memory": Threshold(quantity=MIB)} | kept
+
+
+def test_k0s_takes_its_extra_arguments_as_a_second_word(tmp_path):
+    unit = '[Service]\nExecStart=/usr/bin/k0s worker --kubelet-extra-args "--max-pods=7 --v=2"\n'
+    put(tmp_path, FIXTURES["k0s"].files | {f"{UNITS}/k0sworker.service": unit})
+    assert next_kubelet(Sysroot(tmp_path)).config.max_pods == 7
+
+
+def edit_config(rig, fields):
+    config = yaml.safe_load(rig.node.tree.read("var/lib/kubelet/config.yaml"))
+    rig.write("var/lib/kubelet/config.yaml", yaml.safe_dump(config | fields))
+
+
+@pytest.mark.parametrize(("version", "reserved"), [("1.31.5", 0), ("1.32.3", 300 * MIB)])
+def test_kubepods_follows_the_release_when_drop_ins_meet_an_empty_enforcement(build, version, reserved):
+    rig = build(kubelet=kubelet_settings(version=version, enforce_pods=bool(reserved)))
+    edit_config(rig, {"enforceNodeAllocatable": []})
+    rig.write("etc/kubelet.d/notes", "")
+    cmdline = rig.node.sysroot / f"proc/{find_running(Sysroot(rig.node.sysroot)).process.pid}/cmdline"
+    cmdline.write_text(cmdline.read_text() + argv("--config-dir=/etc/kubelet.d"))
+
+    def shortfall():
+        total = int(rig.node.tree.read("proc/meminfo").split()[1]) * 1024
+        return total - int(rig.kubepods("memory.max"))
+
+    rig.run("run --once")
+    assert shortfall() == reserved
+    rig.api.stop()
+    rig.machine.plug_memory("1Gi")
+    rig.run("run --once", code=1)
+    assert shortfall() == reserved
+
+
+@pytest.mark.parametrize(("version", "swap"), [("1.33.1", False), ("1.34.3", True)])
+def test_with_all_beta_off_swap_is_shared_out_only_once_it_is_stable(build, version, swap):
+    rig = build(kubelet=kubelet_settings(version=version))
+    edit_config(rig, {"featureGates": {"AllBeta": False}})
+    rig.machine.plug_memory("2Gi")
+    assert ("memory.swap.max" in rig.run("plan").stdout) == swap

@@ -5,8 +5,9 @@ import pytest
 
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.config import load_config
+from hotplug.model.arithmetic import throttling_factor
 from hotplug.model.errors import InputError
-from hotplug.model.kubelet import Threshold
+from hotplug.model.kubelet import Threshold, gate_enabled
 
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 MI = 1 << 20
@@ -101,6 +102,53 @@ def test_flags_that_have_no_field(load):
     config = load(flags=[*flags, "--reserved-memory", "0:memory=1Gi,hugepages-2Mi=2Mi;1:memory=1Mi"])
     assert (config.ignore_eviction, config.hostname_override, config.root_dir) == (True, "node-1", "/data")
     assert config.reserved_memory == {0: {"memory": 1024 * MI, "hugepages-2Mi": 2 * MI}, 1: {"memory": MI}}
+
+
+@pytest.mark.parametrize(
+    ("gates", "name", "minors"),
+    [
+        ("", "MemoryQoS", [37]),
+        ("AllAlpha=true", "MemoryQoS", range(30, 38)),
+        ("AllAlpha=true,MemoryQoS=false", "MemoryQoS", []),
+        ("AllBeta=false", "MemoryQoS", []),
+        ("AllBeta=true", "MemoryQoS", [37]),
+        ("", "PodLevelResources", range(34, 38)),
+        ("AllAlpha=true", "PodLevelResources", range(32, 38)),
+        ("AllAlpha=true,AllBeta=false", "PodLevelResources", [32, 33]),
+        ("AllBeta=false", "NodeSwap", range(34, 38)),
+        ("AllBeta=false,NodeSwap=true", "NodeSwap", range(30, 38)),
+        ("AllAlpha=false", "NodeSwap", range(30, 38)),
+    ],
+)
+def test_all_alpha_and_all_beta_follow_the_stage_in_each_release(load, gates, name, minors):
+    config = load(flags=[f"--feature-gates={gates}"])
+    assert [minor for minor in range(30, 38) if gate_enabled(config.gates, name, (1, minor))] == list(minors)
+
+
+def test_all_alpha_and_all_beta_reach_what_the_gates_guard(load):
+    text = "qosReserved: {memory: 50%}\nmemorySwap: {swapBehavior: LimitedSwap}\n"
+    config = load(HEAD + text + "featureGates: {AllAlpha: true, AllBeta: false}\n")
+    assert (config.qos_reserved_memory, config.resizes_itself) == (True, False)
+    assert (config.limits_swap((1, 33)), config.limits_swap((1, 34))) == (False, True)
+    assert throttling_factor(config, (1, 34)) == 0.9
+
+
+@pytest.mark.parametrize(
+    ("main", "drop_ins", "flags", "expected"),
+    [
+        ("[]", {"a.conf": ""}, [], (False, True)),
+        ("[]", {}, [], (False, False)),
+        ("[none]", {"a.conf": ""}, [], (False, False)),
+        ("[]", {"a.conf": "enforceNodeAllocatable: []\n"}, [], (False, False)),
+        ("[]", {"a.conf": "enforceNodeAllocatable: [pods]\n"}, [], (True, True)),
+        ("[]", {"a.conf": ""}, ["--enforce-node-allocatable="], (False, False)),
+    ],
+)
+def test_from_1_32_the_merge_restores_enforcement_that_the_main_file_emptied(
+    load, main, drop_ins, flags, expected
+):
+    config = load(f"{HEAD}enforceNodeAllocatable: {main}\n", drop_ins, flags)
+    assert tuple(config.for_version((1, minor)).enforce_pods for minor in (31, 32)) == expected
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(40))

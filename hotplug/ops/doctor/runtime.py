@@ -2,6 +2,7 @@
 
 from hotplug.host.cgroups import KubepodsGroup
 from hotplug.model.errors import HotplugError
+from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, ok, warn
 from hotplug.planning.containers.plan import update_hazard
@@ -21,7 +22,7 @@ def reachable(context: DoctorContext) -> Finding:
 
 def swap_updates(context: DoctorContext) -> Finding:
     config = context.kubelet.config
-    if not config.limited_swap:
+    if not config.limits_swap(context.found_node.version if context.found_node else NEWEST_KNOWN):
         return ok("not needed: the kubelet gives pods no swap.")
     if not context.settings.update_swap_limits:
         return ok("switched off by update_swap_limits.")

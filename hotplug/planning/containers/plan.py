@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hotplug.model import arithmetic
 from hotplug.model.changes import Change, Skipped, limit_value, same_pages
-from hotplug.model.kubelet import KubeletConfig, Version, parse_version
+from hotplug.model.kubelet import KubeletConfig, Version, gate_enabled, parse_version
 from hotplug.model.machine import MEMORY, SWAP, ResourceList
 from hotplug.model.pod import MEMORY_HIGH, OOM_SCORE, SWAP_MAX, Container, ContainerSpec, Pod, Runtime
 from hotplug.model.settings import Settings
@@ -81,7 +81,7 @@ def plan_containers(snapshot: ContainerSnapshot, settings: Settings) -> Containe
             written[container.id] = tuple(earlier)
             continue
 
-        if pod.requests and not snapshot.config.gates.get("PodLevelResources", snapshot.version >= (1, 34)):
+        if pod.requests and not gate_enabled(snapshot.config.gates, "PodLevelResources", snapshot.version):
             pod = replace(pod, requests={})
         limits = _limits(snapshot, pod, spec, container, settings)
         hazard = "CRI-O would reset its CPU set on an update" if container.shares_cpus else runtime_hazard
@@ -148,7 +148,11 @@ def _limits(
 ) -> dict[str, int | None]:
     """The cgroup files that differ from what the kubelet would set."""
     memory, wanted = snapshot.size[MEMORY], dict[str, int | None]()
-    if snapshot.config.limited_swap and settings.update_swap_limits and pod.update_swap_limits:
+    if (
+        snapshot.config.limits_swap(snapshot.version)
+        and settings.update_swap_limits
+        and pod.update_swap_limits
+    ):
         wanted[SWAP_MAX] = arithmetic.swap_limit(
             pod, spec, memory=memory, swap=snapshot.size[SWAP], version=snapshot.version
         )
