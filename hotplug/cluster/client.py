@@ -14,7 +14,13 @@ from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
 
 _NODES = "/api/v1/nodes"
+_PODS = "/api/v1/pods"
 CONFLICT_TRIES = 5
+
+
+def unfinished_pods(node_name: str) -> str:
+    """A field selector, as a node may have thousands of finished pods. A watch sees finishing as deletion."""
+    return f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"
 
 
 def all_nodes(api: Api, selector: str = "") -> list[Node]:
@@ -28,7 +34,7 @@ class Cluster:
         self.api = api
         self.node_name = node_name
         self.nodes = Reflector(api, _NODES, selector=f"metadata.name={node_name}", read=read_node)
-        self.pods = Reflector(api, "/api/v1/pods", selector=f"spec.nodeName={node_name}", read=read_pod)
+        self.pods = Reflector(api, _PODS, selector=unfinished_pods(node_name), read=read_pod)
         self._path = f"{_NODES}/{quote(node_name, safe='')}"
 
     def close(self) -> None:
@@ -124,12 +130,23 @@ class Cluster:
             # Never a namesake that has replaced it, perhaps on another node.
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        try:
-            self.api.request(
-                "POST", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body=body
-            )
-        except ApiError as error:
-            if error.status not in (404, 409, 429):
-                raise
-            return "kept by a budget" if error.status == 429 else "already gone"
-        return "evicted"
+        path, tries = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", CONFLICT_TRIES
+        while True:
+            try:
+                self.api.request("POST", path, body=body)
+                return "evicted"
+            except ApiError as error:
+                tries -= 1
+                if error.status == 429:
+                    return "kept by a budget"
+                # A conflict is either a namesake, or only a write to the pod or to its budget.
+                if error.status == 404 or (error.status == 409 and not self._has(pod)):
+                    return "already gone"
+                if error.status != 409 or not tries:
+                    raise
+
+    def _has(self, pod: Pod) -> bool:
+        """By a list, as a kubelet is forbidden to get a pod that has left its node."""
+        query = {"fieldSelector": f"{unfinished_pods(self.node_name)},metadata.name={pod.name}"}
+        _, namesakes = list_objects(self.api, _PODS, query, read_pod)
+        return any(each.uid == pod.uid for each in namesakes.values())

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -13,6 +14,7 @@ from hotplug.cluster.api import Api, ApiError, decode
 
 T = TypeVar("T")
 _PAGE = 250
+_SHORT_WATCH = 1.0  # as in client-go
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -63,6 +65,8 @@ class Reflector(Generic[T]):
         self._version = ""
         """The copy is complete up to this resourceVersion, so anything older is already in it."""
         self._must_list = True
+        self._failed = False
+        """Whether the last watch broke, expired or closed at once."""
         self._stream: urllib3.BaseHTTPResponse | None = None
 
     def items(self) -> list[T] | None:
@@ -103,11 +107,26 @@ class Reflector(Generic[T]):
             return item != old
 
     def follow(self, changed: Callable[[], None], *, period: float) -> None:
-        """Watch for about `period` seconds. A watch that stays silent past its end raises ApiError."""
+        """Watch for about `period` seconds.
+
+        A watch that stays silent past its end raises ApiError. So does the second in a row that expires or
+        closes at once, so that the caller backs off and reports it like any other failure.
+        """
         if self._must_list:
             self.refresh()
             changed()
         seconds = max(1, round(period * random.uniform(0.75, 1)))
+        began, failed_before = time.monotonic(), self._failed
+        self._failed = True
+        if self._watch(changed, seconds) and time.monotonic() - began >= min(seconds / 2, _SHORT_WATCH):
+            self._failed = False
+        elif failed_before:
+            self._must_list = True
+            cure = "Check the API server, and any proxy or load balancer before it."
+            raise ApiError(f"each watch on {self._path} expires, or ends as soon as it starts. {cure}")
+
+    def _watch(self, changed: Callable[[], None], seconds: int) -> bool:
+        """False if it expired."""
         query: Mapping[str, str] = self._query | {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -126,8 +145,10 @@ class Reflector(Generic[T]):
             self._must_list = True  # whatever was missed, a new list has it
             if error.status != 410:
                 raise
+            return False
         finally:
             self._stream = None
+        return True
 
     def _take(self, event: _WatchEvent) -> bool:
         header = decode(event.object, _Object)

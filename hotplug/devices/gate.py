@@ -143,7 +143,7 @@ class Gate:
     def _init_container_asks(self, sight: Sight) -> bool:
         """The kubelet never says whose such a ticket is, so nothing could free its slot."""
         pods = (sight.pods or {}).values()
-        return any(self._rule.resource in pod.init_marks and not (pod.finished or pod.ready) for pod in pods)
+        return any(self._rule.resource in pod.init_marks and not pod.ready for pod in pods)
 
     def _answer(self, call: _Call, refusal: str | None) -> None:
         call.refusal = refusal

@@ -57,7 +57,6 @@ class _Spec(msgspec.Struct, rename="camel"):
 
 
 class _Status(msgspec.Struct, rename="camel"):
-    phase: str = ""
     conditions: list[_Condition] = []
     container_statuses: list[_ContainerStatus] = []
     init_container_statuses: list[_ContainerStatus] = []
@@ -94,7 +93,6 @@ def read_report(raw: bytes) -> PodReport:
             for end in (each.state.terminated, each.last_state.terminated)
             if end
         ),
-        finished=status.phase in ("Succeeded", "Failed"),
         terminating=wire.metadata.deletion_timestamp is not None,
     )
 

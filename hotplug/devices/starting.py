@@ -34,7 +34,6 @@ class PodReport:
     ready: frozenset[str] = frozenset()
     """Container IDs, while the whole pod is Ready. Ready alone may date from before a crash or a reboot."""
     exited: tuple[Run, ...] = ()
-    finished: bool = False
     terminating: bool = False
 
 
@@ -48,7 +47,7 @@ class Sight:
     running: tuple[Run, ...] = ()
     """Only the containers that hold a ticket."""
     pods: Mapping[str, PodReport] | None = None
-    """None while the API server has not answered."""
+    """The unfinished ones. None while the API server has not answered."""
 
     def report(self, pod: str) -> PodReport:
         return (self.pods or {}).get(pod) or PodReport(label=pod)
@@ -63,6 +62,8 @@ class Grant(msgspec.Struct, frozen=True):
     place: Place
     at: float
     earlier: frozenset[str]
+    reported: bool = False
+    """Whether the API server has shown the pod. If so, its absence means that it has ended."""
 
 
 class Notes(msgspec.Struct, frozen=True):
@@ -78,16 +79,16 @@ def revise(notes: Notes, sight: Sight, *, deadline: float) -> Notes:
 
     def pending(grant: Grant) -> bool:
         pod = grant.place.pod
-        # A kubelet that has just started lists only some of its pods.
-        gone = pod not in listed and sight.pods is not None and pod not in sight.pods
+        # A kubelet that has just started lists only some of its pods, and some kubelets list finished ones.
+        gone = sight.pods is not None and pod not in sight.pods and (grant.reported or pod not in listed)
         used = any(
             run.id not in grant.earlier and run.started >= math.floor(grant.at)  # the API has whole seconds
             for run in sight.lives(grant.place)
         )
-        return not (gone or used or sight.report(pod).finished or _late(grant.at, sight, deadline))
+        return not (gone or used or _late(grant.at, sight, deadline))
 
     return Notes(
-        grants=tuple(filter(pending, notes.grants)),
+        grants=tuple(_noting_report(grant, sight) for grant in notes.grants if pending(grant)),
         been_ready=frozenset(
             run.id
             for run in sight.running
@@ -110,7 +111,11 @@ def with_grant(notes: Notes, sight: Sight, place: Place) -> Notes:
     if any(grant.place == place for grant in notes.grants):
         return notes
     grant = Grant(place, sight.now, frozenset(run.id for run in sight.lives(place)))
-    return Notes((*notes.grants, grant), notes.been_ready)
+    return Notes((*notes.grants, _noting_report(grant, sight)), notes.been_ready)
+
+
+def _noting_report(grant: Grant, sight: Sight) -> Grant:
+    return msgspec.structs.replace(grant, reported=grant.reported or grant.place.pod in (sight.pods or {}))
 
 
 def _late(since: float, sight: Sight, deadline: float) -> bool:

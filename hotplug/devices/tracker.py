@@ -9,6 +9,7 @@ import structlog
 
 import cri
 from hotplug.cluster.api import Api
+from hotplug.cluster.client import unfinished_pods
 from hotplug.cluster.reflector import Reflector
 from hotplug.devices.reports import read_report
 from hotplug.devices.starting import Place, PodReport, Run, Sight
@@ -18,6 +19,7 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
 from hotplug.model.settings import Settings
+from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.connections import ClusterConnection, cri_endpoint
 
 log = structlog.get_logger()
@@ -45,7 +47,7 @@ class PodTracker:
             if self._found is None:
                 kubelet = self._kubelets.current()
                 cluster = self._cluster(kubelet)
-                selector = f"spec.nodeName={cluster.node_name}"
+                selector = unfinished_pods(cluster.node_name)
                 self._found = _Sources(
                     Reflector(cluster.api, "/api/v1/pods", selector=selector, read=read_report),
                     cri.Client(
@@ -57,17 +59,17 @@ class PodTracker:
             return self._found
 
     def watch(self, stop: threading.Event, changed: Callable[[], None]) -> None:
-        delay, complaint = float(self._settings.retry_min), ""
+        failures, complaint = 0, ""
         while not stop.is_set():
             try:
                 self._sources().pods.follow(changed, period=self._settings.watch_timeout)
-                delay, complaint = self._settings.retry_min, ""
+                failures, complaint = 0, ""
             except HotplugError as error:
                 if str(error) != complaint and not stop.is_set():
                     complaint = str(error)
                     log.warning("cannot see which pods are Ready", reason=complaint)
-                delay = min(delay * 2, self._settings.retry_max) if self._found else self._settings.retry_min
-            stop.wait(delay)
+                failures = failures + 1 if self._found else 0
+            stop.wait(backoff(failures, self._settings))
 
     def close(self) -> None:
         if self._found:

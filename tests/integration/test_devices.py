@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 import yaml
@@ -176,6 +177,26 @@ def test_slots_per_cpu_follow_a_hot_plug_and_a_deleted_pod_frees_one(node, run, 
     node.plugins.release(gone)
     crowd.wait(started=2)
     assert crowd.most == 2
+
+
+def test_a_pod_that_finishes_unseen_frees_its_slot_though_no_finished_pod_is_fetched(node, run):
+    def publish(phase):
+        pod = {"metadata": {"name": "job", "namespace": "default"}, "spec": {"nodeName": "sim"}}
+        with node.lock:
+            node.api.pods.put("default/job", pod | {"status": {"phase": phase}})
+
+    publish("Pending")
+    run(slots=[{"resource": STARTUP, "count": 1}])
+    node.wait_for(lambda: node.plugins.healthy(STARTUP) and node.api.pods.watches)
+    for name in ("job", "next"):
+        node.plugins.admit(name, STARTUP)
+    node.plugins.pre_start("job")
+    with pytest.raises(PluginError):
+        node.plugins.pre_start("next", timeout=0.5)
+    publish("Succeeded")
+    node.plugins.pre_start("next")
+    lists = [unquote(target) for _, target in node.api.requests if target.startswith("/api/v1/pods")]
+    assert {"status.phase!=Succeeded,status.phase!=Failed" in target for target in lists} == {True}
 
 
 def test_the_deadline_frees_a_slot_even_with_the_api_server_away(node, run, crowd):

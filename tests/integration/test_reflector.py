@@ -1,12 +1,20 @@
-"""Lists and watches, against the simulated API server."""
+"""Lists, watches and evictions, against the simulated API server."""
 
+import threading
 from contextlib import closing
 
 import pytest
 
 from hotplug.cluster.api import Api, ApiError
 from hotplug.cluster.client import Cluster, all_nodes
+from hotplug.devices.tracker import PodTracker
+from hotplug.host.clock import Clock
+from hotplug.host.sysroot import Sysroot
+from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.node import NodePatch
+from hotplug.model.settings import Duration, Settings
+from hotplug.sim import Pod
+from tests.integration.rig import WEB
 
 NOTE = "hotplug.internal/note"
 
@@ -110,3 +118,97 @@ def test_a_slow_answer_does_not_bring_back_a_deleted_node(rig, cluster, slow):
 def test_a_list_is_believed_after_etcd_is_restored_to_older_versions(cluster):
     cluster.nodes.note(b'{"metadata": {"name": "sim", "resourceVersion": "999999"}}')
     assert int(cluster.fetch_node().resource_version) < 999999
+
+
+def finish(rig, key, phase):
+    with rig.node.lock:
+        pod = rig.api.pods.get(key).value
+        rig.api.pods.put(key, pod | {"status": pod["status"] | {"phase": phase}})
+
+
+@pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
+def test_a_pod_that_finishes_leaves_the_cache_and_is_not_listed_again(rig, cluster, phase):
+    assert [pod.name for pod in cluster.pods.refresh()] == ["web"]
+    finish(rig, "default/web", phase)
+    watch_until(cluster.pods, lambda: True)
+    assert cluster.pods.items() == cluster.pods.refresh() == []
+
+
+@pytest.mark.parametrize("code", [200, 410], ids=["closed", "expired"])
+def test_one_short_watch_is_normal_but_a_second_is_a_failure(rig, cluster, code):
+    rig.api.fail(code, resource="watch")
+    cluster.nodes.follow(lambda: None, period=300)
+    for value in "abc":
+        rig.api.annotate(NOTE, value)
+        with pytest.raises(ApiError, match="ends as soon as it starts"):
+            cluster.nodes.follow(lambda: None, period=300)
+    assert cluster.cached_node().annotations[NOTE] == "c"
+
+
+@pytest.mark.parametrize("code", [200, 410], ids=["closed", "expired"])
+def test_the_daemon_counts_short_watches_as_failures_and_still_follows_the_machine(rig, code):
+    rig.api.fail(code, resource="watch")
+    errors = rig.start().metrics.errors
+    for source in ("node-watch", "pod-watch"):
+        rig.wait_for(lambda source=source: next(iter(errors.labels(source).collect())).samples[0].value >= 3)
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: rig.capacity("cpu") == "3")
+
+
+class Pauses(threading.Event):
+    """Records six waits in place of making them, and is then set."""
+
+    def __init__(self):
+        super().__init__()
+        self.seconds = []
+
+    def wait(self, timeout=None):
+        self.seconds.append(timeout)
+        if len(self.seconds) == 6:
+            self.set()
+
+
+@pytest.mark.parametrize("code", [200, 410], ids=["closed", "expired"])
+def test_the_device_plugin_backs_off_from_short_watches_with_jitter(rig, code):
+    rig.api.fail(code, resource="watch")
+    sysroot, pauses = Sysroot(rig.node.sysroot), Pauses()
+    settings = Settings(retry_min=Duration(1), retry_max=Duration(8))
+    with closing(PodTracker(sysroot, settings, KubeletFinder(sysroot, Clock()))) as tracker:
+        tracker.watch(pauses, lambda: None)
+    for pause, longest in zip(pauses.seconds, [1, 1, 2, 4, 8, 8], strict=True):
+        assert longest / 2 <= pause <= longest
+    assert len(set(pauses.seconds)) == 6
+
+
+def test_an_eviction_that_conflicts_is_tried_again(rig, cluster):
+    (pod,) = cluster.pods.refresh()
+    rig.api.fail(409, 2, resource="eviction")
+    assert cluster.evict(pod) == "evicted"
+    assert rig.pods.evictions == ["default/web"]
+
+
+def test_an_eviction_that_always_conflicts_fails(rig, cluster):
+    (pod,) = cluster.pods.refresh()
+    rig.api.fail(409, resource="eviction")
+    with pytest.raises(ApiError, match="409"):
+        cluster.evict(pod)
+
+
+def test_an_eviction_spares_a_namesake(rig, cluster):
+    (pod,) = cluster.pods.refresh()
+    rig.pods.delete("web")
+    rig.pods.add(WEB)
+    assert cluster.evict(pod) == "already gone"
+    assert "web" in rig.pods
+
+
+def test_an_unplug_evicts_through_conflicts(build):
+    rig = build(cpus=4, pods=(Pod("big", {"cpu": "3"}),), settings={"on_unplug": "evict"})
+    rig.api.fail(409, resource="eviction")
+    rig.machine.unplug_cpus(2)
+    assert "409" in rig.run("run --once", code=1).stderr
+    assert rig.pod_names() == {"big"}
+    rig.api.heal()
+    rig.api.fail(409, 2, resource="eviction")
+    rig.run("run --once")
+    assert rig.pods.evictions == ["default/big"]

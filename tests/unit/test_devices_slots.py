@@ -45,7 +45,7 @@ GRANTED = with_grant(Notes(), sight(1000.5, exited=(OLD,)), A)
         pytest.param(replace(sight(), tickets={}, pods=None), True, id="nobody can say"),
         pytest.param(sight(running=(NEW,), ready={"new"}), False, id="Ready"),
         pytest.param(sight(exited=(NEW,)), False, id="crashed unseen"),
-        pytest.param(sight(finished=True), False, id="ended"),
+        pytest.param(replace(sight(), pods={}), False, id="ended, and the kubelet still lists it"),
         pytest.param(replace(sight(), tickets={}, pods={}), False, id="deleted"),
         pytest.param(sight(1061), False, id="never started"),
         pytest.param(sight(1061, running=(NEW,)), False, id="never Ready"),
@@ -54,6 +54,13 @@ GRANTED = with_grant(Notes(), sight(1000.5, exited=(OLD,)), A)
 )
 def test_when_a_granted_pod_holds_its_slot(seen, expected):
     assert holds(seen, notes=GRANTED) is expected
+
+
+def test_a_pod_that_the_api_server_has_yet_to_show_has_not_ended():
+    absent = replace(sight(), pods={})
+    notes = with_grant(Notes(), absent, A)
+    assert holds(absent, notes=notes)
+    assert not holds(absent, sight(), absent, notes=notes)
 
 
 def test_holders_are_rebuilt_with_no_notes():
