@@ -16,6 +16,7 @@ from tests.bench import (
     commands,
     containers,
     device_rows,
+    finished_pods,
     idle,
     lab_policy,
     lab_raises,
@@ -32,6 +33,7 @@ TIMED = {
     "containers": containers.measure,
     "latency": latency.measure,
     "resizes": resizes.measure,
+    "finished-pods": finished_pods.measure,
     "devices": device_rows.measure,
 }
 WAITING = ("idle", "balloon")
