@@ -17,7 +17,7 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_memory
-from hotplug.model.settings import Duration, Settings
+from hotplug.model.settings import Duration, Settings, environment_warnings
 
 CHANGES_PENDING = 3
 _SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
@@ -51,6 +51,7 @@ class _Parsed(click.types.StringParamType):
 
 MEMORY = _Parsed("quantity", parse_memory)
 DURATION = _Parsed("duration", Duration.parse)
+TIMEOUT = _Parsed("duration", functools.partial(Duration.parse, zero=True))
 CPUS = click.IntRange(1, 65536)
 
 _FILE = click.Path(readable=False)
@@ -90,6 +91,8 @@ def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..
         root = open_sysroot(sysroot)
         flags = {name: arguments.pop(name) for name in _SETTING_FLAGS}
         lenient = vital or bool(arguments.get("force"))
+        for warning in environment_warnings(os.environ):
+            say(f"warning: {warning}", fg="yellow", err=True)
         try:
             settings = load_settings(root, path=config, environment=os.environ, flags=flags)
         except InputError as error:

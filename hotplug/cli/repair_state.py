@@ -3,7 +3,7 @@ import signal
 import click
 
 from hotplug.cli.installed import vital
-from hotplug.cli.options import DURATION, Invocation
+from hotplug.cli.options import TIMEOUT, Invocation
 from hotplug.cli.render import dump, say
 from hotplug.kubelet.checkpoints import BACKUP, checkpoint_path, pod_names
 from hotplug.kubelet.process import find_running
@@ -17,7 +17,7 @@ from hotplug.ops.repair import repair_state
 @click.option("--dry-run", is_flag=True, help="Only say what would change. The kubelet may be running.")
 @click.option("--unit", metavar="NAME", help="The kubelet's systemd unit, if it has an unusual name.")
 @click.option("--if-stopped", is_flag=True, help="Do nothing, rather than fail, if the kubelet is running.")
-@click.option("--timeout", type=DURATION, help="End the process after this long.")
+@click.option("--timeout", type=TIMEOUT, help="End the process after this long. 0 sets no limit.")
 @vital
 def command(
     call: Invocation, *, dry_run: bool, unit: str | None, if_stopped: bool, timeout: float | None

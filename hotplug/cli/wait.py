@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from hotplug.cli.options import CHANGES_PENDING, CPUS, DURATION, MEMORY, Invocation
+from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, TIMEOUT, Invocation
 from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.model import machine
@@ -25,7 +25,7 @@ def _shown(node: Node) -> str:
 @click.command()
 @click.option("--cpus", type=CPUS, metavar="N", help="At least this many CPUs.")
 @click.option("--memory", type=MEMORY, help="At least this nominal memory, such as 32Gi.")
-@click.option("--timeout", type=DURATION, default="60s", show_default=True, help="Then exit 3.")
+@click.option("--timeout", type=TIMEOUT, default="60s", show_default=True, help="Then exit 3. 0 looks once.")
 @wired
 def command(
     call: Invocation, wiring: Wiring, *, cpus: int | None, memory: int | None, timeout: float

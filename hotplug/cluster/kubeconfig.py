@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hotplug.host.sysroot import read_user_file
-from hotplug.model.documents import parse_document
+from hotplug.model.documents import LARGE, parse_document
 from hotplug.model.errors import InputError
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -24,7 +24,10 @@ def read_context(paths: Sequence[str], context: str | None) -> tuple[Entry, Entr
     """The cluster and the user. The first file to set current-context, or to define a name, wins."""
     documents = {
         path: parse_document(
-            read_user_file(path, cure="Give a kubeconfig with --kubeconfig."), source=path, strict=False
+            read_user_file(path, cure="Give a kubeconfig with --kubeconfig."),
+            source=path,
+            strict=False,
+            limits=LARGE,
         )
         for path in paths
     }

@@ -48,7 +48,8 @@ class Endpoint(socketserver.ThreadingTCPServer):
 
         self._slots = threading.Semaphore(_MOST_CLIENTS)
         host, port = split_address(address)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        both = not host and socket.has_dualstack_ipv6()
+        self.address_family = socket.AF_INET6 if ":" in host or both else socket.AF_INET
         try:
             super().__init__((host, port), Handler)
         except OSError as error:
@@ -66,7 +67,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:  # or [::] would open every IPv4 address too
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, bool(self.server_address[0]))
         super().server_bind()
 
     def verify_request(self, *_: Any) -> bool:

@@ -4,6 +4,8 @@ import re
 
 import yaml
 
+from hotplug.model.syntax import Loader
+
 
 class Places:
     """Fields are named as in error messages: `devices[1].udev.SUBSYSTEM`."""
@@ -11,9 +13,9 @@ class Places:
     def __init__(self, data: bytes) -> None:
         self._root: yaml.Node | None
         try:
-            documents = yaml.compose_all(data, yaml.SafeLoader)
+            documents = yaml.compose_all(data, Loader)
             self._root = next((node for node in documents if isinstance(node, yaml.MappingNode)), None)
-        except yaml.YAMLError:  # JSON with tabs, or UTF-32
+        except yaml.YAMLError:  # JSON that is not also YAML
             self._root = None
 
     def line(self, field: str) -> int | None:

@@ -82,8 +82,6 @@ def parse_rules(data: bytes, *, source: str) -> Rules:
 def _tidy(document: dict[str, Any], places: Places, source: str) -> dict[str, Any]:
     """An empty section is none, and a udev value is the text that was typed."""
     tidied = {name: value for name, value in document.items() if value is not None}
-    if tidied.get("version") in ("1", 1.0):
-        tidied["version"] = 1
     for section in ("devices", "slots"):
         if not isinstance(tidied.get(section, []), list):
             raise InputError(f"{source}: {section}: not a list. Begin each rule with `- resource:`.")

@@ -2,14 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hotplug.host.sysroot import Sysroot, read_user_file
 from hotplug.host.unitfiles import is_enabled, read_service
 from hotplug.kubelet.flags import Flags, is_true, parse_flags
-from hotplug.model.documents import parse_document
+from hotplug.model.documents import SMALL, parse_document
 from hotplug.model.errors import InputError
 
 PROCESS_NAMES = frozenset({"kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite"})
@@ -136,10 +135,11 @@ def _microk8s(sysroot: Sysroot, command: Sequence[str]) -> Launch:
     flags = parse_flags(command)
     path = sysroot.path(flags.get("kubelet-args-file", [f"{_MICROK8S['SNAP_DATA']}/args/kubelet"])[-1])
     text = os.fsdecode(read_user_file(path, cure="Check the MicroK8s installation."))
+    if len(text) > SMALL.characters:
+        raise InputError(f"{path}: over {SMALL.characters:,} characters. Check that this is the right file.")
     for variable, value in _MICROK8S.items():
         text = text.replace(f"${{{variable}}}", value).replace(f"${variable}", value)
-    try:
-        arguments = shlex.split(text, comments=True)
-    except ValueError:
-        raise InputError(f"{path}: a quote is not closed. Close it.") from None
+    # This is no shell: only a whole line is a comment, and quotes are dropped wherever they stand.
+    lines = (line for line in text.splitlines() if not line.lstrip().startswith("#"))
+    arguments = re.sub("[\"']", "", " ".join(lines)).split()
     return Launch("microk8s", arguments, flags.get("start-control-plane", ["true"])[-1] != "false")

@@ -148,4 +148,6 @@ def _k0s(sysroot: Sysroot, command: Sequence[str]) -> Launch | None:
         f"--root-dir={flags.get('kubelet-root-dir', f'{data}/kubelet')}",
         f"--container-runtime-endpoint={socket}",
     ]
-    return Launch("k0s", arguments + shlex.split(flags.get("kubelet-extra-args", "")), controller)
+    # k0s keeps these in a map, so a repeated flag does not add up as it would for the kubelet.
+    extra = parse_flags(shlex.split(flags.get("kubelet-extra-args", "")))
+    return Launch("k0s", arguments + [f"--{name}={values[-1]}" for name, values in extra.items()], controller)

@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from hotplug.model.errors import InputError
-from hotplug.model.syntax import read_mapping
+from hotplug.model.syntax import Limits, read_mapping
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
+SMALL = Limits(values=10_000, characters=100_000)
+LARGE = Limits(values=30_000, characters=MAX_BYTES)
+"""For a kubeconfig, which may hold hundreds of clusters and their certificates."""
 _type_info: Callable[[Any], msgspec.inspect.Type] = functools.cache(msgspec.inspect.type_info)
 _KINDS = {
     "bool": "true or false",
@@ -24,7 +27,9 @@ _KINDS = {
 }
 
 
-def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str, Any]:
+def parse_document(
+    data: bytes, *, source: str, strict: bool = True, limits: Limits = SMALL
+) -> dict[str, Any]:
     """The mapping in `data`; empty for an empty file.
 
     `strict` refuses a repeated key or a second document. The kubelet tolerates both in its own files.
@@ -32,11 +37,13 @@ def parse_document(data: bytes, *, source: str, strict: bool = True) -> dict[str
     """
     if len(data) > MAX_BYTES:
         raise InputError(f"{source}: the file is over 1 MiB. Check that this is the right file.")
-    return read_mapping(data, source, strict)
+    return read_mapping(data, source, strict, limits)
 
 
 def convert(value: object, model: type[T], *, source: str, hook: Callable[..., Any] | None = None) -> T:
     """`value` as a msgspec model. A misspelt field is answered with the nearest right one."""
+    if isinstance(value, dict) and str(value.get("version")).strip() in ("1", "1.0"):
+        value = value | {"version": 1}
     if value:
         _check_names(value, _type_info(model), source, "")
     try:
@@ -52,7 +59,7 @@ def convert(value: object, model: type[T], *, source: str, hook: Callable[..., A
 def nearest(name: str, names: Iterable[str]) -> str:
     """The sentence that follows an unknown name."""
     known = {_plain(each): each for each in names}
-    close = difflib.get_close_matches(_plain(name), known, n=1)
+    close = difflib.get_close_matches(_plain(name[:100]), known, n=1)
     return f"Did you mean {known[close[0]]}?" if close else f"Choose from {', '.join(known.values())}."
 
 

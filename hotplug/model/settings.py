@@ -1,32 +1,33 @@
 """What an operator can set. Every field has a `HOTPLUG_*` twin; docs/settings.md describes them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from hotplug.model.documents import convert, nearest
-from hotplug.model.errors import InputError
 from hotplug.model.quantity import MIB, parse_memory
 
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-_SWITCH = {"yes": True, "on": True, "no": False, "off": False}
+_SWITCH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
 
 
 class Duration(float):
     """Seconds, written `90`, `90s`, `500ms` or `1h30m`."""
 
     @classmethod
-    def parse(cls, value: object) -> "Duration":
+    def parse(cls, value: object, *, zero: bool = False) -> "Duration":
         text = re.sub(r"\s", "", str(value))
         number = r"[0-9]{1,9}(?:\.[0-9]+)?"
         text += "s" * bool(re.fullmatch(number, text))
-        if not re.fullmatch(rf"(?:{number}(?:ms|s|m|h))+", text):
+        if not re.fullmatch(rf"(?:{number}(?:ms|s|m|h)){{1,9}}", text):
             raise ValueError(f'"{value}" is not a duration. Write it like 500ms, 30s or 5m.')
         seconds = sum(float(n) * _UNITS[unit] for n, unit in re.findall(rf"({number})(ms|s|m|h)", text))
-        if not 0 < seconds <= 365 * 86400:
-            raise ValueError(f'"{value}" is out of range. Give more than zero and at most a year.')
+        if seconds > 365 * 86400 or not (seconds or zero):
+            least = "" if zero else "more than zero and "
+            raise ValueError(f'"{value}" is out of range. Give {least}at most a year.')
         return cls(seconds)
 
 
@@ -92,7 +93,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 def split_address(address: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", address)
+    """An empty host stands for every interface."""
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})", address)
     if not match or int(match[3]) > 65535:
         raise ValueError(f'metrics_address: "{address}" is not HOST:PORT. Write 127.0.0.1:9953, or off')
     return match[1] or match[2], int(match[3])
@@ -104,13 +106,8 @@ def merge_settings(
     """The file, then the environment, then flags. Each is checked alone, so an error names its origin."""
     layers = [(source, dict(document))]
     for variable, text in environment.items():
-        name = variable.removeprefix("HOTPLUG_").lower()
-        if not variable.startswith("HOTPLUG_") or name in ("config", "sysroot"):
-            continue
-        if name not in Settings.__struct_fields__:
-            cure = nearest(variable, (f"HOTPLUG_{each.upper()}" for each in Settings.__struct_fields__))
-            raise InputError(f"environment: {variable}: no such setting. {cure}")
-        layers.append((f"environment: {variable}", {name: text}))
+        if (name := _setting_name(variable)) in Settings.__struct_fields__:
+            layers.append((f"environment: {variable}", {name: text}))
     layers.append(("command line", {name: value for name, value in flags.items() if value is not None}))
 
     merged: dict[str, object] = {}
@@ -122,18 +119,40 @@ def merge_settings(
     return convert(merged, Settings, source=source, hook=decode_unit)
 
 
+def environment_warnings(environment: Iterable[str]) -> Iterator[str]:
+    """About the HOTPLUG_* variables that set nothing."""
+    known = ("config", "sysroot", *Settings.__struct_fields__)
+    unknown = sorted(each for each in environment if _setting_name(each) not in ("", *known))
+    # Kubernetes sets seven or more for each Service whose name begins with hotplug.
+    links = list(filter(_SERVICE_LINK.fullmatch, unknown))
+    for variable in unknown:
+        if variable not in links:
+            cure = nearest(variable, (f"HOTPLUG_{name.upper()}" for name in known))
+            yield f"environment: {variable}: no such setting, so it is ignored. {cure}"
+    if links:
+        cure = "If a Service is the source, set enableServiceLinks: false on the pod."
+        yield f"environment: {', '.join(links)}: no such setting, so it is ignored. {cure}"
+
+
+def _setting_name(variable: str) -> str:
+    return variable.removeprefix("HOTPLUG_").lower() if variable.startswith("HOTPLUG_") else ""
+
+
 def _tidy(name: str, value: object) -> object:
     """Take the spellings that a shell variable or a quoted YAML value forces on people."""
     default = getattr(Settings(), name, None) if name in Settings.__struct_fields__ else None
-    if name == "metrics_address" and (value is False or _SWITCH.get(str(value).lower()) is False):
+    switch = _SWITCH.get(str(value).strip().lower())
+    if name == "metrics_address" and switch is False:
         return ""
+    if name == "balloon" and switch is not None:
+        return "follow" if switch else "ignore"
     if name == "node_name" and type(value) is int:
         return str(value)
     if not isinstance(value, str):
         return value
     text = value.strip()
     if isinstance(default, bool):
-        return _SWITCH.get(text.lower(), text)
+        return text if switch is None else switch
     if isinstance(default, tuple):
         return [item.strip() for item in text.split(",") if item.strip()]
-    return int(text) if name == "version" and text.isdecimal() else text
+    return text

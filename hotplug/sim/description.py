@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from hotplug.model.documents import convert, parse_document
+from hotplug.model.documents import LARGE, convert, parse_document
 from hotplug.model.idset import IdSet
 from hotplug.model.quantity import parse_memory, parse_whole
 from hotplug.sim import checks
@@ -191,7 +191,7 @@ class Description(_Part, frozen=True):
 
 
 def parse_description(data: bytes, *, source: str) -> Description:
-    return convert(_tidy(parse_document(data, source=source)), Description, source=source)
+    return convert(_tidy(parse_document(data, source=source, limits=LARGE)), Description, source=source)
 
 
 def _tidy(value: object, name: object = "") -> object:

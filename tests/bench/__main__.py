@@ -16,6 +16,7 @@ from tests.bench import (
     commands,
     containers,
     device_rows,
+    files,
     finished_pods,
     idle,
     lab_policy,
@@ -35,6 +36,7 @@ TIMED = {
     "resizes": resizes.measure,
     "finished-pods": finished_pods.measure,
     "devices": device_rows.measure,
+    "files": files.measure,
 }
 WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}

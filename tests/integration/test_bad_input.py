@@ -96,3 +96,21 @@ def test_control_characters_stay_text(rig):
     output = rig.run("run --once").stdout
     assert "\\x1b[2J\\nfake" in output
     assert "\x1b" not in output + rig.condition()["message"]
+
+
+def test_an_unknown_variable_is_only_a_warning(rig):
+    result = hotplug("capacity", "--sysroot", rig.node.sysroot, env={"HOTPLUG_PORT": "tcp://10.0.0.1:9953"})
+    assert "warning: environment: HOTPLUG_PORT: no such setting" in result.stderr
+
+
+def test_a_cap_may_quote_its_version(rig):
+    rig.write("etc/hotplug/cap.yaml", 'version: "1"\ncpus: 1\n')
+    rig.run("run --once")
+    assert rig.capacity("cpu") == "1"
+
+
+def test_a_timeout_of_zero_looks_once(rig):
+    rig.start()
+    rig.run("wait --cpus 2 --timeout 60s")
+    rig.run("wait --cpus 2 --timeout 0")
+    assert "timed out" in rig.run("wait --cpus 3 --timeout 0s", code=3).stderr

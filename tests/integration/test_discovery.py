@@ -297,6 +297,13 @@ def test_k0s_takes_its_extra_arguments_as_a_second_word(tmp_path):
     assert next_kubelet(Sysroot(tmp_path)).config.max_pods == 7
 
 
+def test_k0s_keeps_only_the_last_of_a_repeated_flag(tmp_path):
+    extra = "--kube-reserved=memory=1Gi --kube-reserved=cpu=1"
+    unit = f'[Service]\nExecStart=/usr/bin/k0s worker "--kubelet-extra-args={extra}"\n'
+    put(tmp_path, FIXTURES["k0s"].files | {f"{UNITS}/k0sworker.service": unit})
+    assert next_kubelet(Sysroot(tmp_path)).config.reserved == {"cpu": 1000}
+
+
 def edit_config(rig, fields):
     config = yaml.safe_load(rig.node.tree.read("var/lib/kubelet/config.yaml"))
     rig.write("var/lib/kubelet/config.yaml", yaml.safe_dump(config | fields))
@@ -328,3 +335,11 @@ def test_with_all_beta_off_swap_is_shared_out_only_once_it_is_stable(build, vers
     edit_config(rig, {"featureGates": {"AllBeta": False}})
     rig.machine.plug_memory("2Gi")
     assert ("memory.swap.max" in rig.run("plan").stdout) == swap
+
+
+def test_the_arguments_of_microk8s_are_not_read_as_a_shell_would(tmp_path):
+    lines = " # --max-pods=1\n--node-labels=a=b#c --max-pods 7\n--kube-reserved='cpu=1\n"
+    put(tmp_path, {"var/snap/microk8s/current/args/kubelet": lines})
+    process(tmp_path, "kubelite", argv("/snap/microk8s/1/kubelite"), "/system.slice/kubelite.service")
+    config = KubeletFinder(Sysroot(tmp_path), Clock()).current().config
+    assert (config.max_pods, config.reserved) == (7, {"cpu": 1000})

@@ -37,6 +37,15 @@ def test_it_serves_on_ipv6():
         assert status(endpoint, "/healthz") == 200
 
 
+def test_a_port_alone_is_served_on_every_address():
+    with serve(":0") as endpoint:
+        assert endpoint.server_address[0] in ("::", "0.0.0.0")
+        for host in ["127.0.0.1"] + ["::1"] * socket.has_dualstack_ipv6():
+            with closing(HTTPConnection(host, endpoint.server_address[1], timeout=10)) as client:
+                client.request("GET", "/healthz")
+                assert client.getresponse().status == 200
+
+
 def test_a_port_is_refused_while_taken_and_free_again_at_once():
     with serve() as first:
         address = f"127.0.0.1:{first.server_address[1]}"

@@ -151,6 +151,10 @@ def test_from_1_32_the_merge_restores_enforcement_that_the_main_file_emptied(
     assert tuple(config.for_version((1, minor)).enforce_pods for minor in (31, 32)) == expected
 
 
+def test_a_tab_may_stand_before_a_comment(load):
+    assert load(HEAD + "maxPods: 200\t# dense\n").max_pods == 200
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -169,9 +173,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         ('{\n  // why\n  "maxPods": 1\n}', "// comment"),
         ("", "empty"),
         ("#" * (MI + 1), "over 1 MiB"),
-        (BOMB, "without bound"),
-        ("a: &a [*a]\n", "without bound"),
-        ("[" * 5000, "not valid"),
+        (BOMB, "over 10,000 names and values"),
+        (HEAD + "failSwapOn: !!bool x\n", "line 3: the tag"),
     ],
     ids=lambda value: value[-30:],
 )

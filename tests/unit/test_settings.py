@@ -6,7 +6,7 @@ import pytest
 from hotplug.host.files import load_settings
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import InputError
-from hotplug.model.settings import Settings
+from hotplug.model.settings import Settings, environment_warnings
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,7 +45,12 @@ def test_flags_beat_the_environment_which_beats_the_file(load):
         ("balloon_hysteresis", "0.25Gi", 1 << 28),
         ("runtime_handlers", "runc, mine", ("runc", "mine")),
         ("metrics_address", "off", ""),
+        ("metrics_address", "false", ""),
+        ("metrics_address", ":9953", ":9953"),
         ("node_name", "101", "101"),
+        ("balloon", "off", "ignore"),
+        ("balloon", "on", "follow"),
+        ("version", "1", 1),
     ],
 )
 def test_file_and_environment_take_the_same_spellings(load, name, text, expected):
@@ -83,8 +88,22 @@ def test_error_names_the_file_the_field_and_the_cure(load, text, words):
 
 
 def test_misspelt_variable_gets_the_nearest_name(load):
-    with pytest.raises(InputError, match="Did you mean HOTPLUG_ONLINE_CPUS"):
-        load("", {"HOTPLUG_ONLINE_CPU": "1"})
+    environment = {"HOTPLUG_ONLINE_CPU": "1", "HOTPLUG_CONFIG": "a", "HOTPLUG_FENCE": "on", "PORT": "1"}
+    assert load("", environment) == Settings()
+    (warning,) = environment_warnings(environment)
+    assert warning.endswith(
+        "ONLINE_CPU: no such setting, so it is ignored. Did you mean HOTPLUG_ONLINE_CPUS?"
+    )
+
+
+def test_the_variables_of_services_change_nothing_and_share_one_warning(load):
+    ends = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_METRICS", "PORT"]
+    ends += [f"PORT_9953_TCP{end}" for end in ("", "_PROTO", "_PORT", "_ADDR")]
+    environment = {f"{name}_{end}": "x" for name in ("HOTPLUG", "HOTPLUG_METRICS") for end in ends}
+    assert load("", environment) == Settings()
+    (warning,) = environment_warnings(environment)
+    assert set(re.findall(r"HOTPLUG\w+", warning)) == set(environment)
+    assert "enableServiceLinks" in warning
 
 
 def test_example_uncommented_is_the_defaults_and_names_every_setting(load):

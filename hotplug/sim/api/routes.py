@@ -4,7 +4,7 @@ import re
 import secrets
 from dataclasses import dataclass
 
-from hotplug.model.documents import parse_document
+from hotplug.model.documents import LARGE, parse_document
 from hotplug.model.errors import InputError
 from hotplug.sim.api.cluster import Cluster
 from hotplug.sim.api.errors import ApiError, Json
@@ -38,7 +38,7 @@ class Request:
 
     def document(self) -> Json:
         try:
-            return parse_document(self.body, source="body", strict=False)
+            return parse_document(self.body, source="body", strict=False, limits=LARGE)
         except InputError as error:
             raise ApiError(400, str(error)) from None
 
