@@ -17,6 +17,7 @@ from hotplug.model.settings import Duration
 T = TypeVar("T")
 _Scalar = str | int | float
 _SIGNALS = {"memory.available": MEMORY, "nodefs.available": STORAGE}
+_MOST_CPUS = 1 << 16
 _DEFAULT = KubeletConfig()
 
 
@@ -74,7 +75,7 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
             if resource in table:
                 count = read(f"{name}.{resource}", parse_quantity, resource, str(table[resource]))
                 reserved[resource] = reserved.get(resource, 0) + count
-    reserved_cpus = read("reservedSystemCPUs", IdSet.parse, str(fields.reserved_cpus))
+    reserved_cpus = read("reservedSystemCPUs", IdSet.parse, str(fields.reserved_cpus), _MOST_CPUS)
     if reserved_cpus:
         reserved[CPU] = len(reserved_cpus) * 1000
     gates = fields.feature_gates

@@ -22,11 +22,11 @@ class IdSet:
         return hash(self.mask)
 
     @classmethod
-    def parse(cls, text: str) -> "IdSet":
+    def parse(cls, text: str, limit: int = _LIMIT) -> "IdSet":
         mask = 0
         for part in filter(None, text.strip("\0 \r\n\t").split(",")):
             match = re.fullmatch(r"\s*([0-9]{1,8})(?:-([0-9]{1,8}))?\s*", part)
-            if not match or not int(match[1]) <= int(match[2] or match[1]) < _LIMIT:
+            if not match or not int(match[1]) <= int(match[2] or match[1]) < limit:
                 raise ValueError(f'"{text.strip()[:64]}" is not a list. Write it like 0-3,8.')
             first, last = int(match[1]), int(match[2] or match[1])
             mask |= (1 << last + 1) - (1 << first)

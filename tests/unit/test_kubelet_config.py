@@ -167,6 +167,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         ),
         (HEAD + "evictionHard: {memory.available: five%}\n", "evictionHard.memory.available"),
         (HEAD + "maxPods: many\n", "maxPods"),
+        (HEAD + "reservedSystemCPUs: 0-16000000\n", "reservedSystemCPUs"),
         (HEAD + "reservedSystemCPUs: 3-1\n", "reservedSystemCPUs"),
         (HEAD + "systemReserved:\n\tcpu: 1\n", "not tabs"),
         ("kind: Config\n", "kind"),
