@@ -18,6 +18,8 @@ def parse_status(reply: Any) -> ContainerStatus:
         score = status.resources.linux.oom_score_adj
     pid = _find(info, int, "pid")
     env = _find(info, list, "runtimeSpec", "process", "env") or ()
+    requested = _find(info, dict, "config", "linux", "resources")
+    unified = _find(requested, dict, "unified") or {}
     return ContainerStatus(
         id=status.id,
         running=status.state == wire.CONTAINER_RUNNING,
@@ -26,6 +28,8 @@ def parse_status(reply: Any) -> ContainerStatus:
         runtime_type=_find(info, str, "runtimeType") or "",
         env_names=frozenset(entry.partition("=")[0] for entry in env if isinstance(entry, str)),
         started_at=status.started_at,
+        requested_oom_score_adj=_find(requested, int, "oom_score_adj"),
+        requested_unified={name: text for name, text in unified.items() if isinstance(text, str)},
     )
 
 

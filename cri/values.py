@@ -1,6 +1,7 @@
 """What the client returns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 CgroupDriver = Literal["systemd", "cgroupfs"]
@@ -42,3 +43,6 @@ class ContainerStatus:
     """Names only, because the values hold secrets."""
     started_at: int
     """Nanoseconds since the epoch."""
+    requested_oom_score_adj: int | None = None
+    """What the kubelet asked for, before any NRI plugin. Only containerd says."""
+    requested_unified: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -1,6 +1,7 @@
 """What the two workers do when woken: make a pass, report it, and say when the next is due."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import structlog
@@ -26,6 +27,7 @@ from hotplug.reconcile.timers import SettleTimers
 
 _FOREVER = float("inf")
 _LOCK_WAIT = 2
+_MOST_CONTAINER_LINES = 10
 _PAST_DUE = 0.01  # so that a timer never ends just before the time that it was set for
 
 log = structlog.get_logger()
@@ -51,7 +53,7 @@ class Loops:
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
         self._machine, self._containers = machine, containers
-        containers.on_progress = self.containers.beat
+        containers.on_progress, containers.on_problems = self.containers.beat, self.machine.wake
         self._failures: dict[str, int] = {}
         self._unfinished = 0
         self._announced = False
@@ -157,8 +159,6 @@ class Loops:
 
         containers = self._containers
         result = containers.preview() if self._dry_run else containers.run(outdated=outdated, wait=_LOCK_WAIT)
-        if result.problems_changed:
-            self.machine.wake()
         if result.error:
             raise result.error
         self._log(result.plan.changes if self._dry_run else result.applied, result.plan.skipped)
@@ -169,12 +169,12 @@ class Loops:
         self._metrics.container_updates.inc(len({change.name for change in result.applied}))
         self._metrics.pending_containers.set(result.pending)
         self._metrics.last_pass.labels("containers").set_to_current_time()
-        watchful = result.plan.could_go_stale or result.pending
+        watchful = result.plan.could_go_stale or result.pending or result.problems
         delays = (result.retry_in, self._settings.sweep_interval if watchful else None)
         return min((delay for delay in delays if delay is not None), default=None)
 
     def _log(self, changes: Sequence[Change], skipped: Sequence[Skipped]) -> None:
-        """One line for each thing changed."""
+        """One line for each thing changed, or one for all of many containers."""
         grouped: dict[tuple[str, str], dict[str, str]] = {}
         for change in changes:
             # A dry run finds the same changes at every pass, and an exec probe the same old score.
@@ -182,8 +182,14 @@ class Loops:
             if not may_repeat or self._recorder.is_news(change):
                 fields = grouped.setdefault((change.kind, change.name), {})
                 fields[change.field] = f"{change.current} -> {change.desired}"
+        event = "would change" if self._dry_run else "changed"
+        containers = [fields for (kind, _), fields in grouped.items() if kind == "container"]
+        many = len(containers) > _MOST_CONTAINER_LINES
         for (kind, name), fields in grouped.items():
-            log.info("would change" if self._dry_run else "changed", kind=kind, name=name, fields=fields)
+            (log.debug if many else log.info)(event, kind=kind, name=name, fields=fields)
+        if many:
+            counts = Counter(field for fields in containers for field in fields)
+            log.info(event, kind="containers", count=len(containers), fields=dict(counts))
         for each in skipped:
             if self._recorder.is_news(each.reason, repeat_after=_FOREVER):
                 log.info("skipped", name=each.name, reason=each.reason)

@@ -78,11 +78,16 @@ class Container:
     runtime_type: str = ""
     shares_cpus: bool = False
     """OpenShift's mixed-CPU containers, whose CPU set CRI-O resets on any update."""
+    started_at: float = 0
     created_score: int | None = None
+    requested: Mapping[str, int | None] = field(default_factory=dict)
+    """The score and limits that the kubelet asked for, before any NRI plugin. Only containerd tells."""
     cgroup: str | None = None
     """None if its process is not in a cgroup of its own, as in a sandboxed runtime."""
     scores: Mapping[int, int] = field(default_factory=dict)
     """By PID."""
+    inheritors: frozenset[int] = frozenset()
+    """The processes from `exec` that have the runtime's own score, as crun sets none."""
     limits: Mapping[str, int | None] = field(default_factory=dict)
     """By cgroup file; None is `max`. A file that the kernel lacks is left out."""
 

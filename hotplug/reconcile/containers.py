@@ -1,18 +1,22 @@
-"""One pass over the containers, one at a time. A failure waits its turn behind the others."""
+"""One pass over the containers: every score first, then the runtime's updates, one at a time."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from hotplug.host.cgroups import require_v2
+from hotplug.host.probes import boot_id
 from hotplug.host.store import pass_lock
-from hotplug.model.arithmetic import throttling_factor
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, SWAP, Machine
-from hotplug.model.node import Problem, Reason
-from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX, Container
-from hotplug.model.text import counted, some
-from hotplug.planning.containers.plan import ContainerPlan, ContainerSnapshot, plan_containers
+from hotplug.model.node import FAILURES, Problem, Reason
+from hotplug.model.pod import OOM_SCORE, Container
+from hotplug.model.state import SizeHistory
+from hotplug.planning.containers import problems
+from hotplug.planning.containers.plan import ContainerPlan, Update, plan_containers, sized_files
+from hotplug.planning.containers.values import ContainerSnapshot
+from hotplug.planning.sizes.history import joined, next_history, remember
 from hotplug.planning.sizes.rules import actual_size
 from hotplug.planning.snapshot import load_state
 from hotplug.reconcile.backoff import backoff
@@ -22,6 +26,8 @@ from hotplug.reconcile.records import ContainerProblems, Scores
 from hotplug.runtime.containers import Containers, RuntimeFailure, label
 
 LOCK = "containers"
+_LONGEST_PASS = 10
+_SLOW = "the container runtime is slow to answer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +36,17 @@ class Failure:
     message: str
     count: int
     retry_at: float
+    unread: bool
 
 
 @dataclass(kw_only=True, slots=True)
 class ContainerResult:
     plan: ContainerPlan
+    began: float = 0
     boot: str = ""
     page_size: int = 0
     running: Collection[str] = ()
+    unread: set[str] = field(default_factory=set)
     resized: bool = False
     applied: list[Change] = field(default_factory=list)
     pending: int = 0
@@ -45,8 +54,13 @@ class ContainerResult:
     """Those of this pass."""
     error: RuntimeFailure | None = None
     """The runtime as a whole was away."""
+    cut_short: bool = False
     retry_in: float | None = None
     problems_changed: bool = False
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (*problems.stale(self.plan.stale), *problems.unchecked(self.plan.unchecked))
 
 
 class ContainerReconciler:
@@ -54,132 +68,220 @@ class ContainerReconciler:
         self._observer, self._runtime = observer, runtime
         self._settings, self._records, self._clock = observer.settings, observer.records, observer.clock
         self.on_progress: Callable[[], None] = lambda: None
+        self.on_problems: Callable[[], None] = lambda: None
         self._failed: dict[str, Failure] = {}
+        self._sizes = SizeHistory()
+        """Those that this loop has followed, which the machine's may have missed."""
+        self._since: dict[Reason, float] = {}
+        self._failing_since: float | None = None
+        self._patience = min(self._settings.cri_timeout, _LONGEST_PASS)
 
     def preview(self, *, override: Callable[[Machine], Machine] = lambda machine: machine) -> ContainerResult:
         """Observe and plan, and change nothing."""
-        observer, timers = self._observer, self._observer.timers
+        observer, timers, began = self._observer, self._observer.timers, self._clock.uptime()
         kubelet = observer.kubelets.current()
         require_v2(observer.sysroot)
         cluster, config = observer.cluster(), kubelet.config
         node = (cluster.cached_node() if timers else None) or cluster.fetch_node()
-        if node.paused:
-            return ContainerResult(plan=ContainerPlan(skipped=(Skipped("containers", "paused"),)))
         pods = cluster.pods.items() if timers else None
         pods = cluster.pods.refresh() if pods is None else pods
         machine = override(observer.machines.read(config))
-        state = load_state(node, self._records.checkpoint.load(machine.boot), machine.boot)
+        checkpoint = self._records.checkpoint.load(machine.boot)
+        state = load_state(node, checkpoint, machine.boot)
         size = actual_size(machine, state, self._settings, settled=not timers or timers.balloon(machine)).size
         kubelet_size = node.kubelet_resources.size
+        self._sizes = remember(self._sizes, size) if timers else self._sizes
+        stored = (each.history for each in (state, checkpoint.state) if each)
+        history = joined(next_history(state, node, kubelet_size, size), self._sizes, *stored)
         result = ContainerResult(
             plan=ContainerPlan(),
+            began=began,
             boot=machine.boot,
             page_size=machine.page_size,
-            resized=any(kubelet_size.get(name, size[name]) != size[name] for name in (CPU, MEMORY, SWAP)),
-        )
-        files = [SWAP_MAX] * config.limits_swap(node.version) + [MEMORY_HIGH] * bool(
-            throttling_factor(config, node.version)
+            resized=len(history.memory) > 1
+            or any(kubelet_size.get(name, size[name]) != size[name] for name in (CPU, MEMORY, SWAP)),
         )
         try:
             edge = self._runtime(kubelet)
-            runtime, containers = edge.runtime(), self._inspect(edge, files, result)
+            runtime = edge.runtime()
+            containers, waiting = self._inspect(edge, sized_files(config, node.version), result)
         except RuntimeFailure as error:
             result.error = error
             return result
+        record = self._records.scores.load(machine.boot)
         snapshot = ContainerSnapshot(
             size=size,
             kubelet_size=kubelet_size,
+            history=history,
+            kubelet_started_at=kubelet.started_at,
+            paused=node.paused,
             page_size=machine.page_size,
             config=config,
             version=node.version,
             runtime=runtime,
             pods={pod.uid: pod for pod in pods},
             containers=containers,
-            written=self._records.scores.load(machine.boot).written,
+            written=record.written,
+            written_limits=record.limits or {},
+            owns_limits=record.limits is None and bool(record.written),
         )
-        plan = plan_containers(snapshot, self._settings)
-        unread = tuple(Skipped(each.label, f"cannot be read: {each.message}") for each in result.failures)
-        result.plan, result.pending = replace(plan, skipped=plan.skipped + unread), len(plan.updates)
+        plan = result.plan = plan_containers(snapshot, self._settings)
+        plan.skipped += [Skipped(each.label, f"cannot be read: {each.message}") for each in result.failures]
+        plan.unchecked += waiting
+        result.pending = len(plan.updates)
         return result
 
-    def _inspect(self, edge: Containers, files: list[str], result: ContainerResult) -> list[Container]:
+    def _inspect(
+        self, edge: Containers, files: list[str], result: ContainerResult
+    ) -> tuple[list[Container], list[Skipped]]:
+        """The containers, and those for which there was no time."""
         listed = edge.running()
         result.running = {each.id for each in listed}
-        found = []
-        for each in listed:
-            if self._is_due(each.id):
+        found, waiting, asked = [], [], False
+        for each in sorted(listed, key=lambda each: self._turn(each.id)):
+            if each.id in self._failed and self._failed[each.id].unread and not self._is_due(each.id):
+                result.unread.add(each.id)
+            elif asked and not edge.knows(each.id) and self._is_overdue(result):
+                result.unread.add(each.id)
+                result.cut_short = True
+                waiting.append(Skipped(label(each), _SLOW))
+            else:
+                asked |= not edge.knows(each.id)
                 self.on_progress()
                 try:
                     if container := edge.inspect(each, files):
                         found.append(container)
                 except HotplugError as error:
+                    result.unread.add(each.id)
                     self._fail(each.id, label(each), error, result)
-        return found
+        return found, waiting
 
     def run(
         self, *, outdated: Callable[[bool], bool] = lambda _retrying: False, wait: float = 30
     ) -> ContainerResult:
-        """`outdated` is asked between containers whether to give way to a new pass."""
-        with pass_lock(self._observer.sysroot, LOCK, wait=wait):
-            result = self.preview()
-            if result.boot:
+        """`outdated` is asked between the runtime's updates whether to give way to a new pass."""
+        try:
+            with pass_lock(self._observer.sysroot, LOCK, wait=wait):
+                result = self.preview()
                 if result.error is None:
                     self._apply(result, outdated)
                 self._report(result)
+        except Exception as error:
+            if self._observer.timers:  # a command shows the error itself
+                with suppress(HotplugError):
+                    self._report_failed_pass(error)
+            raise
+        self._failing_since = None
         return result
 
     def _apply(self, result: ContainerResult, outdated: Callable[[bool], bool]) -> None:
         plan, edge = result.plan, self._runtime()
-        written = {**self._records.scores.load(result.boot).written, **plan.written}
-        kept = {name: tuple(scores) for name, scores in written.items() if scores and name in result.running}
-        self._records.scores.save(result.boot, Scores(written=kept))
-        settled = plan.written.keys() - {update.container.id for update in plan.updates}
-        self._failed = {k: v for k, v in self._failed.items() if k in result.running and k not in settled}
+        self._remember(result)
+        open_ids = result.unread | {update.container.id for update in plan.updates}
+        self._failed = {name: failure for name, failure in self._failed.items() if name in open_ids}
+        due = {name for name in open_ids if self._is_due(name)}
+        calls = [each for each in plan.updates if each.tell_runtime and each.container.id in due]
+        calls.sort(key=lambda update: self._turn(update.container.id))
 
-        for update in sorted(plan.updates, key=lambda update: update.container.id in self._failed):
-            container = update.container
-            if outdated(container.id in self._failed):
+        scored, sent = set[str](), set[str]()
+        for update in plan.updates:
+            if not update.replaces or self._attempt(edge.write_scores, update, result):
+                scored.add(update.container.id)
+        for turn, update in enumerate(calls):
+            if outdated(update.container.id in self._failed) or (turn and self._is_overdue(result)):
+                result.cut_short = True
                 break
-            self.on_progress()
-            try:
-                edge.apply(update, page_size=result.page_size)
-            except HotplugError as error:
-                self._fail(container.id, container.label, error, result)
-            else:
-                self._failed.pop(container.id, None)
-                result.applied += update.changes
+            if self._attempt(lambda each: edge.send(each, page_size=result.page_size), update, result):
+                sent.add(update.container.id)
+
+        for update in plan.updates:
+            name = update.container.id
+            done = [each for each in update.changes if name in (scored if each.field == OOM_SCORE else sent)]
+            result.applied += done
+            if name in scored and (name in sent or not update.tell_runtime):
+                self._failed.pop(name, None)
                 result.pending -= 1
-        waiting = self._failed.keys() - {update.container.id for update in plan.updates}
-        result.pending += len(waiting)
-        if self._failed:
+            elif name not in self._failed and len(done) < len(update.changes):
+                plan.stale.append(Skipped(update.container.label, _SLOW))
+        result.pending += len(result.unread)
+        if result.cut_short:
+            result.retry_in = 0
+        elif self._failed:
             soonest = min(failure.retry_at for failure in self._failed.values()) - self._clock.uptime()
             result.retry_in = max(soonest, self._settings.retry_min / 2)
 
+    def _remember(self, result: ContainerResult) -> None:
+        old, plan, running = self._records.scores.load(result.boot), result.plan, result.running
+        written = {k: v for k, v in (old.written | plan.written).items() if v and k in running}
+        limits = {k: v for k, v in ((old.limits or {}) | plan.written_limits).items() if v and k in running}
+        self._records.scores.save(result.boot, Scores(written, limits if written or limits else None))
+
+    def _attempt(self, step: Callable[[Update], None], update: Update, result: ContainerResult) -> bool:
+        self.on_progress()
+        try:
+            step(update)
+        except HotplugError as error:
+            if self._is_due(update.container.id):  # or its turn with the runtime might never come
+                self._fail(update.container.id, update.container.label, error, result)
+            return False
+        return True
+
+    def _is_overdue(self, result: ContainerResult) -> bool:
+        """The daemon's pass then ends, to report what is left and to let new processes have their scores."""
+        return self._observer.timers is not None and self._clock.uptime() - result.began >= self._patience
+
+    def _turn(self, container_id: str) -> float:
+        """A failure waits behind the others."""
+        return self._failed[container_id].retry_at if container_id in self._failed else 0
+
     def _is_due(self, container_id: str) -> bool:
-        failure = self._failed.get(container_id)
-        return failure is None or failure.retry_at <= self._clock.uptime()
+        return self._turn(container_id) <= self._clock.uptime()
 
     def _fail(self, container_id: str, name: str, error: HotplugError, result: ContainerResult) -> None:
         count = self._failed[container_id].count + 1 if container_id in self._failed else 1
         retry_at = self._clock.uptime() + backoff(count, self._settings)
-        self._failed[container_id] = Failure(name, str(error).rstrip("."), count, retry_at)
-        result.failures.append(self._failed[container_id])
+        failure = Failure(name, str(error).rstrip("."), count, retry_at, container_id in result.unread)
+        self._failed[container_id] = failure
+        result.failures.append(failure)
 
     def _report(self, result: ContainerResult) -> None:
-        before, problems = self._records.container_problems.load(result.boot), []
-        if result.error:
-            # A runtime that restarts on a node that was never resized is none of our business.
-            if result.resized or before.problems or self._records.scores.load(result.boot).written:
-                problems.append(
-                    Problem(Reason.RUNTIME_UNAVAILABLE, f"Containers may be stale: {result.error}")
-                )
-        elif failed := sorted(self._failed.values(), key=lambda failure: failure.label):
-            names = some([each.label for each in failed])
-            message = (
-                f"Cannot update {counted(len(failed), 'container')} ({names}): "
-                f"{failed[0].message}. Retrying; check the container runtime."
-            )
-            problems.append(Problem(Reason.CONTAINER_FAILED, message))
-        container_problems = ContainerProblems(problems=tuple(problems))
-        result.problems_changed = container_problems != before
-        self._records.container_problems.save(result.boot, container_problems)
+        before, found = self._records.container_problems.load(result.boot).problems, []
+        if result.error is None:
+            failed = [Skipped(each.label, each.message) for each in self._failed.values()]
+            found = [*problems.failed(failed), *result.problems]
+        # A runtime that restarts on a node that was never resized is none of our business.
+        elif result.resized or before or self._records.scores.load(result.boot).written:
+            found = [Problem(Reason.RUNTIME_UNAVAILABLE, f"Containers may be stale: {result.error}")]
+        result.problems_changed, held_back = self._publish(result.boot, found, since=result.began)
+        if held_back is not None:
+            result.retry_in = held_back if result.retry_in is None else min(held_back, result.retry_in)
+
+    def _report_failed_pass(self, error: Exception) -> None:
+        since = self._failing_since = self._failing_since or self._clock.uptime()
+        if self._clock.uptime() - since < self._patience / 2:
+            return
+        boot = boot_id(self._observer.sysroot)
+        before = self._records.container_problems.load(boot).problems
+        cause = str(error) if isinstance(error, HotplugError) else "an internal error. Read hotplug's log."
+        kept = [each for each in before if each.reason is not Reason.CONTAINERS_UNCHECKED]
+        self._publish(boot, [*kept, problems.pass_failed(cause)], since=since)
+
+    def _publish(self, boot: str, found: list[Problem], *, since: float) -> tuple[bool, float | None]:
+        """Whether the record changed, and the seconds until a problem that is too young to tell is due.
+
+        A pod's spec may trail its container, or a pass give way. Neither should flip the condition.
+        """
+        before = self._records.container_problems.load(boot)
+        self._since = {each.reason: self._since.get(each.reason, since) for each in found}
+        at_once = FAILURES | {each.reason for each in before.problems}
+        waits = {
+            reason: wait
+            for reason, first in self._since.items()
+            if self._observer.timers and reason not in at_once
+            if (wait := first + self._patience / 2 - self._clock.uptime()) > 0
+        }
+        after = ContainerProblems(problems=tuple(each for each in found if each.reason not in waits))
+        self._records.container_problems.save(boot, after)
+        if after != before:
+            self.on_problems()
+        return after != before, min(waits.values(), default=None)

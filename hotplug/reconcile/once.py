@@ -22,7 +22,12 @@ from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.report import Report
 
 _CONTAINER_TRIES = 3
-_FROM_THE_LAST_PASS = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINER_FAILED)
+_FROM_THE_LAST_PASS = (
+    Reason.RUNTIME_UNAVAILABLE,
+    Reason.CONTAINER_FAILED,
+    Reason.CONTAINERS_STALE,
+    Reason.CONTAINERS_UNCHECKED,
+)
 
 
 class OneShot:
@@ -91,7 +96,7 @@ class OneShot:
         return replace(
             report,
             changes=(*changes, *last.applied),
-            skipped=report.skipped + result.plan.skipped,
+            skipped=(*report.skipped, *result.plan.skipped),
             problems=last.plan.problems,
             errors=(*report.errors, *filter(None, [result.error]), *last.errors),
         )
@@ -123,7 +128,8 @@ class OneShot:
             report = replace(
                 report,
                 changes=report.changes + result.plan.changes,
-                skipped=report.skipped + result.plan.skipped,
+                skipped=(*report.skipped, *result.plan.skipped),
+                problems=report.problems + result.problems,
                 errors=(*report.errors, *filter(None, [result.error])),
             )
         return first, report

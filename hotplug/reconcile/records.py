@@ -11,6 +11,8 @@ class Scores(Stored, frozen=True):
     """Not on the Node: it must be stored before a score is written, also while the API server is away."""
 
     written: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it
+    limits: dict[str, dict[str, tuple[int | None, ...]]] | None = None
+    """None beside scores is the record of a release that kept no limits, and wrote every one."""
 
 
 class ContainerProblems(Stored, frozen=True):

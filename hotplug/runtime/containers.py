@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import cri
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.changes import limit_value, same_pages
 from hotplug.model.errors import HotplugError
-from hotplug.model.pod import Container, Runtime
+from hotplug.model.pod import OOM_SCORE, SWAP_MAX, Container, Runtime
 from hotplug.planning.containers.plan import Update
 from hotplug.runtime import cgroup
 
@@ -21,11 +22,8 @@ class RuntimeFailure(HotplugError):  # noqa: N818 - RuntimeError is taken
 class _Origin:
     """What never changes in a container's life, and so is asked for once."""
 
-    handler: str
-    runtime_type: str
-    shares_cpus: bool
-    created_score: int | None
-    cgroup: str | None
+    container: Container
+    pid: int
 
 
 def label(listed: cri.Container) -> str:
@@ -39,6 +37,7 @@ class Containers:
         self._client = client
         self._origins: dict[str, _Origin] = {}
         self._handlers: Mapping[str, str] = {}
+        self._index = cache(partial(cgroup.by_container_id, sysroot))
 
     def close(self) -> None:
         self._client.close()
@@ -64,28 +63,34 @@ class Containers:
             if any(each.sandbox_id not in self._handlers for each in listed):
                 self._handlers = {each.id: each.runtime_handler for each in self._client.sandboxes()}
         self._origins = {each.id: self._origins[each.id] for each in listed if each.id in self._origins}
+        self._index.cache_clear()
         return listed
+
+    def knows(self, container_id: str) -> bool:
+        """Whether it can be inspected with no call to the runtime."""
+        return container_id in self._origins
 
     def inspect(self, listed: cri.Container, files: Collection[str]) -> Container | None:
         """None if it has gone."""
         origin = self._origins.get(listed.id) or self._ask(listed)
         if origin is None:
             return None
-        scores = cgroup.read_scores(self._sysroot, origin.cgroup) if origin.cgroup else {}
-        if origin.cgroup and not scores and not cgroup.pids(self._sysroot, origin.cgroup):
-            return None
-        return Container(
-            id=listed.id,
-            pod_uid=listed.pod_uid,
-            name=listed.name,
-            label=label(listed),
-            handler=origin.handler,
-            runtime_type=origin.runtime_type,
-            shares_cpus=origin.shares_cpus,
-            created_score=origin.created_score,
-            cgroup=origin.cgroup,
+        container, sysroot = origin.container, self._sysroot
+        if container.cgroup is None:
+            return container
+        scores = cgroup.read_scores(sysroot, container.cgroup)
+        if not scores:
+            if cgroup.pids(sysroot, container.cgroup):
+                raise RuntimeFailure("its processes are not in /proc")
+            del self._origins[listed.id]
+            lives = cgroup.locate(sysroot, origin.pid, listed.id, self._index)
+            return replace(container, cgroup=None) if lives else None
+        usual = (container.created_score, scores.get(origin.pid))
+        return replace(
+            container,
             scores=scores,
-            limits=cgroup.read_limits(self._sysroot, origin.cgroup, files) if origin.cgroup else {},
+            inheritors=cgroup.inheritors(sysroot, scores, main=origin.pid, usual=usual),
+            limits=cgroup.read_limits(sysroot, container.cgroup, files),
         )
 
     def _ask(self, listed: cri.Container) -> _Origin | None:
@@ -95,43 +100,64 @@ class Containers:
             if error.not_found:
                 return None
             raise RuntimeFailure(str(error)) from None
-        if not status.running or listed.sandbox_id not in self._handlers:
+        if not status.running:
             return None
-        origin = _Origin(
+        if listed.sandbox_id not in self._handlers:
+            raise RuntimeFailure("the runtime does not list its sandbox")
+        requested = {name: int(text) for name, text in status.requested_unified.items() if text.isdecimal()}
+        if status.requested_oom_score_adj is not None:
+            requested[OOM_SCORE] = status.requested_oom_score_adj
+        container = Container(
+            id=listed.id,
+            pod_uid=listed.pod_uid,
+            name=listed.name,
+            label=label(listed),
             handler=self._handlers[listed.sandbox_id],
             runtime_type=status.runtime_type,
             shares_cpus="OPENSHIFT_SHARED_CPUS" in status.env_names,
+            started_at=status.started_at / 1e9,
             created_score=status.oom_score_adj,
-            cgroup=cgroup.locate(self._sysroot, status.pid, listed.id) if status.pid else None,
+            requested=requested,
+            cgroup=cgroup.locate(self._sysroot, status.pid, listed.id, self._index) if status.pid else None,
         )
-        if origin.cgroup or origin.handler:  # else the read may only have been unlucky: ask again
+        origin = _Origin(container, status.pid or 0)
+        if container.cgroup or container.handler:  # else the read may only have been unlucky: ask again
             self._origins[listed.id] = origin
         return origin
 
-    def apply(self, update: Update, *, page_size: int) -> None:
-        """Raises HotplugError unless the kernel then shows the new values, or the container has gone."""
-        group, failure = update.container.cgroup, None
-        if group is None:
-            return
-        if update.tell_runtime:
-            unified = {name: str(limit_value(limit)) for name, limit in update.limits.items()}
-            try:
-                self._client.update_container_resources(
-                    update.container.id, oom_score_adj=update.score, unified=unified
-                )
-            except cri.CriError as error:
-                failure = None if error.not_found else str(error)
-        # Today's runtimes accept the score and drop it.
-        if update.score is not None and update.replaces:
+    def write_scores(self, update: Update) -> None:
+        """Today's runtimes accept a score and drop it."""
+        if update.container.cgroup and update.score is not None:
             cgroup.write_scores(
                 self._sysroot,
-                group,
+                update.container.cgroup,
+                update.score,
                 known=update.container.scores,
-                score=update.score,
                 replaces=update.replaces,
+                stale=update.stale_scores,
             )
-        for name, found in cgroup.read_limits(self._sysroot, group, update.limits).items():
-            if not failure and not same_pages(found, update.limits[name], page_size):
+
+    def send(self, update: Update, *, page_size: int) -> None:
+        """Raises HotplugError unless the kernel then shows every limit sent, or the container has gone."""
+        container, failure = update.container, None
+        if (group := container.cgroup) is None:
+            return
+        # An update resets the limits that it leaves out: CRI-O's to no swap, containerd's to the kubelet's.
+        # The CPU and memory figures stay out. Zero keeps them, and an echo could undo an in-place resize.
+        others = {SWAP_MAX, *container.limits} - update.limits.keys()
+        limits = {**cgroup.read_limits(self._sysroot, group, others), **update.limits}
+        try:
+            self._client.update_container_resources(
+                container.id,
+                oom_score_adj=update.score
+                if update.replaces or update.score in container.scores.values()
+                else None,
+                unified={name: str(limit_value(limit)) for name, limit in limits.items()},
+            )
+        except cri.CriError as error:
+            failure = None if error.not_found else str(error)
+        for name, found in cgroup.read_limits(self._sysroot, group, limits).items():
+            if not failure and not same_pages(found, limits[name], page_size):
                 failure = f"the runtime answered OK, but {name} is still {limit_value(found)}"
         if failure and cgroup.pids(self._sysroot, group):
             raise RuntimeFailure(failure)

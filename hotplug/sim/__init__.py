@@ -9,7 +9,7 @@
 node.machine  plug_/unplug_/online_/offline_ + cpus/memory, refuse_offline, shift_memory, set_balloon,
               set_swap, set_hugepages, set_disk, sync
 node.pods     add, delete, get, set_memory_use, set_ready, set_budget; container("namespace/pod/name")
-              has pid, exec(), choose_score(), exit(reuse_pid=)
+              has pid, exec(), choose_score(), adjust(), exit(reuse_pid=)
 node.kubelet  step, report, prompt, stop, start, restart, register, restart_container, evicted, refused,
               preempted; watch has node (its copy), lag, pause(), advance(n), resume()
 node.api      node, history, events, stored_writes, requests, condition, annotations, annotate,

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotplug.sim.description import RuntimeSettings
 from hotplug.sim.kernel.cgroups import CGROUPS
@@ -31,7 +31,7 @@ class SimContainer:
         self.name = name
         """namespace/pod/container"""
         self.handler = handler
-        self.created = created
+        self.requested = self.created = created
         self.started_at = host.world.clock.now()
         self.running = True
         if host.systemd:
@@ -40,7 +40,11 @@ class SimContainer:
             self.scope = f"{pod_cgroup}/{'crio-' if host.runtime.name == 'cri-o' else ''}{self.id}"
         nested = host.systemd and host.runtime.oci == "crun"
         self.cgroup = f"{self.scope}/container" if nested else self.scope
-        self.processes = [host.processes.start(["/bin/app"], self.cgroup, created.oom_score_adj)]
+        self.processes = [
+            host.processes.start(
+                ["/bin/app"], self.cgroup, created.oom_score_adj, parent=host.processes.shim.pid
+            )
+        ]
         self.pid = self.processes[0].pid
         files = {
             "memory.max": self._pages(created.memory_max),
@@ -75,13 +79,22 @@ class SimContainer:
                 self._tree.write(f"{CGROUPS}/{self.scope}/{file}", value)
 
     def exec(self) -> Process:
-        """As `kubectl exec` does: the new process gets the score of the container's creation."""
-        return self._start(self.created.oom_score_adj)
+        """As `kubectl exec` does: runc gives it the score of the container's creation, and crun none."""
+        shim = self._host.processes.shim
+        return self._start(
+            shim.score if self._host.runtime.oci == "crun" else self.created.oom_score_adj, shim.pid
+        )
+
+    def adjust(self, *, score: int, swap_max: int) -> None:
+        """As if an NRI plugin had overruled the kubelet when the container was created."""
+        self.created = replace(self.created, oom_score_adj=score, swap_max=swap_max)
+        self.choose_score(score)
+        self.update({"memory.swap.max": str(swap_max)})
 
     def fork(self) -> Process:
         """A child of the main process, which inherits its present score."""
         with self._host.world.lock:
-            process = self._start(self.score())
+            process = self._start(self.score(), self.pid)
             process.chosen = self.processes[0].chosen
             return process
 
@@ -110,11 +123,11 @@ class SimContainer:
                 if reuse_pid:
                     self._host.processes.start_bystander(self.pid, self.created.oom_score_adj)
 
-    def _start(self, score: int) -> Process:
+    def _start(self, score: int, parent: int) -> Process:
         with self._host.world.lock:
             if not self.running:
                 raise ProcessLookupError(f"{self.name} has exited")
-            self.processes.append(self._host.processes.start(["/bin/sh"], self.cgroup, score))
+            self.processes.append(self._host.processes.start(["/bin/sh"], self.cgroup, score, parent=parent))
             self._publish()
             return self.processes[-1]
 

@@ -11,7 +11,7 @@ from hotplug.sim.api.patch import canonical
 from hotplug.sim.api.server import ApiServer
 from hotplug.sim.containers import SimContainer
 from hotplug.sim.kernel.cgroups import Cgroups, Kubepods
-from hotplug.sim.kernel.processes import Processes
+from hotplug.sim.kernel.processes import Process, Processes
 from hotplug.sim.kubelet.kubelet import Kubelet
 from hotplug.sim.kubelet.rules import Limits, Rules, spell
 
@@ -72,7 +72,7 @@ def expected(kubelet: Kubelet, processes: Processes) -> Figures:
         for member in pod.workload.members:
             if (container := pod.containers.get(member.name)) and container.running:
                 limits = container.created if container.sandboxed else rules.limits(pod.workload, member)
-                containers[container.name] = _ideal(container, limits, rules)
+                containers[container.name] = _ideal(container, limits, rules, processes.shim.score)
     return Figures(
         NodeFigures(capacity, allocatable, rules.machine.swap if rules.settings.minor >= 33 else 0),
         dataclasses.replace(top, memory_max=_pages(top.memory_max, rules)),
@@ -117,10 +117,17 @@ def differences(found: object, wanted: object, path: str = "") -> Iterator[str]:
         yield f"{path.strip()}: {found}, expected {wanted}"
 
 
-def _ideal(container: SimContainer, limits: Limits, rules: Rules) -> ContainerFigures:
-    main, *others = (
-        limits.oom_score_adj if process.chosen is None else process.chosen for process in container.processes
-    )
+def _ideal(container: SimContainer, limits: Limits, rules: Rules, runtime_score: int) -> ContainerFigures:
+    def ideal(process: Process) -> int:
+        if process.chosen is not None:
+            return process.chosen
+        # What crun leaves an exec'd process is hotplug's business only where a resize has moved the score.
+        unmoved = container.created.oom_score_adj == limits.oom_score_adj
+        return (
+            runtime_score if unmoved and container.score(process) == runtime_score else limits.oom_score_adj
+        )
+
+    main, *others = map(ideal, container.processes)
     return ContainerFigures(main, _pages(limits.swap_max, rules), limits.memory_high, tuple(others))
 
 

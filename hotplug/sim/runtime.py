@@ -108,6 +108,7 @@ class Runtime:
         self._release_calls()
 
     def add_sandbox(self, sandbox_id: str, handler: str) -> None:
+        handler = "" if self._settings.name == "cri-o" else handler
         reply = messages.ListPodSandboxResponse(items=[{"id": sandbox_id, "runtime_handler": handler}])
         self._sandboxes[sandbox_id] = reply.SerializeToString()
 
@@ -188,6 +189,12 @@ class Runtime:
             info["runtimeSpec"] = {"process": {"oomScoreAdj": created.oom_score_adj, "env": env}}
         if self._settings.name == "containerd":
             info["runtimeType"] = f"io.containerd.{container.handler if container.sandboxed else 'runc'}.v2"
+            asked = container.requested
+            files = {"memory.swap.max": asked.swap_max, "memory.high": asked.memory_high}
+            unified = {name: str(limit) for name, limit in files.items() if limit is not None}
+            info["config"] = {
+                "linux": {"resources": {"oom_score_adj": asked.oom_score_adj, "unified": unified}}
+            }
         linux = {"oom_score_adj": created.oom_score_adj, "memory_limit_in_bytes": created.memory_max}
         status = {
             "id": container.id,
@@ -212,6 +219,11 @@ class Runtime:
             unified = {}
         elif self._settings.name == "cri-o" and self._release < (1, 36):
             unified = {"memory.swap.max": "0"} if container.created.memory_max else {}
+        elif self._settings.name == "cri-o" and self._settings.oci == "runc" and container.created.memory_max:
+            unified = {
+                "memory.swap.max": "0",
+                **unified,
+            }  # runc replays its saved limit, which allows no swap
         with self._world.lock:
             if not container.running and self._settings.name == "cri-o":
                 context.abort(grpc.StatusCode.UNKNOWN, "container is not created or running")

@@ -241,6 +241,8 @@ def test_runtime_and_systemd_keep_what_they_are_told_but_not_an_oom_score(node):
     node.wait_running("web")
     web = node.container("web")
     assert (web.running, web.oom_score_adj, web.runtime_type) == (True, 732, "io.containerd.runc.v2")
+    assert web.requested_oom_score_adj == 732
+    assert int(web.requested_unified["memory.swap.max"]) // PAGE * PAGE == node.values("web")[1]
 
     with node.runtime() as runtime:
         assert (runtime.version().runtime_name, runtime.cgroup_driver()) == ("containerd", None)

@@ -117,6 +117,23 @@ def test_plan_lists_exactly_what_the_daemon_then_does(lab):
     assert {kind for kind, *_ in planned} == {"node", "cgroup", "container"}
 
 
+def test_values_that_somebody_else_set_are_left_alone(lab):
+    lab.create(pods.BURSTABLE, pods.pod("tuned", {"memory": "256Mi"}))
+    group, swap = lab.show()["containers"]["tuned/main"]["cgroup"], 1 << 26
+    lab.sh(f"systemctl set-property --runtime {group.rpartition('/')[2]} MemorySwapMax={swap}")
+    lab.sh(f"for pid in $(cat {group}/cgroup.procs); do echo 100 >/proc/$pid/oom_score_adj; done")
+    lab.wait_equal("the chosen values", lambda: expected.values(lab, "tuned/main"), ({100}, swap))
+    lab.start_daemon()
+
+    grow(lab, 1024)
+    expected.wait_resized(lab, 3)
+    oracle.wait_converged(lab)
+
+    assert expected.values(lab, "tuned/main") == ({100}, swap)
+    skipped = [each["reason"] for each in lab.plan()["skipped"] if each["name"] == "default/tuned/main"]
+    assert [reason.split()[0] for reason in skipped] == ["oom_score_adj", "memory.swap.max"]
+
+
 def test_up_then_down_then_up_again(lab):
     lab.create(pods.BURSTABLE)
     lab.start_daemon()

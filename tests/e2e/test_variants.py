@@ -1,11 +1,13 @@
 """The kubelet is the oracle on other versions, runtimes and cgroup drivers. Each boots its own lab."""
 
+import re
+
 import pytest
 
 from tests.e2e import expected, oracle, pods
 
 
-def grow_and_compare(lab):
+def grow_and_compare(lab, when_grown=lambda lab: None):
     """Gives the figures before the hot-add, and those that hotplug and the kubelet agree on after it."""
     lab.create(*pods.EVERY_CLASS)
     lab.create(pods.BIG, wait=False)
@@ -18,6 +20,7 @@ def grow_and_compare(lab):
         expected.wait_resized(lab, 3)
         oracle.wait_converged(lab)
         lab.wait_open()
+        when_grown(lab)
         # What systemd does not know of, it would undo here.
         lab.stop_daemon()
         lab.sh("systemctl daemon-reload")
@@ -29,6 +32,15 @@ def cgroup(lab):
     return lab.show()["containers"]["burstable/main"]["cgroup"]
 
 
+def check_exec_is_corrected(lab):
+    """crun leaves the process the shim's score."""
+    name = re.search("[0-9a-f]{64}", cgroup(lab))[0]
+    count = len(lab.show()["containers"]["burstable/main"]["oom"])
+    lab.sh(f"systemd-run --collect ctr -n k8s.io tasks exec --exec-id late {name} sleep 999999")
+    lab.wait_equal("the process", lambda: len(lab.show()["containers"]["burstable/main"]["oom"]), count + 1)
+    expected.wait_container(lab)
+
+
 @pytest.mark.lab(cgroup_driver="cgroupfs")
 def test_cgroupfs_driver(lab):
     grow_and_compare(lab)
@@ -37,7 +49,7 @@ def test_cgroupfs_driver(lab):
 
 @pytest.mark.lab(runtime="crun", kubelet={"featureGates": {"MemoryQoS": True}})
 def test_crun_with_memory_qos(lab):
-    before, after = grow_and_compare(lab)
+    before, after = grow_and_compare(lab, when_grown=check_exec_is_corrected)
     assert cgroup(lab).endswith(".scope/container")
     high = [int(record["containers"]["sidecar/main"]["memory.high"]) for record in (before, after)]
     assert high[0] < high[1]

@@ -72,6 +72,8 @@ def differences(node, story, settings):
             reasons.add("StaticManager")  # it also warns that the next kubelet would not start
         if offline & story.arrivals and not settings.online_cpus:
             reasons.add("OfflineArrivals")
+        if "UpToDate" in reasons and containers.keys() & {"default/orphan/main", "default/kata/main"}:
+            reasons.add("ContainersUnchecked")  # they are never touched, so a resize may leave them stale
         if (reason := condition(node.api.node, "HotPlugPending").get("reason")) not in reasons:
             lines.append(f"HotPlugPending: {reason}, expected one of {sorted(reasons)}")
         return lines

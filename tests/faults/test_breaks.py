@@ -59,10 +59,12 @@ class DropsTheLastWrites(GatedApi):
         return super().request(method, path, query=query, **options)
 
 
-class ForgetsScores(GatedSysroot):
-    def store(self, name, text):
-        if not name.endswith("scores.json"):
-            super().store(name, text)
+class MisreadsScores(GatedSysroot):
+    """Every process seems to have chosen its own."""
+
+    def read_file(self, path, **options):
+        text = super().read_file(path, **options)
+        return "-500" if path.endswith("oom_score_adj") else text
 
 
 class HidesTheDaemon(GatedSysroot):
@@ -77,7 +79,7 @@ BREAKS = {
     "a lowering that is lost": (Seams(api=DropsLowerings), "was lowered before the Node's", 0),
     "a false proof": (Seams(api=DropsTheMarker), "neither proved nor taken back", 0),
     "a last lift that is lost": (Seams(api=DropsTheLastWrites), "left closed by a daemon that ended", 0),
-    "no record of the scores written": (Seams(sysroot=ForgetsScores), "oom_score_adj", 0),
+    "scores that are misread": (Seams(sysroot=MisreadsScores), "oom_score_adj", 0),
     "a daemon that commands cannot see": (Seams(sysroot=HidesTheDaemon), "more than its request", 0),
 }
 

@@ -63,6 +63,7 @@ def test_a_stuck_container_costs_the_others_one_deadline_in_each_resize():
         node.wait_for(lambda: len(hung_before) >= 5)
         assert hung_before == [1] * 5
 
+        trial.steps += 1
         with trial.changing():
             hung = runtime.calls[UPDATE] - len(runtime.updates)
             plug_memory(trial, 1)

@@ -1,5 +1,9 @@
-import pytest
+import posixpath
 
+import pytest
+from structlog.testing import capture_logs
+
+from hotplug.host.store import pass_lock
 from hotplug.sim import Container, Pod, RuntimeSettings
 from tests.integration.rig import WEB, kubelet
 
@@ -136,3 +140,167 @@ def test_each_kind_of_update_can_be_turned_off(build, where, switch, expected):
     rig.machine.plug_memory("2Gi")
     rig.run("run --once")
     assert values(rig) == expected
+
+
+def many(count):
+    return (Pod("app", requests={"memory": "8Mi"}, replicas=count),)
+
+
+def test_hanging_updates_hold_up_no_score_and_what_is_left_is_reported(build):
+    rig = build(pods=many(110))
+    rig.start(cri_timeout=1)
+    rig.node.runtime.hang()
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: "Stale values remain" in rig.condition()["message"])
+    containers = [pod.containers["main"] for pod in rig.pods]
+    assert {container.score() for container in containers} == {998}
+    process = containers[0].exec()
+    rig.wait_for(lambda: containers[0].score(process) == 998)
+    assert rig.node.runtime.calls["UpdateContainerResources"] < 30
+    rig.node.heal()
+    rig.node.wait_converged()
+    rig.wait_reason("UpToDate")
+
+
+def test_hanging_status_calls_hold_up_no_known_container(rig):
+    rig.start(cri_timeout=0.5)
+    rig.machine.plug_memory("1Gi")
+    rig.node.wait_converged()
+    rig.node.runtime.hang(method="ContainerStatus")
+    rig.pods.add(*many(100))
+    rig.wait_for(lambda: "Cannot check" in rig.condition()["message"])
+    rig.machine.plug_memory("1Gi")
+    rig.wait_for(lambda: values(rig) == (NEW_SCORE, NEW_SWAP))
+
+
+@pytest.mark.parametrize("lost", ["scores.json", "*.json"])
+def test_values_of_an_earlier_size_are_corrected_after_the_record_is_cut_short(rig, lost):
+    rig.machine.plug_memory("1Gi")
+    rig.run("run --once")
+    for path in (rig.node.sysroot / "run/hotplug").glob(lost):
+        path.write_text(path.read_text()[:20])
+    rig.machine.plug_memory("1Gi")
+    rig.run("run --once")
+    assert values(rig) == (NEW_SCORE, NEW_SWAP)
+
+
+def test_a_container_that_a_pause_leaves_stale_is_reported(rig):
+    rig.machine.plug_memory("512Mi")
+    rig.run("run --once")
+    rig.api.annotate("hotplug.internal/paused", "true")
+    rig.node.kubelet.restart_container(MAIN)
+    rig.run("run --once")
+    assert (rig.condition()["reason"], values(rig)) == ("ContainersStale", (OLD_SCORE, OLD_SWAP))
+
+
+def test_a_stale_limit_is_still_known_after_more_resizes_than_the_history_holds(build):
+    rig = build(runtime=RuntimeSettings(name="cri-o", version="1.36.3"))
+    rig.machine.plug_memory("512Mi")
+    rig.run("run --once")
+    rig.node.runtime.fail()
+    for _ in range(11):
+        rig.machine.plug_memory("128Mi")
+        rig.run("run --once", code=1)
+    rig.node.heal()
+    rig.machine.plug_memory("128Mi")
+    rig.run("run --once")
+    assert values(rig) == (NEW_SCORE, NEW_SWAP)
+
+
+@pytest.mark.parametrize("oci", ["runc", "crun"])
+@pytest.mark.parametrize("own", ["/system.slice/hotplug.service", "/kubepods.slice/pod.slice/own.scope"])
+def test_containers_are_corrected_from_a_private_cgroup_namespace(build, oci, own):
+    rig = build(runtime=RuntimeSettings(oci=oci))
+    container = rig.pods.container(MAIN)
+    seen = posixpath.relpath(f"/{container.cgroup}", own)
+    rig.node.tree.write(f"proc/{container.pid}/cgroup", f"0::/{seen}")
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert (values(rig), rig.condition()["reason"]) == ((NEW_SCORE, NEW_SWAP), "UpToDate")
+
+
+@pytest.mark.parametrize("path", ["/", "/elsewhere/{}", "/other.scope"])
+def test_a_container_whose_cgroup_cannot_be_found_is_reported(rig, path):
+    container = rig.pods.container(MAIN)
+    rig.node.tree.write(f"proc/{container.pid}/cgroup", "0::" + path.format(container.id))
+    rig.node.tree.write(f"sys/fs/cgroup/{container.cgroup}/cgroup.procs", "0")
+    rig.start(cri_timeout=1)
+    assert MAIN in rig.wait_reason("ContainersUnchecked")["message"]
+
+
+def test_a_pass_that_keeps_failing_is_reported(rig):
+    rig.start(cri_timeout=1)
+    rig.machine.plug_memory("2Gi")
+    rig.node.wait_converged()
+    with pass_lock(rig.wiring().sysroot, "containers", wait=30):
+        assert "another hotplug" in rig.wait_reason("ContainersUnchecked")["message"]
+    rig.wait_reason("UpToDate")
+
+
+@pytest.mark.parametrize("added", [None, "2Gi"])
+def test_what_a_plugin_set_is_left_alone_and_listed(rig, added):
+    rig.pods.container(MAIN).adjust(score=100, swap_max=1 << 26)
+    if added:
+        rig.machine.plug_memory(added)
+    skipped = [
+        each["reason"].split()[0] for each in rig.json("run --once")["skipped"] if each["name"] == MAIN
+    ]
+    assert skipped == ["oom_score_adj", "memory.swap.max"]
+    assert (values(rig), rig.condition()["reason"]) == ((100, 1 << 26), "UpToDate")
+
+
+def test_values_from_a_kubelet_that_hotplug_never_saw_are_corrected(rig):
+    rig.machine.plug_memory("2Gi")
+    rig.node.clock.advance(5)
+    rig.node.kubelet.restart()
+    rig.node.kubelet.step()
+    rig.run("run --once")
+    assert values(rig) == (NEW_SCORE, NEW_SWAP)
+
+
+def test_an_update_of_the_score_alone_keeps_the_swap_limit_on_cri_o(build):
+    rig = build(
+        runtime=RuntimeSettings(name="cri-o", version="1.36.3"), settings={"update_swap_limits": False}
+    )
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert (len(rig.node.runtime.updates), values(rig)) == (1, (NEW_SCORE, OLD_SWAP))
+
+
+def test_on_cri_o_a_sandbox_is_told_by_its_runtime_class(build):
+    pod = Pod("web", requests={"memory": "512Mi"}, runtime_handler="kata")
+    rig = build(runtime=RuntimeSettings(name="cri-o", version="1.36.3"), pods=(pod,))
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert (values(rig), rig.condition()["reason"]) == ((OLD_SCORE, OLD_SWAP), "ContainersUnchecked")
+
+
+def test_under_crun_an_exec_process_is_corrected_but_not_one_that_chose_the_same_score(build):
+    rig = build(runtime=RuntimeSettings(oci="crun"))
+    container = rig.pods.container(MAIN)
+    container.choose_score(-998, chooser := container.fork())
+    rig.start()
+    rig.machine.plug_memory("2Gi")
+    rig.node.wait_converged()
+    process = container.exec()
+    rig.wait_for(lambda: container.score(process) == NEW_SCORE)
+    assert container.score(chooser) == -998
+
+
+def test_under_crun_a_node_that_was_never_resized_is_not_swept(build):
+    rig = build(runtime=RuntimeSettings(oci="crun"))
+    rig.pods.container(MAIN).exec()
+    plan = rig.wiring().reconcilers()[1].preview().plan
+    assert (plan.changes, plan.skipped, plan.could_go_stale) == ((), [], False)
+
+
+@pytest.mark.parametrize(("count", "lines"), [(10, ["container"] * 10), (11, ["containers"])])
+def test_more_than_ten_corrected_containers_share_one_log_line(build, count, lines):
+    rig = build(pods=many(count), kubelet=kubelet(swap_behavior="NoSwap"))
+    rig.machine.plug_memory("2Gi")
+    with capture_logs() as log:
+        rig.start()
+        rig.wait_for(lambda: sum(line.get("kind") == "container" for line in log) >= count)
+        rig.stop()
+    shown = [line.get("kind", "") for line in log if line["log_level"] == "info"]
+    assert [kind for kind in shown if kind.startswith("container")] == lines

@@ -311,7 +311,7 @@ def test_an_old_cri_o_zeroes_swap_and_a_static_pod_runs_under_its_hash():
         assert node.pods.container("web").read("memory.swap.max") == 0
         mirror = node.api.pods.get("default/etcd").value["metadata"]
         assert etcd.pod_uid == mirror["annotations"]["kubernetes.io/config.mirror"] != mirror["uid"]
-        assert [sandbox.runtime_handler for sandbox in runtime.sandboxes()] == ["", "kata"]
+        assert [sandbox.runtime_handler for sandbox in runtime.sandboxes()] == ["", ""]  # CRI-O lists none
         assert runtime.cgroup_driver() == "systemd"
 
 

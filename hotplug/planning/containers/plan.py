@@ -3,28 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hotplug.model import arithmetic
-from hotplug.model.changes import Change, Skipped, limit_value, same_pages
+from hotplug.model.arithmetic import throttling_factor
+from hotplug.model.changes import Change, Skipped, limit_value
 from hotplug.model.kubelet import KubeletConfig, Version, gate_enabled, parse_version
-from hotplug.model.machine import MEMORY, SWAP, ResourceList
-from hotplug.model.pod import MEMORY_HIGH, OOM_SCORE, SWAP_MAX, Container, ContainerSpec, Pod, Runtime
+from hotplug.model.machine import MEMORY
+from hotplug.model.pod import MEMORY_HIGH, OOM_SCORE, SWAP_MAX, Container, Pod, Runtime
 from hotplug.model.settings import Settings
+from hotplug.planning.containers.values import ContainerSnapshot, Limits, Values
 
 _RUNC_TYPES = ("", "io.containerd.runc.v1", "io.containerd.runc.v2")
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ContainerSnapshot:
-    size: ResourceList
-    kubelet_size: ResourceList
-    page_size: int
-    config: KubeletConfig
-    version: Version
-    runtime: Runtime
-    pods: Mapping[str, Pod]
-    containers: Sequence[Container]
-    written: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By container, the scores that hotplug has given it and that may still stand."""
+_NO_POD = "its pod's spec is not known yet"
+_NO_CGROUP = "its process is not in a cgroup of its own that hotplug can see, which takes the host's PIDs"
+_CHOSEN = "{} left as is: somebody chose it, as the kubelet gives it at no known size of this boot"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -32,19 +22,27 @@ class Update:
     container: Container
     score: int | None
     """None leaves the scores alone."""
-    replaces: frozenset[int]
-    """The scores that came from the kubelet or from us. A process with any other chose it itself."""
+    replaces: Mapping[int, int]
+    """By PID, the scores that are to give way."""
+    stale_scores: frozenset[int]
+    """Those that also give way in a process forked since the snapshot."""
     limits: Mapping[str, int | None]
+    """Whether or not they change. The runtime is sent any other as it stands."""
     tell_runtime: bool
     changes: tuple[Change, ...]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class ContainerPlan:
-    updates: tuple[Update, ...] = ()
-    skipped: tuple[Skipped, ...] = ()
-    written: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """To be stored before any score is written."""
+    updates: list[Update] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    stale: list[Skipped] = field(default_factory=list)
+    """Those that need a change and will not get it."""
+    unchecked: list[Skipped] = field(default_factory=list)
+    """Those that may need one."""
+    written: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """To be stored, with `written_limits`, before anything is written."""
+    written_limits: dict[str, Limits] = field(default_factory=dict)
     could_go_stale: bool = False
 
     @property
@@ -65,104 +63,126 @@ def update_hazard(runtime: Runtime) -> str | None:
     return f"what an update does on the runtime {runtime.name} is not known"
 
 
+def sized_files(config: KubeletConfig, version: Version) -> list[str]:
+    """The cgroup files that this kubelet works out from the machine's size."""
+    return [SWAP_MAX] * config.limits_swap(version) + [MEMORY_HIGH] * bool(throttling_factor(config, version))
+
+
 def plan_containers(snapshot: ContainerSnapshot, settings: Settings) -> ContainerPlan:
-    updates, skipped, written = [], [], {}
-    could_go_stale = any(
-        snapshot.kubelet_size.get(name, snapshot.size[name]) != snapshot.size[name] for name in (MEMORY, SWAP)
-    )
-    runtime_hazard = update_hazard(snapshot.runtime)
+    plan = ContainerPlan(could_go_stale=snapshot.kubelet_is_stale)
+    runtime_hazard, files = update_hazard(snapshot.runtime), sized_files(snapshot.config, snapshot.version)
     for container in snapshot.containers:
-        earlier = snapshot.written.get(container.id, ())
         pod = snapshot.pods.get(container.pod_uid)
         spec = next((each for each in pod.containers if each.name == container.name), None) if pod else None
-        reason = _foreign(container, settings)
-        if reason or not (pod and pod.qos and spec):
-            skipped.append(Skipped(container.label, reason or "its pod's spec is not known yet"))
-            written[container.id] = tuple(earlier)
+        if not (pod and pod.qos and spec):
+            plan.skipped.append(Skipped(container.label, _NO_POD))
+            if snapshot.resized and (snapshot.kubelet_is_stale or snapshot.predates_kubelet(container)):
+                plan.unchecked.append(plan.skipped[-1])
             continue
-
         if pod.requests and not gate_enabled(snapshot.config.gates, "PodLevelResources", snapshot.version):
             pod = replace(pod, requests={})
-        limits = _limits(snapshot, pod, spec, container, settings)
-        hazard = "CRI-O would reset its CPU set on an update" if container.shares_cpus else runtime_hazard
-        if hazard and limits:
-            skipped.append(Skipped(container.label, f"{' and '.join(limits)} left as is: {hazard}"))
-            limits = {}
-        changes = [
-            Change(
-                "container", container.label, name, limit_value(container.limits[name]), limit_value(limit)
-            )
-            for name, limit in limits.items()
-        ]
-
-        score, replaces = None, frozenset[int]()
-        standing = set(container.scores.values())
-        record = standing.intersection(earlier)
-        if settings.update_oom_scores and pod.update_oom_scores:
-            score = arithmetic.oom_score(pod, spec, memory=snapshot.size[MEMORY], version=snapshot.version)
-            created = _created_score(snapshot, pod, spec, container)
-            could_go_stale |= created != score  # a process exec'd into it starts from that score
-            replaces = frozenset({created, *earlier}) - {score}
-            if outdated := standing & replaces:
-                changes.insert(0, Change("container", container.label, OOM_SCORE, min(outdated), score))
-                record.add(score)
-        written[container.id] = tuple(sorted(record))
-        if changes:
-            # A probe's process turning up with the old score is no news to the runtime.
-            tell = not hazard and bool(limits or score not in standing)
-            updates.append(
-                Update(
-                    container=container,
-                    score=score,
-                    replaces=replaces if score in record else frozenset(),
-                    limits=limits,
-                    tell_runtime=tell,
-                    changes=tuple(changes),
-                )
-            )
-    return ContainerPlan(
-        updates=tuple(updates), skipped=tuple(skipped), written=written, could_go_stale=could_go_stale
-    )
+        values = Values(snapshot, pod, spec, container)
+        names = [name for name in (OOM_SCORE, *files) if _is_followed(name, pod, settings)]
+        sandbox = _sandbox(container, pod, settings)
+        if sandbox or container.cgroup is None:
+            plan.skipped.append(Skipped(container.label, sandbox or _NO_CGROUP))
+            # A cgroup that cannot be found is a fault to mend before the first resize.
+            if any(not sandbox or values.may_be_stale(name) for name in names):
+                plan.unchecked.append(plan.skipped[-1])
+        else:
+            hazard = "CRI-O would reset its CPU set on an update" if container.shares_cpus else runtime_hazard
+            _plan_container(plan, values, names, hazard)
+    if snapshot.paused:
+        plan.stale += [Skipped(each.container.label, "the node is paused") for each in plan.updates]
+        plan.updates, plan.skipped = [], [Skipped("containers", "paused")]
+    return plan
 
 
-def _foreign(container: Container, settings: Settings) -> str | None:
-    if container.handler and container.handler not in settings.runtime_handlers:
+def _is_followed(name: str, pod: Pod, settings: Settings) -> bool:
+    if name == OOM_SCORE:
+        return settings.update_oom_scores and pod.update_oom_scores
+    return name != SWAP_MAX or (settings.update_swap_limits and pod.update_swap_limits)
+
+
+def _sandbox(container: Container, pod: Pod, settings: Settings) -> str | None:
+    # CRI-O lists no handler. A RuntimeClass is usually named after its own.
+    kind, name = ("handler", container.handler) if container.handler else ("class", pod.runtime_class)
+    if name and name not in settings.runtime_handlers:
         return (
-            f"its runtime handler, {container.handler}, may run it in a VM or sandbox as Kata and gVisor do; "
+            f"its runtime {kind}, {name}, may run it in a VM or sandbox as Kata and gVisor do; "
             "if not, add it to runtime_handlers"
         )
     if container.runtime_type not in _RUNC_TYPES:
         return f"its runtime, {container.runtime_type}, runs it in a VM or sandbox"
-    return "its process is not in a cgroup of its own" if container.cgroup is None else None
+    return None
 
 
-def _created_score(snapshot: ContainerSnapshot, pod: Pod, spec: ContainerSpec, container: Container) -> int:
-    if container.created_score is not None:
-        return container.created_score
-    memory = snapshot.kubelet_size.get(MEMORY) or snapshot.size[MEMORY]
-    return arithmetic.oom_score(pod, spec, memory=memory, version=snapshot.version)
-
-
-def _limits(
-    snapshot: ContainerSnapshot, pod: Pod, spec: ContainerSpec, container: Container, settings: Settings
-) -> dict[str, int | None]:
-    """The cgroup files that differ from what the kubelet would set."""
-    memory, wanted = snapshot.size[MEMORY], dict[str, int | None]()
-    if (
-        snapshot.config.limits_swap(snapshot.version)
-        and settings.update_swap_limits
-        and pod.update_swap_limits
-    ):
-        wanted[SWAP_MAX] = arithmetic.swap_limit(
-            pod, spec, memory=memory, swap=snapshot.size[SWAP], version=snapshot.version
+def _plan_container(plan: ContainerPlan, values: Values, names: Sequence[str], hazard: str | None) -> None:
+    container = values.container
+    score, stale_scores, replaces = None, frozenset[int](), dict[int, int]()
+    if OOM_SCORE in names:
+        score, stale_scores, replaces = _plan_scores(plan, values)
+    limits, changes = _plan_limits(plan, values, [name for name in names if name in container.limits])
+    if hazard and changes:
+        left = " and ".join(change.field for change in changes)
+        plan.skipped.append(Skipped(container.label, f"{left} left as is: {hazard}"))
+        plan.stale.append(plan.skipped[-1])
+        changes = []
+    # A probe's process turning up with the old score is no news to the runtime.
+    tell = not hazard and bool(changes or (stale_scores and score not in container.scores.values()))
+    if replaces and score is not None:
+        changes.insert(0, Change("container", container.label, OOM_SCORE, min(replaces.values()), score))
+    if changes:
+        plan.updates.append(
+            Update(
+                container=container,
+                score=score,
+                replaces=replaces,
+                stale_scores=stale_scores,
+                limits=limits,
+                tell_runtime=tell,
+                changes=tuple(changes),
+            )
         )
-    if factor := arithmetic.throttling_factor(snapshot.config, snapshot.version):
-        room = arithmetic.less_reserved(MEMORY, memory, snapshot.config)
-        wanted[MEMORY_HIGH] = arithmetic.memory_high(
-            pod, spec, room=room, factor=factor, page_size=snapshot.page_size, version=snapshot.version
-        )
-    return {
-        name: limit
-        for name, limit in wanted.items()
-        if name in container.limits and not same_pages(container.limits[name], limit, snapshot.page_size)
-    }
+
+
+def _plan_scores(plan: ContainerPlan, values: Values) -> tuple[int, frozenset[int], dict[int, int]]:
+    """The right score, the stale ones that stand, and the processes to correct."""
+    snapshot, container = values.snapshot, values.container
+    memory = snapshot.size[MEMORY]
+    kubelet_memory = snapshot.kubelet_size.get(MEMORY) or memory
+    score, created = values.score(memory), container.created_score
+    created = values.score(kubelet_memory) if created is None else created
+    standing = {each for pid, each in container.scores.items() if pid not in container.inheritors}
+    given = {each for each in (*standing, created) if each == score or values.was_given(OOM_SCORE, each)}
+    if standing - given:
+        plan.skipped.append(Skipped(container.label, _CHOSEN.format(OOM_SCORE)))
+    outdated = given - {score}
+    plan.could_go_stale |= created in outdated  # a process exec'd into it starts from that score
+    replaces = {pid: each for pid, each in container.scores.items() if each in outdated}
+    if created in given and (created != score or kubelet_memory != memory):
+        replaces |= {pid: container.scores[pid] for pid in container.inheritors}
+    if snapshot.resized or outdated:
+        plan.written[container.id] = tuple(sorted(given | {score} if replaces else given))
+    return score, frozenset(outdated & standing), replaces
+
+
+def _plan_limits(
+    plan: ContainerPlan, values: Values, files: Sequence[str]
+) -> tuple[dict[str, int | None], list[Change]]:
+    """The right limits, less any that somebody has chosen otherwise, and how they differ."""
+    container, limits, changes, record = values.container, {}, [], Limits()
+    for name in files:
+        found, wanted = container.limits[name], values.wanted(name)
+        if values.same(name, found, wanted):
+            limits[name], record[name] = wanted, (wanted,)
+        elif values.was_given(name, found):
+            limits[name], record[name] = wanted, (found, wanted)
+            changes.append(
+                Change("container", container.label, name, limit_value(found), limit_value(wanted))
+            )
+        else:
+            plan.skipped.append(Skipped(container.label, _CHOSEN.format(name)))
+    if files and (values.snapshot.resized or changes):
+        plan.written_limits[container.id] = record
+    return limits, changes

@@ -29,6 +29,14 @@ def remember(history: SizeHistory, *sizes: ResourceList) -> SizeHistory:
     )
 
 
+def joined(*histories: SizeHistory) -> SizeHistory:
+    """All of them, however long. Not to be stored."""
+    return SizeHistory(
+        memory=tuple({amount for each in histories for amount in each.memory}),
+        swap=tuple({amount for each in histories for amount in each.swap}),
+    )
+
+
 def _with(old: Sequence[int], needed: Sequence[int]) -> tuple[int, ...]:
     amounts = list(dict.fromkeys([*old, *needed]))
     dropped = [each for each in amounts if each not in needed][: max(0, len(amounts) - LONGEST)]

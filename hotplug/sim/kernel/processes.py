@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from hotplug.sim.kernel.watcher import Watcher, read_settled
 from hotplug.sim.world import World
@@ -29,13 +29,15 @@ class Processes:
         self.bystanders: list[Process] = []
         """Host processes that took over a container's PID."""
 
-    def start(self, command: Sequence[str], cgroup: str, score: int, *, pid: int = 0) -> Process:
+    def start(
+        self, command: Sequence[str], cgroup: str, score: int, *, pid: int = 0, parent: int = 1
+    ) -> Process:
         pid = pid or next(self._pids)
         name = command[0].rpartition("/")[2]
-        fields = [pid, f"({name})", "S", int(pid != 1), pid, pid, 0, -1, *[0] * 9, 20, 0, 1, 0]
+        fields = [pid, f"({name})", "S", parent * (pid != 1), pid, pid, 0, -1, *[0] * 9, 20, 0, 1, 0]
         files = {
             "stat": " ".join(map(str, [*fields, self._world.clock.ticks(), *[0] * 30])),
-            "status": f"Name:\t{name}\nState:\tS (sleeping)\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t1\n"
+            "status": f"Name:\t{name}\nState:\tS (sleeping)\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t{parent}\n"
             f"Uid:\t0\t0\t0\t0\nGid:\t0\t0\t0\t0\nNSpid:\t{pid}\nThreads:\t1",
             "comm": name,
             "cmdline": "".join(f"{word}\0" for word in command).encode(),
@@ -47,6 +49,11 @@ class Processes:
         if self._watching:
             self._watch(process)
         return process
+
+    @cached_property
+    def shim(self) -> Process:
+        """The parent of whatever the runtime starts. One stands for those of all pods."""
+        return self.start(["/usr/bin/containerd-shim-runc-v2"], "system.slice/containerd.service", -998)
 
     def start_bystander(self, pid: int, score: int) -> None:
         process = self.start(["/usr/sbin/cron"], "system.slice/cron.service", score, pid=pid)
