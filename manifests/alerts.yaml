@@ -48,6 +48,22 @@ groups:
           summary: A resize of {{ $labels.instance }} has not been applied for 15 minutes.
           description: "`hotplug status` there gives the reason and the cure."
 
+      - alert: HotplugPolicyMissing
+        expr: hotplug_hold_policy == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No hold policy is in force for {{ $labels.instance }}.
+          description: Its kubelet would undo a new size. Run `hotplug install --cluster` as a cluster admin.
+
+      - alert: HotplugPaused
+        expr: hotplug_paused == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: hotplug on {{ $labels.instance }} has been paused for 4 hours.
+          description: The Node no longer follows the machine. Remove its hotplug.internal/paused annotation.
+
       - alert: HotplugContainersStale
         expr: hotplug_pending_containers > 0
         for: 15m

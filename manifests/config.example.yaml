@@ -55,3 +55,4 @@ version: 1
 #api_timeout: 10s
 #watch_timeout: 1m
 #cri_timeout: 10s
+#verdict_interval: 25s

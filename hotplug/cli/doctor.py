@@ -8,6 +8,7 @@ from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.model.text import printable
 from hotplug.ops.doctor import Check, Verdict, examine, verdict_of
+from hotplug.ops.doctor.remote import examine_node
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
 _WIDTH = 110
@@ -19,9 +20,13 @@ def command(call: Invocation, wiring: Wiring) -> None:
     """Check that a hot-add would reach the scheduler, and give the cure for whatever is in the way.
 
     Changes nothing. Exits 1 if a check fails; a warning is no failure.
+    With the --node-name of another machine, it shows what the daemon there has found.
     """
-    checks = examine(wiring.context())
-    verdict = verdict_of(checks)
+    if node := wiring.node_elsewhere():
+        checks, verdict = examine_node(node)
+    else:
+        checks = examine(wiring.context())
+        verdict = verdict_of(checks)
     if call.json:
         rows = [
             {"name": c.name, "status": c.finding.status, "detail": c.finding.detail, "cure": c.finding.cure}

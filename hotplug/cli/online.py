@@ -10,17 +10,25 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.node import Reason
 from hotplug.model.request import Request, Verb
 from hotplug.ops.requests import RequestClient
+from hotplug.planning.snapshot import Onlining
 from hotplug.reconcile.report import Report
 
 
 @click.command()
+@click.option(
+    "--all", "everything", is_flag=True, help="Also those that were offline already, or were taken offline."
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would come online.")
 @click.option("--leave-offline", is_flag=True, help="Leave them offline, and stop reporting them.")
 @wired
-def command(call: Invocation, wiring: Wiring, *, dry_run: bool, leave_offline: bool) -> None:
-    """Bring up the CPUs and memory blocks that hotplug saw arrive offline, and no others."""
-    if dry_run and leave_offline:
-        raise click.UsageError("Give --dry-run or --leave-offline, not both.")
+def command(
+    call: Invocation, wiring: Wiring, *, everything: bool, dry_run: bool, leave_offline: bool
+) -> None:
+    """Bring up the CPUs and memory blocks that hotplug saw arrive offline."""
+    if leave_offline and (dry_run or everything):
+        raise click.UsageError(f"Give {'--dry-run' if dry_run else '--all'} or --leave-offline, not both.")
+    which: Onlining = "all" if everything else "arrivals"
+    by = "online" + " --all" * everything
     unwind_on_signals()
     try:
         requests: RequestClient | None = wiring.requests(wiring.any_cluster())
@@ -31,15 +39,15 @@ def command(call: Invocation, wiring: Wiring, *, dry_run: bool, leave_offline: b
     if requests and leave_offline:
         _leave_offline(call, requests)
     elif dry_run and not (requests and requests.is_remote):
-        show_plan(call, wiring, online=True, by="online")
+        show_plan(call, wiring, online=which, by=by)
     elif requests and not requests.unattended:
-        answer = requests.send(Request(verb=Verb.ONLINE, dry_run=dry_run))
+        answer = requests.send(Request(verb=Verb.ONLINE_ALL if everything else Verb.ONLINE, dry_run=dry_run))
         print_report(
-            Report.of_answer(answer.node, answer.response), json=call.json, applied=not dry_run, by="online"
+            Report.of_answer(answer.node, answer.response), json=call.json, applied=not dry_run, by=by
         )
         answer.raise_failure()
     else:
-        report = wiring.one_shot.run_once(online=True)
+        report = wiring.one_shot.run_once(online=which)
         if report.changes or not report.errors:
             print_report(report, json=call.json, applied=True)
         report.raise_failure()

@@ -18,6 +18,7 @@ from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_memory
 from hotplug.model.settings import Duration, Settings, environment_warnings
+from hotplug.model.text import human_bytes
 
 CHANGES_PENDING = 3
 _SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
@@ -49,7 +50,15 @@ class _Parsed(click.types.StringParamType):
             self.fail(str(error), param, ctx)
 
 
-MEMORY = _Parsed("quantity", parse_memory)
+def _parse_memory(value: object) -> int:
+    count, text = parse_memory(value), str(value).strip()
+    if text.endswith(("M", "G", "T")):
+        warning = f"warning: {text} is {human_bytes(count)}. Hypervisors count as {text}i does."
+        say(warning, fg="yellow", err=True)
+    return count
+
+
+MEMORY = _Parsed("quantity", _parse_memory)
 DURATION = _Parsed("duration", Duration.parse)
 TIMEOUT = _Parsed("duration", functools.partial(Duration.parse, zero=True))
 CPUS = click.IntRange(1, 65536)

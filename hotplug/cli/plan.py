@@ -5,6 +5,7 @@ import click
 from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
+from hotplug.planning.snapshot import Onlining
 
 
 @click.command()
@@ -27,7 +28,7 @@ def show_plan(
     cpus: int | None = None,
     memory: int | None = None,
     restart: bool = False,
-    online: bool = False,
+    online: Onlining = None,
     by: str = "run --once",
 ) -> bool:
     """Whether any change is pending."""

@@ -8,6 +8,7 @@ from hotplug.cli.plan import show_plan
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.service import Daemon
+from hotplug.ops.doctor import examine_from_daemon
 from hotplug.reconcile.timers import SettleTimers
 
 
@@ -40,4 +41,10 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
     timers = SettleTimers(wiring.settings)
-    return Daemon(wiring.observer, *wiring.reconcilers(timers), timers, dry_run=dry_run)
+    return Daemon(
+        wiring.observer,
+        *wiring.reconcilers(timers),
+        timers,
+        lambda: examine_from_daemon(wiring.context()),
+        dry_run=dry_run,
+    )

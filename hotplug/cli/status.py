@@ -1,7 +1,9 @@
+import sys
+
 import click
 
 from hotplug.cli.installed import as_installed
-from hotplug.cli.options import Invocation, common
+from hotplug.cli.options import CHANGES_PENDING, Invocation, common
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
 from hotplug.cli.wiring import Wiring
@@ -14,37 +16,46 @@ from hotplug.planning.node.waiting import SILENT_AFTER
 
 @click.command()
 @click.option("--all-nodes", "-A", is_flag=True, help="One row for each node. Needs an admin's kubeconfig.")
+@click.option("--selector", "-l", metavar="LABELS", help="Only the nodes that match. Implies --all-nodes.")
+@click.option("--exit-code", is_flag=True, help="Exit 3 if a node is unwell.")
 @common
-def command(call: Invocation, *, all_nodes: bool) -> None:
+def command(call: Invocation, *, all_nodes: bool, selector: str | None, exit_code: bool) -> None:
     """Show a node's sizes, conditions, pending changes and last errors."""
-    if all_nodes:
-        fleet = [
-            from_node(node)
-            for node in sorted(
-                list_nodes(Wiring(call.sysroot, call.settings).admin_api()), key=lambda n: n.name
-            )
-        ]
-        if call.json:
-            dump({"nodes": fleet})
-        else:
-            header = ("NODE", "ACTUAL", "STALE", "ADVERTISED", "STATE", "DAEMON", "HEARTBEAT")
-            table(map(_row, fleet), header=header)
-        return
+    shown = _show_fleet(call, selector or "") if all_nodes or selector is not None else [_show_node(call)]
+    if exit_code and not (shown and all(status.well for status in shown)):
+        sys.exit(CHANGES_PENDING)
+
+
+def _show_fleet(call: Invocation, selector: str) -> list[Status]:
+    nodes = list_nodes(Wiring(call.sysroot, call.settings).admin_api(), selector)
+    fleet = [from_node(node) for node in sorted(nodes, key=lambda node: node.name)]
+    if call.json:
+        dump({"nodes": fleet})
+    else:
+        table(
+            map(_row, fleet), header=("NODE", "ACTUAL", "STALE", "ADVERTISED", "STATE", "DAEMON", "HEARTBEAT")
+        )
+    if not fleet:
+        say("No node matches.", fg="yellow", err=True)
+    return fleet
+
+
+def _show_node(call: Invocation) -> Status:
     show = dump if call.json else _print
     with Wiring(call.sysroot, as_installed(call)) as wiring:
-        cluster = wiring.any_cluster()
+        cluster = wiring.any_cluster(reporting=True)
         try:
             node = cluster.fetch_node()
-            local = wiring.is_this_machine(node)
-            show(
-                local_status(wiring.observer, wiring.one_shot, cluster, node)
-                if local
-                else remote_status(cluster, node)
-            )
+            if wiring.is_this_machine(node):
+                status = local_status(wiring.observer, wiring.one_shot, cluster, node)
+            else:
+                status = remote_status(cluster, node)
         except ApiError:
             if remembered := remembered_status(wiring.observer, cluster.node_name):
                 show(remembered)
             raise
+    show(status)
+    return status
 
 
 def _brief(amounts: Amounts | None) -> str:
@@ -65,6 +76,14 @@ def _age(seconds: int | None) -> str:
 def _row(status: Status) -> tuple[str, ...]:
     flags = {"held": status.held, "paused": status.paused, "capped": status.cap, "shrinking": status.shrink}
     flags["fenced"] = bool(status.fence)
+    blocked = status.daemon == "running" and status.hot_add and not status.hot_add.reaches_scheduler
+    flags |= {
+        "parts-offline": bool(status.offline_memory_bytes or status.offline.cpus),
+        "no-policy": status.hold_policy == "none",
+        "hot-add-blocked": bool(blocked),
+        f"daemon-{status.daemon}": status.daemon in ("stopped", "silent"),
+        "no-daemon": status.daemon == "none" and bool(status.conditions),
+    }
     words = [word for word, on in flags.items() if on] + [c.reason for c in status.conditions if c.status]
     return (
         status.node,
@@ -77,6 +96,7 @@ def _row(status: Status) -> tuple[str, ...]:
 
 def _print(status: Status) -> None:
     daemon = f"hotplug {status.daemon_version}" if status.daemon_version else "no daemon has run"
+    daemon += " (stopped)" * (status.daemon == "stopped")
     age = _age(status.heartbeat_age_seconds)
     say(f"Node {status.node}: kubelet {status.kubelet_version}, {daemon}, heartbeat {age}", bold=True)
     say()
@@ -102,6 +122,12 @@ def _print(status: Status) -> None:
     for each in status.conditions:
         detail = f" ({each.reason}): {each.message}" if each.status else ""
         say(f"{each.type} is {each.status}{detail}", fg="yellow" if each.status else None)
+    for problem in status.problems or ():  # no daemon may be there to put them on the Node
+        if not any(problem.message[:100] in each.message for each in status.conditions):
+            say(f"{problem.reason}: {problem.message}", fg="yellow")
+    if status.daemon == "running" and (verdict := status.hot_add):
+        say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")
+    size = f" ({human_bytes(status.offline_memory_bytes)})" * bool(status.offline_memory_bytes)
     lost = status.pinned_containers_that_lost_cpus
     restart = status.last_restart
     notes = {
@@ -109,6 +135,8 @@ def _print(status: Status) -> None:
         "Fenced": status.fence and f"by a {status.fence}, until the kubelet has seen the new size",
         "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
+        "Plugged in but offline": status.offline - status.offline_arrivals
+        and f"{status.offline}{size}; `hotplug online --all` brings that up",
         "A kubelet restart would refuse": ", ".join(status.refused_pods or ()),
         "Pinned containers that lost a CPU": ", ".join(f"{name} ({cpus})" for name, cpus in lost.items()),
         "Reserved CPUs that are gone": status.reserved_cpus_gone,

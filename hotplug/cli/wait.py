@@ -1,18 +1,22 @@
 import itertools
 import shutil
 import sys
+from contextlib import suppress
 
 import click
 
 from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, TIMEOUT, Invocation
 from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring, wired
+from hotplug.host.probes import read_machine
 from hotplug.model import machine
+from hotplug.model.errors import HotplugError
 from hotplug.model.node import Node
 from hotplug.model.resources import describe
 from hotplug.model.text import printable
 from hotplug.ops.wait import wait_for_size
 from hotplug.planning.node.waiting import Progress
+from hotplug.planning.sizes.rules import actual_size
 
 _CLEAR = "\r\x1b[K"
 
@@ -41,9 +45,18 @@ def command(
             width = max(shutil.get_terminal_size().columns - 1, 20)
             click.echo(_CLEAR + printable(line, width), err=True, nl=False)
 
+    def plugged(node: Node) -> machine.ResourceList:
+        """On the node itself: with no daemon, the state may be old."""
+        with suppress(HotplugError):
+            if (here := read_machine(call.sysroot)).boot == node.boot:
+                return actual_size(here, node.current_state, wiring.settings).size
+        return {}
+
     cluster = wiring.any_cluster()
     try:
-        node, progress = wait_for_size(cluster, cpus=cpus, memory=memory, timeout=timeout, show=show)
+        node, progress = wait_for_size(
+            cluster, cpus=cpus, memory=memory, timeout=timeout, machine=plugged, show=show
+        )
     finally:
         click.echo(_CLEAR * terminal, err=True, nl=False)
     if call.json:

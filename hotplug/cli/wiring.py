@@ -17,7 +17,8 @@ from hotplug.host.parts import Inventory
 from hotplug.host.probes import MachineReader, boot_id
 from hotplug.host.sysroot import Sysroot
 from hotplug.host.systemd import Systemd
-from hotplug.kubelet.process import KubeletFinder
+from hotplug.kubelet.process import KubeletFinder, find_running
+from hotplug.kubelet.unit import find_unit
 from hotplug.model.errors import HotplugError, InputError, NoKubeletError
 from hotplug.model.node import Node
 from hotplug.model.settings import Settings
@@ -101,18 +102,40 @@ class Wiring:
         credentials = self.settings.kubeconfig or user_kubeconfigs()
         return bool(self.settings.node_name and credentials and not self.sysroot.root)
 
-    def any_cluster(self) -> Cluster:
+    def any_cluster(self, *, reporting: bool = False) -> Cluster:
         """This node's view; or on a laptop, that of the node that was named."""
         if self.settings.node_name and self.names_any_node:
             return Cluster(self.admin_api(), self.settings.node_name)
         try:
-            return self.cluster()
+            return self.cluster.anyhow() if reporting else self.cluster()
         except NoKubeletError as error:
             raise NoKubeletError(f"{error} For another machine, give --node-name and --kubeconfig.") from None
+
+    def node_elsewhere(self) -> Node | None:
+        """The Node that was named, unless it is, or may be, this machine's."""
+        if not self.settings.node_name or self.sysroot.root:
+            return None
+        is_a_node = bool(find_running(self.sysroot) or find_unit(self.sysroot))
+        if is_a_node and not self.names_any_node:
+            return None
+        try:
+            node = Cluster(self.admin_api(), self.settings.node_name).fetch_node()
+        except HotplugError:
+            if is_a_node:
+                return None
+            raise
+        hostname = self.sysroot.read_optional("/proc/sys/kernel/hostname") or ""
+        return (
+            None
+            if is_a_node and (node.boot == boot_id(self.sysroot) or node.name == hostname.lower())
+            else node
+        )
 
     def is_this_machine(self, node: Node) -> bool:
         try:
             return node.boot == boot_id(self.sysroot) and self.kubelets.current() is not None
+        except InputError:  # a kubelet runs here, and its files cannot be read
+            return True
         except HotplugError:
             return False
 

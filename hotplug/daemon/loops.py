@@ -3,21 +3,23 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import structlog
 
 from hotplug import __version__
 from hotplug.cluster.api import ApiError
 from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.readiness import Examination, ReadinessLoop
 from hotplug.daemon.recorder import EventRecorder
 from hotplug.daemon.worker import Worker
-from hotplug.host.probes import BalloonMovingError
 from hotplug.host.sysroot import BusyError
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
-from hotplug.model.machine import MEMORY, SWAP
 from hotplug.model.node import FAILURES, HEARTBEAT
+from hotplug.planning import problems
+from hotplug.planning.node.conditions import pending_condition
 from hotplug.planning.snapshot import ANY_REQUEST, Intent
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerReconciler
@@ -42,6 +44,7 @@ class Loops:
         timers: SettleTimers,
         recorder: EventRecorder,
         metrics: Metrics,
+        examine: Callable[[], Examination],
         *,
         dry_run: bool,
     ) -> None:
@@ -52,10 +55,12 @@ class Loops:
         self._timers = timers
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
+        self.readiness = ReadinessLoop(examine, self.guarded, self.machine.wake, metrics, self._settings)
         self._machine, self._containers = machine, containers
         containers.on_progress, containers.on_problems = self.containers.beat, self.machine.wake
         self._failures: dict[str, int] = {}
         self._unfinished = 0
+        self._recheck_at = 0.0
         self._announced = False
         self._container_inputs: object = None
         self.unplugged = False
@@ -63,7 +68,7 @@ class Loops:
     def stop(self) -> None:
         """A pass may be cut at any point, so a slow one is not waited for. But no fence is left standing."""
         self._machine.cancel()
-        for worker in (self.machine, self.containers):
+        for worker in (self.machine, self.containers, self.readiness.worker):
             worker.stop()
         self.containers.join(1)
         self.machine.join(self._settings.api_timeout if self._machine.may_be_fenced else 1)
@@ -71,12 +76,16 @@ class Loops:
             self._machine.end_fence(patience=self._settings.fence_timeout / 4)
         except HotplugError as error:
             log.error("the Node stays fenced until hotplug runs again", error=str(error))
+        else:
+            if self._announced:
+                self._machine.sign_off()
 
     def guarded(self, source: str, work: Callable[[], float | None]) -> float | None:
         """Whatever goes wrong, say it once and come back later."""
+        began = time.monotonic()
         try:
             again = work()
-        except (BusyError, BalloonMovingError):
+        except BusyError:
             return backoff(1, self._settings)
         except Exception as error:
             if isinstance(error, HotplugError):
@@ -86,30 +95,40 @@ class Loops:
                 self._recorder.keep(f"internal error in the {source} loop: {type(error).__name__}")
             self._metrics.errors.labels(source).inc()
             failures = self._failures[source] = self._failures.get(source, 0) + 1
-            return backoff(failures, self._settings) + (
-                error.retry_after if isinstance(error, ApiError) else 0
-            )
+            delay = backoff(failures, self._settings)
+            if source == "machine":  # a failing pass must still follow a fall, and report itself, in time
+                delay = min(delay, self._timers.next_due(since=began) + _PAST_DUE)
+            return delay + (error.retry_after if isinstance(error, ApiError) else 0)
         self._failures[source] = 0
         self._recorder.working(source)
         return again
 
     def _machine_pass(self) -> float | None:
         began = time.monotonic()
-        if self._dry_run:
-            result = self._machine.preview(Intent())
-        else:
-            version = "" if self._announced else __version__
-            result = self._machine.run(Intent(daemon=version, answers=ANY_REQUEST), wait=_LOCK_WAIT)
+        try:
+            result = (
+                self._machine.preview(Intent())
+                if self._dry_run
+                else self._machine.run(self._intent, wait=_LOCK_WAIT)
+            )
+        except BusyError:
+            raise
+        except Exception as error:
+            self._report_failure(
+                str(error) if isinstance(error, HotplugError) else "an internal error. See its log."
+            )
+            raise
         if any(event.reason == "NodeResized" for event in result.events):
             self._metrics.resizes.inc()
             self._metrics.latency.observe(time.monotonic() - self.machine.woken_at)
         plan, node = result.plan, result.snapshot.node
         self.unplugged = bool(plan.sizes.lost)
+        state = node.state if node else None
         self._announced = bool(
-            node and node.state and node.state.daemon == __version__ and node.state.takes_requests
+            state and state.daemon == __version__ and state.takes_requests and not state.stopped
         )
-        size = plan.sizes.actual
-        inputs = size[MEMORY], size[SWAP], plan.sizes.kubelet_reported, node and node.paused
+        self.readiness.notice(result.snapshot)
+        inputs = self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused
         if inputs != self._container_inputs or result.applied:
             self._container_inputs = inputs
             self.containers.wake()
@@ -121,13 +140,31 @@ class Loops:
 
         self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
         # What this pass acted on may come and go between two checks, which would then see no change.
-        wrote = not self._dry_run and (result.applied or plan.steps)
+        if not self._dry_run and (result.applied or plan.steps):
+            self._recheck_at = time.monotonic() + self._settings.check_interval
         return min(
-            self._settings.check_interval if wrote else HEARTBEAT,
+            max(0, self._recheck_at - time.monotonic()) + _PAST_DUE
+            if self._recheck_at > began
+            else HEARTBEAT,
             HEARTBEAT if plan.requeue_at is None else max(plan.requeue_at - self._clock.now(), 0) + _PAST_DUE,
             backoff(self._unfinished, self._settings) if self._unfinished else HEARTBEAT,
-            self._timers.next_due(since=began),
+            self._timers.next_due(since=began) + _PAST_DUE,
         )
+
+    @property
+    def _intent(self) -> Intent:
+        version = "" if self._announced else __version__
+        return Intent(daemon=version, answers=ANY_REQUEST, readiness=self.readiness.last)
+
+    def _report_failure(self, cause: str) -> None:
+        """A pass that cannot be made is work undone too."""
+        self._timers.note_undone(True)
+        if self._timers.overdue:
+            problem = problems.unreadable(cause)
+            self._metrics.show_conditions([pending_condition([problem])])
+            if not self._dry_run:
+                with suppress(HotplugError):
+                    self._machine.report(problem)
 
     def _report_machine(self, result: NodeResult) -> None:
         plan, node = result.plan, result.snapshot.node
@@ -137,7 +174,7 @@ class Loops:
         for problem in plan.problems:
             if problem.reason in FAILURES:
                 self._metrics.errors.labels("machine").inc()
-            if self._recorder.is_news(problem, repeat_after=3600):
+            if self._recorder.is_news(problem.message, repeat_after=3600):
                 log.warning("pending", reason=problem.reason.value, message=problem.message)
                 if problem.reason in FAILURES:
                     self._recorder.keep(problem.message)
@@ -147,8 +184,7 @@ class Loops:
             and self._recorder.is_news(node.version, repeat_after=_FOREVER)
         ):
             log.warning("this kubelet is newer than any whose rules are known", kubelet=node.kubelet_version)
-        self._metrics.show_sizes(plan.sizes)
-        self._metrics.show_conditions(plan.conditions)
+        self._metrics.show_pass(result.snapshot, plan)
 
     def _container_pass(self) -> float | None:
         inputs = self._container_inputs
@@ -164,7 +200,7 @@ class Loops:
         self._log(result.plan.changes if self._dry_run else result.applied, result.plan.skipped)
         for failure in result.failures:
             self._metrics.errors.labels("containers").inc()
-            if self._recorder.is_news((failure.label, failure.message)):
+            if self._recorder.is_news(f"{failure.label}: {failure.message}"):
                 log.warning("update failed", name=failure.label, error=failure.message)
         self._metrics.container_updates.inc(len({change.name for change in result.applied}))
         self._metrics.pending_containers.set(result.pending)

@@ -7,9 +7,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from hotplug import __version__
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
-from hotplug.planning.sizes.assessment import Assessment
+from hotplug.model.state import Readiness
+from hotplug.planning.node.plan import NodePlan
+from hotplug.planning.snapshot import NodeSnapshot, is_paused
 
-SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents")
+SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents", "readiness")
+_UNKNOWN = float("nan")
 
 
 class Metrics:
@@ -38,21 +41,36 @@ class Metrics:
         self._cpus = gauge("cpus", "CPUs: actual, stale, target or accepted.", "size")
         self._memory = gauge("memory_bytes", "Memory: actual, stale, target or accepted.", "size")
         self._condition = gauge("condition", "1 if the Node condition is True.", "type", "reason")
+        self._paused = gauge("paused", "1 while the Node has the paused annotation.")
+        self._offline_cpus = gauge("offline_cpus", "CPUs that are plugged in but offline.")
+        self._offline_memory = gauge("offline_memory_bytes", "Memory that is plugged in but offline.")
+        self._ready = gauge("hot_add_ready", "1 if a hot-add would reach the scheduler.")
+        self._policy = gauge("hold_policy", "1 if a hold policy is in force.")
+        for unknown in (self._ready, self._policy):
+            unknown.set(_UNKNOWN)
         self._reasons: dict[str, str] = {}
         for source in SOURCES:
             self.errors.labels(source)
 
-    def show_sizes(self, sizes: Assessment) -> None:
-        accepted = sizes.state.accepted.amounts()
+    def show_pass(self, snapshot: NodeSnapshot, plan: NodePlan) -> None:
+        sizes = plan.sizes
+        self.show_conditions(plan.conditions)
+        self._paused.set(is_paused(snapshot.node, snapshot.checkpoint))
+        self._offline_cpus.set(len(snapshot.offline.cpus))
+        self._offline_memory.set(len(snapshot.offline.blocks) * sizes.state.block_size)
         named = {
-            "actual": sizes.actual,
+            "actual": snapshot.machine.size,
             "stale": sizes.kubelet_size,
             "target": sizes.target,
-            "accepted": accepted,
+            "accepted": sizes.state.accepted.amounts(),
         }
         for name, size in named.items():
-            self._cpus.labels(name).set(size.get(CPU, float("nan")) / 1000)
-            self._memory.labels(name).set(size.get(MEMORY, float("nan")))
+            self._cpus.labels(name).set(size.get(CPU, _UNKNOWN) / 1000)
+            self._memory.labels(name).set(size.get(MEMORY, _UNKNOWN))
+
+    def show_readiness(self, readiness: Readiness) -> None:
+        self._ready.set(readiness.verdict.reaches_scheduler)
+        self._policy.set(readiness.policy != "none" if readiness.policy else _UNKNOWN)
 
     def show_conditions(self, conditions: Iterable[Condition]) -> None:
         for condition in conditions:

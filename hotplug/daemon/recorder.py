@@ -11,6 +11,7 @@ from hotplug.cluster.api import ApiError
 from hotplug.host.probes import boot_id
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event
+from hotplug.model.text import without_noise
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.records import Errors
 
@@ -33,6 +34,7 @@ class EventRecorder:
         self._allowance: dict[str, tuple[float, float]] = {}
 
     def is_news(self, key: object, *, repeat_after: float = _REPEAT_AFTER) -> bool:
+        key = without_noise(key) if isinstance(key, str) else key
         with self._lock:
             now = time.monotonic()
             if key in self._said and now - self._said[key] < repeat_after:
@@ -44,7 +46,7 @@ class EventRecorder:
 
     def failing(self, source: str, message: str) -> None:
         last, logged = self._failing.get(source, ("", False))
-        if message != last:
+        if without_noise(message) != without_noise(last):
             news = self.is_news(message)
             self._failing[source] = message, logged or news
             if news:

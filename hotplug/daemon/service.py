@@ -1,7 +1,10 @@
 """The daemon: everything that wakes the two workers, and the watchdog that depends on them."""
 
+import os
 import select
+import shlex
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,15 +17,18 @@ from hotplug.daemon.endpoint import Endpoint
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.poll import fingerprint
+from hotplug.daemon.readiness import Examination
 from hotplug.daemon.recorder import EventRecorder
 from hotplug.host.notify import notify, watchdog_period
+from hotplug.host.probes import BOOT_ID
 from hotplug.host.store import DAEMON_LOCK, pass_lock
-from hotplug.host.sysroot import HostError
+from hotplug.host.sysroot import BusyError, HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
 from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.records import Holder
 from hotplug.reconcile.timers import SettleTimers
 
 _DEFAULT_PATIENCE = 60
@@ -41,16 +47,17 @@ class Daemon:
         machine: NodeReconciler,
         containers: ContainerReconciler,
         timers: SettleTimers,
+        examine: Callable[[], Examination],
         *,
         dry_run: bool = False,
     ) -> None:
-        self._observer = observer
+        self._observer, self._timers = observer, timers
         self._settings = observer.settings
         self._dry_run = dry_run
         self.metrics = Metrics()
         self._recorder = EventRecorder(observer, dry_run=dry_run)
         self._loops = Loops(
-            observer, machine, containers, timers, self._recorder, self.metrics, dry_run=dry_run
+            observer, machine, containers, timers, self._recorder, self.metrics, examine, dry_run=dry_run
         )
         self._workers = (self._loops.machine, self._loops.containers)
         self._patience = watchdog_period() or _DEFAULT_PATIENCE
@@ -58,6 +65,7 @@ class Daemon:
         self._alarm, self._bell = socket.socketpair()
         self._uevents: Uevents | None = None
         self._reopen_at = 0.0
+        self._infeasible: set[str] = set()
 
     def stop(self) -> None:
         """Safe in a signal handler. The hold stays, so that a restart or an upgrade causes no flap."""
@@ -72,13 +80,12 @@ class Daemon:
             stack.enter_context(self._alarm)
             stack.enter_context(self._bell)
             if not self._dry_run:
-                with suppress(HotplugError):  # without it, commands only make passes of their own too
-                    stack.enter_context(pass_lock(self._observer.sysroot, DAEMON_LOCK, wait=2, shared=True))
+                self._take_lock(stack)
             stack.callback(self._finish)
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
             last = fingerprint(self._observer)
-            for worker in self._workers:
+            for worker in (*self._workers, self._loops.readiness.worker):
                 worker.thread.start()
             for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
                 threading.Thread(target=self._keep, args=(source, watch), name=source, daemon=True).start()
@@ -91,6 +98,19 @@ class Daemon:
             notify("READY=1")
             self._listen(last)
             notify("STOPPING=1")
+
+    def _take_lock(self, stack: ExitStack) -> None:
+        """Two daemons with different settings would undo each other's writes for ever."""
+        sysroot, holder = self._observer.sysroot, self._observer.records.holder
+        boot = sysroot.read_optional(BOOT_ID) or ""
+        try:
+            # A command holds the lock for an instant, to see whether a daemon runs.
+            stack.enter_context(pass_lock(sysroot, DAEMON_LOCK, wait=self._settings.tick / 2))
+        except BusyError:
+            first = holder.load(boot)
+            named = f": PID {first.pid}, `{first.command}`" if first.pid else ""
+            raise HotplugError(f"a hotplug daemon already runs on this node{named}. Stop it first.") from None
+        holder.save(boot, Holder(pid=os.getpid(), command=shlex.join(sys.argv)))
 
     def _finish(self) -> None:
         self._stopped.set()
@@ -128,7 +148,7 @@ class Daemon:
     def _look_again(self) -> None:
         self._loops.machine.wake_when_quiet(self._settings.debounce)
         # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
-        self._loops.containers.wake(self._settings.check_interval)
+        self._loops.containers.wake(self._timers.containers_wait)
 
     def _open_uevents(self) -> None:
         try:
@@ -176,5 +196,8 @@ class Daemon:
     def _pods_changed(self) -> None:
         delay = min(_POD_DELAY, self._settings.check_interval)
         self._loops.containers.wake(delay)
-        if self._loops.unplugged:
+        pods = self._observer.cluster().pods.items() or ()
+        infeasible = {pod.uid for pod in pods if pod.resize_infeasible}
+        if self._loops.unplugged or infeasible != self._infeasible:
+            self._infeasible = infeasible
             self._loops.machine.wake(delay)

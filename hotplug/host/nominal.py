@@ -1,8 +1,6 @@
 """The machine's memory as its hypervisor counts it."""
 
-import re
-
-from hotplug.host.parts import block_size, block_state
+from hotplug.host.parts import block_size, block_state, online_bytes
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.idset import IdSet
 from hotplug.model.quantity import MIB
@@ -14,9 +12,7 @@ _SMALLEST_DIMM = 512 * MIB
 
 def nominal_memory(sysroot: Sysroot, blocks: IdSet) -> int | None:
     """The pages that the kernel has online, plus the holes that firmware keeps from it."""
-    # The pattern starts with a literal, which is found far sooner: the file grows with every CPU.
-    pages = re.findall(r" present +([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE)
-    present = sum(map(int, pages)) * sysroot.page_size()
+    present = online_bytes(sysroot)
     if not present:
         return None
     size = block_size(sysroot) or 0

@@ -1,11 +1,13 @@
 """Single CPUs and memory blocks: which are there, and taking them online and offline."""
 
 import os
+import re
+from itertools import islice
 
 from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
-from hotplug.model.machine import Parts
+from hotplug.model.machine import MEMORY, Machine, Parts
 
 BLOCKS = "/sys/devices/system/memory"
 
@@ -31,13 +33,21 @@ def blocks_stamp(sysroot: Sysroot) -> tuple[int, int] | None:
     return facts.st_nlink, facts.st_mtime_ns
 
 
+def online_bytes(sysroot: Sysroot) -> int:
+    """Of the blocks that are online, less the holes that firmware keeps. 0 if that cannot be read."""
+    # The pattern starts with a literal, which is found far sooner: the file grows with every CPU.
+    pages = re.findall(r" present +([0-9]+)$", sysroot.read_optional("/proc/zoneinfo") or "", re.MULTILINE)
+    return sum(map(int, pages)) * sysroot.page_size()
+
+
 class Inventory:
     """Lists the memory blocks again only when they may have changed: 16 TiB has 131,072 of them."""
 
     def __init__(self, sysroot: Sysroot) -> None:
         self._sysroot = sysroot
         self._stamp: tuple[int, int] | None = None
-        self._blocks = IdSet()
+        self._blocks = self._offline = IdSet()
+        self._searched: object = None
 
     def present(self) -> Parts:
         stamp = blocks_stamp(self._sysroot)
@@ -45,6 +55,22 @@ class Inventory:
             self._stamp = stamp
             self._blocks = self._list_blocks() if stamp else IdSet()
         return Parts(present_cpus(self._sysroot), self._blocks)
+
+    def offline(self, present: Parts, machine: Machine, *, watched: IdSet) -> Parts:
+        """The `watched` blocks are always read; the rest only while memory is unaccounted for."""
+        sysroot, read = self._sysroot, (watched | self._offline) & present.blocks
+        found = [block for block in read if block_state(sysroot, block) != "online"]
+        if (mark := (self._stamp, machine.size[MEMORY] + (machine.ballooned or 0))) != self._searched:
+            size = block_size(sysroot)
+            most = len(present.blocks) + online_bytes(sysroot) // -size if size else 0
+            # From the top, which is where offline blocks nearly always are.
+            rest = reversed(list(present.blocks - read)) if len(found) < most else iter(())
+            found += islice(
+                (n for n in rest if block_state(sysroot, n) != "online"), max(0, most - len(found))
+            )
+            self._searched = mark
+        self._offline = IdSet.of(found)
+        return Parts(present.cpus - machine.online, self._offline)
 
     def _list_blocks(self) -> IdSet:
         try:
@@ -59,11 +85,6 @@ class Inventory:
 
 def block_state(sysroot: Sysroot, block: int) -> str | None:
     return sysroot.read_optional(f"{BLOCKS}/memory{block}/state")
-
-
-def offline_among(sysroot: Sysroot, parts: Parts, *, online_cpus: IdSet) -> Parts:
-    blocks = IdSet.of(block for block in parts.blocks if block_state(sysroot, block) != "online")
-    return Parts(parts.cpus - online_cpus, blocks)
 
 
 def bring_online(sysroot: Sysroot, parts: Parts, *, zone: str, movable: IdSet) -> list[str]:

@@ -66,14 +66,11 @@ def read_machine(sysroot: Sysroot, *, root_dir: str | None = None) -> Machine:
     for _ in range(5):
         before = share
         online, size = read_size(sysroot, root_dir=root_dir)
-        share = ballooned()
-        if share == before:
-            return Machine(boot=boot_id(sysroot), online=online, size=size, page_size=page, ballooned=share)
-    raise BalloonMovingError("the balloon is moving too fast to read the machine's size.")
-
-
-class BalloonMovingError(HostError):
-    """No fault: look again in a moment."""
+        if (share := ballooned()) == before:
+            break
+    else:
+        share = None  # it is moving, so any fall is taken for its doing
+    return Machine(boot=boot_id(sysroot), online=online, size=size, page_size=page, ballooned=share)
 
 
 def boot_id(sysroot: Sysroot) -> str:

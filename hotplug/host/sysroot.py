@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol, cast
 
 from hotplug.model.documents import MAX_BYTES
@@ -122,25 +122,27 @@ class Sysroot:
         replace_file(self.path(name), text.encode(), durable=False)
 
     @contextmanager
-    def lock(self, name: str, *, wait: float, shared: bool = False) -> Iterator[None]:
-        """The kernel frees it at any death."""
+    def lock(self, name: str, *, wait: float) -> Iterator[None]:
+        """The kernel frees it at any death. Where the file cannot be made, work goes on without it."""
         path, deadline = self.path(name), time.monotonic() + wait
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise HostError(f"{path}: {error.strerror}. Run as root.") from None
-        try:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                    break
-                if time.monotonic() > deadline:
-                    raise BusyError(f"{path}: another hotplug is at work. Try again shortly.")
-                time.sleep(0.01)
+        with ExitStack() as stack:
+            try:
+                descriptor = self.open_lock(path)
+            except OSError as error:
+                if isinstance(error, PermissionError):
+                    raise HostError(f"{path}: {error.strerror}. Run as root.") from None
+            else:
+                stack.callback(os.close, descriptor)
+                while not _try_lock(descriptor):
+                    if time.monotonic() > deadline:
+                        raise BusyError(f"{path}: another hotplug is at work. Try again shortly.")
+                    time.sleep(0.01)
             yield
-        finally:
-            os.close(descriptor)
+
+    def open_lock(self, path: str) -> int:
+        """For reading, which a read-only file system still allows. Raises OSError."""
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
 
     # The rest is asked of the kernel itself, so a tree of plain files has to override it.
 
@@ -182,6 +184,14 @@ class Sysroot:
             monitor.set_receive_buffer_size(4 << 20)
         monitor.start()
         return cast(UeventMonitor, monitor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def is_gone(error: OSError) -> bool:

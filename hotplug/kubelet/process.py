@@ -121,6 +121,13 @@ class KubeletFinder:
                 self._known = replace(self._known, config=config)
         return replace(kubelet, config=config)
 
+    def from_flags(self) -> Kubelet:
+        """The running one, as if it had no files."""
+        if not (running := find_running(self._sysroot)):
+            raise NoKubeletError("no kubelet is running.")
+        arguments = [*running.launch.arguments, "--config=", "--config-dir="]
+        return Kubelet(config=load_config(self._sysroot, arguments, cwd=running.cwd))
+
     def confirm(self, kubelet: Kubelet, boot: str) -> None:
         """Keep a configuration that has proved to be this kubelet's, as its files may be edited under it."""
         self._confirmed.save(boot, _Confirmed(kubelet=kubelet, main_file=self._main_file))

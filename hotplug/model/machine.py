@@ -19,7 +19,7 @@ class Machine:
     size: ResourceList
     page_size: int = 4096
     ballooned: int | None = 0
-    """Bytes that a balloon has taken out of MemTotal; None under one that keeps no count (Hyper-V, Xen)."""
+    """Bytes that a balloon has taken out of MemTotal; None if it is moving, or keeps no count."""
 
 
 @dataclass(frozen=True, slots=True)

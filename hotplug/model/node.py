@@ -21,6 +21,7 @@ HEARTBEAT = 300
 class Reason(StrEnum):
     """Why HotPlugPending is True. With several at once, the first here is the condition's reason."""
 
+    UNREADABLE = "NodeUnreadable"
     PAUSED = "Paused"
     KUBEPODS_FAILED = "KubepodsUpdateFailed"
     FENCE_FAILED = "FenceFailed"
@@ -41,6 +42,11 @@ class Reason(StrEnum):
     RAISE_DEFERRED = "RaiseDeferred"
     CONTAINERS_STALE = "ContainersStale"
     CONTAINERS_UNCHECKED = "ContainersUnchecked"
+    OFFLINE_AT_START = "OfflineAtStart"
+    POD_RESIZE_INFEASIBLE = "PodResizeInfeasible"
+    RUN_UNWRITABLE = "RunDirectoryUnwritable"
+    UNFINISHED = "Unfinished"
+    SETTLING = "Settling"
 
 
 FAILURES = frozenset(

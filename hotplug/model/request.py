@@ -23,6 +23,7 @@ class Verb(StrEnum):
     ABORT_SHRINK = "abort-shrink"
     ACCEPT = "accept"
     ONLINE = "online"
+    ONLINE_ALL = "online-all"
     LEAVE_OFFLINE = "leave-offline"
 
 

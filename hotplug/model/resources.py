@@ -2,7 +2,7 @@
 
 from hotplug.model.arithmetic import allocatable
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP, ResourceList
+from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, SWAP, Parts, ResourceList
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.text import counted, human_bytes
 
@@ -43,3 +43,11 @@ def describe_move(old: ResourceList, new: ResourceList) -> str:
                 before, after = f"{old[name]}", f"{new[name]} bytes of {name}"
             moves.append(f"{before.removesuffix(f' of {name}')} → {after}")
     return ", ".join(moves)
+
+
+def describe_parts(parts: Parts, block_size: int) -> str:
+    return (
+        f"{parts} ({human_bytes(len(parts.blocks) * block_size)})"
+        if parts.blocks and block_size
+        else str(parts)
+    )

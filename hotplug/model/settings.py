@@ -84,6 +84,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     api_timeout: Duration = Duration(10)
     watch_timeout: Duration = Duration(60)
     cri_timeout: Duration = Duration(10)
+    verdict_interval: Duration = Duration(25)
+
+    @property
+    def tick(self) -> float:
+        """The unit of the times that no setting names. It is a second, unless checks are more frequent."""
+        return min(self.check_interval, 1)
 
     def __post_init__(self) -> None:
         if self.metrics_address:

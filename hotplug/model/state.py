@@ -74,6 +74,19 @@ class SizeHistory(Stored, frozen=True, kw_only=True):
     swap: tuple[Count, ...] = ()
 
 
+class Verdict(Stored, frozen=True, omit_defaults=False):
+    reaches_scheduler: bool
+    """Whether a hot-add would."""
+    message: str
+    cure: str = ""
+
+
+class Readiness(Stored, frozen=True, kw_only=True):
+    verdict: Verdict
+    policy: str = ""
+    """`current`, `older` or `none`. Empty if it is not known, or the kubelet needs none."""
+
+
 class State(Stored, frozen=True, kw_only=True):
     version: int
     boot: str
@@ -83,6 +96,11 @@ class State(Stored, frozen=True, kw_only=True):
     """Present at the first look, or online at some time since. Any other offline part has just arrived."""
     arrived: Parts = Parts()
     """Parts that have arrived and stayed offline."""
+    offline: Parts = Parts()
+    """Every part that is plugged in but offline."""
+    offline_at_start: IdSet = NONE
+    """Memory blocks that have been offline since the first look, and that nobody has chosen to leave so."""
+    block_size: Count = 0
     balloon: Count = 0
     """The balloon's share that is being followed."""
     balloon_at_start: Count = 0
@@ -91,6 +109,9 @@ class State(Stored, frozen=True, kw_only=True):
     """How far MemTotal falls short of the nominal size."""
     history: SizeHistory = SizeHistory()
     daemon: str = ""
+    stopped: bool = False
+    """That daemon has ended, and none has run since."""
+    readiness: Readiness | None = None
     kubelet: ProcessId | None = None
     """The kubelet whose figures are known. A hold belongs to it."""
     cap: Ceiling | None = None

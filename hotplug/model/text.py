@@ -1,12 +1,25 @@
 """Words for people: sizes, counts, and foreign text made safe to show."""
 
+import re
 from collections.abc import Sequence
+
+_NOISE = re.compile(
+    r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:[\d:.]+(?:Z|[+-][\d:]+)?)?|\d\d?:\d\d:[\d:.]+"  # dates and times
+    r"|\b(?:[\d.]+ ?(?:[nuµm]?s|[hm](?=\d)|sec(?:ond)?s?))+\b"  # durations
+    r"|\b\d{10}\.\d+|0x[\da-f]+|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"  # epochs, addresses, request IDs
+    r"|(?<=[\d\]]):\d{5}\b"  # a client's port
+)
 
 
 def printable(text: object, limit: int = 2000) -> str:
     """One line with no control characters, so that a pod's or a server's text cannot drive a terminal."""
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
     return shown if len(shown) <= limit else shown[: limit - 3] + "..."
+
+
+def without_noise(text: str) -> str:
+    """The same for two errors that differ only in when they happened."""
+    return _NOISE.sub("#", text)
 
 
 def human_bytes(count: int) -> str:

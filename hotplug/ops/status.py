@@ -6,15 +6,18 @@ from dataclasses import dataclass, field, replace
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.nodes import timestamp
 from hotplug.host.probes import CPUS, read_ids
+from hotplug.host.sysroot import HostError
 from hotplug.kubelet.pinned import pinned_cpus
 from hotplug.model.changes import Change, Skipped
-from hotplug.model.errors import HotplugError
+from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, Parts, ResourceList
-from hotplug.model.node import PENDING, UNPLUGGED, Node
-from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink
+from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
+from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
 from hotplug.planning.node.unplug import room_for_pods
+from hotplug.planning.node.waiting import DaemonState, daemon_state
+from hotplug.planning.problems import unreadable
 from hotplug.planning.sizes.admission import refused
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
@@ -53,7 +56,12 @@ class Status:
     node: str
     kubelet_version: str
     daemon_version: str | None
+    daemon: DaemonState
     heartbeat_age_seconds: int | None
+    hot_add: Verdict | None
+    """The daemon's last verdict."""
+    hold_policy: str | None
+    well: bool
     paused: bool
     held: bool
     cordoned_by_hotplug: bool
@@ -68,10 +76,13 @@ class Status:
     shrink: ShrinkStatus | None
     last_restart: Noted | None
     offline_arrivals: Parts
+    offline: Parts
+    offline_memory_bytes: int
     conditions: list[ConditionStatus]
     refused_pods: list[str] | None = None
     # Only the machine itself knows the rest.
     room_to_grow: Amounts | None = None
+    problems: tuple[Problem, ...] | None = None
     changes: tuple[Change, ...] | None = None
     skipped: tuple[Skipped, ...] | None = None
     pinned_containers_that_lost_cpus: dict[str, str] = field(default_factory=dict)
@@ -103,12 +114,22 @@ def from_node(node: Node) -> Status:
     try:
         state = node.current_state
     except HotplugError:  # a newer daemon's, which must not hide the rest of a fleet
-        state = None
-    pending = node.conditions.get(PENDING)
+        state, node = (
+            None,
+            replace(node, annotations={k: v for k, v in node.annotations.items() if k != STATE}),
+        )
+    pending, readiness = node.conditions.get(PENDING), state.readiness if state else None
+    daemon = daemon_state(node, time.time())
+    raised = any(node.conditions[name].active for name in (PENDING, UNPLUGGED) if name in node.conditions)
+    blocked = node.paused or (readiness is not None and not readiness.verdict.reaches_scheduler)
     return Status(
         node=node.name,
         kubelet_version=node.kubelet_version,
         daemon_version=(state and state.daemon) or None,
+        daemon=daemon,
+        hot_add=readiness.verdict if readiness else None,
+        hold_policy=(readiness and readiness.policy) or None,
+        well=daemon == "running" and not raised and not blocked,
         heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
         paused=node.paused,
         held=node.standing_hold is not None,
@@ -123,6 +144,8 @@ def from_node(node: Node) -> Status:
         shrink=_of_shrink(state.shrink) if state and state.shrink else None,
         last_restart=_of_restart(state.restart) if state and state.restart else None,
         offline_arrivals=state.arrived if state else Parts(),
+        offline=state.offline if state else Parts(),
+        offline_memory_bytes=len(state.offline.blocks) * state.block_size if state else 0,
         conditions=[
             ConditionStatus(each.type, each.active, each.reason, each.message)
             for name in (PENDING, UNPLUGGED)
@@ -154,6 +177,7 @@ def remembered_status(observer: Observer, name: str) -> Status | None:
     return replace(
         from_node(node),
         kubelet_version="unknown",
+        well=False,
         paused=checkpoint.paused,
         held=checkpoint.report.kubelet_reported != node.resources,
         actual=_of_size(machine.size),
@@ -169,7 +193,12 @@ def remote_status(cluster: Cluster, node: Node) -> Status:
 
 def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: Node) -> Status:
     status, pods, sysroot = from_node(node), cluster.pods.refresh(), observer.sysroot
-    outcome, report = one_shot.preview()
+    try:
+        outcome, report = one_shot.preview()
+    except (InputError, HostError) as error:
+        return replace(
+            status, well=False, problems=(unreadable(str(error)),), errors=_last_errors(observer, node.boot)
+        )
     snapshot, sizes = outcome.snapshot, outcome.plan.sizes
     online, config = snapshot.machine.online, snapshot.kubelet.config
     errors = _last_errors(observer, node.boot)
@@ -191,6 +220,10 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         actual=_of_size(snapshot.machine.size),
         accepted=_of_extent(sizes.state.accepted),
         offline_arrivals=snapshot.offline - sizes.state.known_parts,
+        offline=snapshot.offline,
+        offline_memory_bytes=len(snapshot.offline.blocks) * sizes.state.block_size,
+        problems=report.problems,
+        well=status.well and not (report.problems or report.errors),
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(len(possible - online), None),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.model.errors import HotplugError
+from hotplug.model.machine import ResourceList
 from hotplug.model.node import Node
 from hotplug.planning.node.waiting import Progress, judge
 
@@ -19,12 +20,13 @@ def wait_for_size(
     cpus: int | None,
     memory: int | None,
     timeout: float,
+    machine: Callable[[Node], ResourceList],
     show: Callable[[Node, Progress], None],
 ) -> tuple[Node, Progress]:
     """Returns when the size is reached or the time is up. Raises as soon as it is blocked."""
     started, node = time.monotonic(), cluster.fetch_node()
     while True:
-        progress = judge(node, cpus=cpus, memory=memory, now=time.time())
+        progress = judge(node, cpus=cpus, memory=memory, now=time.time(), machine=machine(node))
         waited = time.monotonic() - started
         if progress.blocked and not (progress.silent and waited < min(_DAEMON_START, timeout)):
             raise HotplugError(f"the resize is blocked: {progress.blocked}")

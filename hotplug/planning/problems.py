@@ -1,12 +1,14 @@
 """Why the Node does not show the whole machine, each reason with its cure."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
 from hotplug.model.fence import TAINT_KEY
+from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, Parts, ResourceList
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
+from hotplug.model.text import human_bytes, some
 from hotplug.planning.steps import BringOnline, SetKubepods, StepFailure
 
 
@@ -106,4 +108,51 @@ def offline_arrivals(parts: Parts) -> Problem:
     return Problem(
         Reason.OFFLINE_ARRIVALS,
         f"Arrived but offline: {parts}. Run `hotplug online`, or set online_cpus and online_memory.",
+    )
+
+
+def offline_at_start(blocks: IdSet, block_size: int) -> Problem:
+    return Problem(
+        Reason.OFFLINE_AT_START,
+        f"{human_bytes(len(blocks) * block_size)} is plugged in, but was offline when hotplug first looked "
+        f"({Parts(blocks=blocks)}). Run `hotplug online --all`, or `hotplug online --leave-offline` if "
+        "that is meant. To have it online at each boot, add memhp_default_state=online to the kernel's "
+        "command line.",
+    )
+
+
+def resize_infeasible(pods: Sequence[str]) -> Problem:
+    return Problem(
+        Reason.POD_RESIZE_INFEASIBLE,
+        f"The kubelet refuses to resize {some(pods)} in place beyond the size that it started with. Run "
+        "`hotplug run --once --restart-kubelet`, which lifts that limit, or recreate the pod.",
+    )
+
+
+def bad_cap(error: str) -> Problem:
+    return Problem(Reason.BAD_CAP, f"{error} The last good cap, if any, stays in force.")
+
+
+def run_unwritable(error: str) -> Problem:
+    return Problem(
+        Reason.RUN_UNWRITABLE,
+        f"{error} hotplug works on, and keeps its records in memory. Make /run writable, or free room.",
+    )
+
+
+def unreadable(error: str) -> Problem:
+    return Problem(
+        Reason.UNREADABLE, f"hotplug cannot read this node, and so does not follow its size: {error}"
+    )
+
+
+def unfinished(causes: Iterable[str]) -> Problem:
+    return Problem(Reason.UNFINISHED, f"Not done yet: {'; '.join(cause.rstrip('.') for cause in causes)}.")
+
+
+def settling() -> Problem:
+    return Problem(
+        Reason.SETTLING,
+        "The machine's size keeps moving, so the Node shows the least that it has lately been. "
+        "Find what keeps resizing it, or run `hotplug run --once` to follow it now.",
     )

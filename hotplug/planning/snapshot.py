@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from hotplug.model.changes import Change
 from hotplug.model.fence import FenceKind
@@ -10,9 +11,10 @@ from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
 from hotplug.model.node import Node, Problem
 from hotplug.model.pod import Pod
+from hotplug.model.reading import Reading
 from hotplug.model.request import Request
 from hotplug.model.restart import RestartPreflight, RestartTrigger
-from hotplug.model.state import Ceiling, NodeCheckpoint, State
+from hotplug.model.state import Ceiling, NodeCheckpoint, Readiness, State
 from hotplug.planning.steps import Action, SetKubepods, StepFailure
 
 
@@ -20,11 +22,15 @@ from hotplug.planning.steps import Action, SetKubepods, StepFailure
 class Settled:
     """What has lasted long enough to act on. A one-shot command has no history, and takes all as steady."""
 
-    balloon: bool = True
+    size: bool = True
     arrivals: bool = True
+    overdue: bool | None = None
+    """Work has stayed undone for too long to go unreported. None with no history."""
 
 
 ANY_REQUEST = "*"
+Onlining = Literal["arrivals", "all"] | None
+"""Which offline parts to bring up. Those of a prepared shrink stay offline."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,14 +42,15 @@ class Intent:
     asked_at: float = float("-inf")
     """The uptime at which a person asked. They get one fence without waiting their turn."""
     restart: RestartTrigger = "later"
-    online: bool = False
-    """Bring up whatever has arrived offline."""
+    online: Onlining = None
     uninstalling: bool = False
     """Raise the Node to the kubelet's own figures, and change nothing else."""
     answers: str | None = None
     """The ID of the request to carry out, or ANY_REQUEST. A command never works for another."""
     request: Request | None = None
     """One to plan for in place of the Node's."""
+    readiness: Readiness | None = None
+    """What the daemon's own checks have last found."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -72,8 +79,13 @@ class NodeSnapshot:
     """As `load_state` gives it."""
     present: Parts = field(default_factory=Parts)
     offline: Parts = field(default_factory=Parts)
-    """Of the parts that `parts_to_watch` names."""
-    nominal_memory: int | None = None
+    overhead: int | None = None
+    """None if it was not measured in this pass."""
+    block_size: int | None = None
+    followed: Reading | None = None
+    """What the daemon goes by while the machine keeps moving. A command goes by the machine as it is."""
+    overstated: frozenset[str] = frozenset()
+    """Resources of which the machine has less than that."""
     cap: Ceiling | None = None
     pods: tuple[Pod, ...] | None = None
     usage: Mapping[str, int] = field(default_factory=dict)
@@ -84,6 +96,8 @@ class NodeSnapshot:
     """The fence that these credentials may set. None if that is not known."""
     kubepods_unreadable: bool = False
     failures: tuple[StepFailure, ...] = ()
+    errors: tuple[str, ...] = ()
+    """What kept this observation, or the last pass, from being whole."""
     problems: tuple[Problem, ...] = ()
     preflight: RestartPreflight | None = None
     intent: Intent = Intent()
@@ -105,6 +119,12 @@ class NodeSnapshot:
         return request is not None and (
             request is intent.request or intent.answers in (request.id, ANY_REQUEST)
         )
+
+    @property
+    def has_open_request(self) -> bool:
+        response = self.state.response if self.state else None
+        answered = response and self.request and response.id == self.request.id and response.done
+        return self.answers_request and not answered
 
     def failed(self, kind: type[Action]) -> bool:
         return any(isinstance(failure.action, kind) for failure in self.failures)

@@ -43,6 +43,13 @@ class ClusterConnection:
                 self.last, self._files = Cluster(api, self.node_name(kubelet)), (path, rotated)
             return self.last
 
+    def anyhow(self) -> Cluster:
+        """For reporting. The kubelet's command line names its credentials, whatever its files may hold."""
+        try:
+            return self.last or self()
+        except InputError:
+            return self(self._kubelets.from_flags())
+
     def node_name(self, kubelet: Kubelet) -> str:
         name = self._settings.node_name or kubelet.config.hostname_override
         return name or self._sysroot.read("/proc/sys/kernel/hostname").lower()

@@ -17,7 +17,6 @@ from hotplug.planning.containers import problems
 from hotplug.planning.containers.plan import ContainerPlan, Update, plan_containers, sized_files
 from hotplug.planning.containers.values import ContainerSnapshot
 from hotplug.planning.sizes.history import joined, next_history, remember
-from hotplug.planning.sizes.rules import actual_size
 from hotplug.planning.snapshot import load_state
 from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.connections import RuntimeConnection
@@ -88,7 +87,7 @@ class ContainerReconciler:
         machine = override(observer.machines.read(config))
         checkpoint = self._records.checkpoint.load(machine.boot)
         state = load_state(node, checkpoint, machine.boot)
-        size = actual_size(machine, state, self._settings, settled=not timers or timers.balloon(machine)).size
+        size = observer.size_for_containers(machine, state)
         kubelet_size = node.kubelet_resources.size
         self._sizes = remember(self._sizes, size) if timers else self._sizes
         stored = (each.history for each in (state, checkpoint.state) if each)

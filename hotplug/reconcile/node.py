@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from hotplug.host.probes import boot_id
 from hotplug.host.store import pass_lock
-from hotplug.host.sysroot import BusyError, HostError
+from hotplug.host.sysroot import BusyError
 from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError
-from hotplug.model.node import Event, Node
+from hotplug.model.node import Event, Node, Problem
 from hotplug.model.node_resources import NodeResources
 from hotplug.planning.node.checkpoint import next_checkpoint
+from hotplug.planning.node.conditions import plan_report
 from hotplug.planning.node.fence import plan_lift
+from hotplug.planning.node.patches import sign_off_patch
 from hotplug.planning.node.plan import NodePlan, plan_node
 from hotplug.planning.snapshot import Intent, NodeSnapshot
 from hotplug.planning.steps import StepFailure, subject
@@ -44,6 +46,7 @@ class NodeReconciler:
         self._observer, self._settings, self._clock = observer, observer.settings, observer.clock
         self._io = NodeIO(cluster=observer.cluster, host=host)
         self._failures: tuple[StepFailure, ...] = ()
+        self._errors: tuple[str, ...] = ()
         self._applied: tuple[Change, ...] = ()
         self._evicted: tuple[str, ...] = ()
         self._cancelled = False
@@ -51,12 +54,18 @@ class NodeReconciler:
 
     def _reconcile(self, intent: Intent, *, fresh: bool) -> tuple[NodeSnapshot, NodePlan, Result]:
         errors: list[HotplugError] = []
+        self._observer.records.flush()
         snapshot = self._observer.snapshot(intent, errors, fresh=fresh, override=self._with_last_result)
         plan = plan_node(snapshot, self._settings)
         self.may_be_fenced |= plan.fences
-        result = execute(plan.steps, self._io_for(snapshot, plan), Result(node=snapshot.node, errors=errors))
+        result = execute(
+            plan.steps, self._io_for(snapshot, plan), Result(node=snapshot.node, errors=list(errors))
+        )
+        self._errors = tuple(str(error) for error in result.errors[len(errors) :])
         self._remember(snapshot, plan, result.node, result.unanswered)
         self._keep_result(plan, result)
+        if timers := self._observer.timers:
+            timers.note_undone(bool(plan.undone or plan.problems or result.errors))
         return snapshot, plan, result
 
     def run(self, intent: Intent, *, wait: float = 30) -> NodeResult:
@@ -96,7 +105,13 @@ class NodeReconciler:
         return NodeResult(snapshot=snapshot, plan=plan_node(snapshot, self._settings), errors=errors)
 
     def _with_last_result(self, snapshot: NodeSnapshot) -> NodeSnapshot:
-        return replace(snapshot, failures=self._failures, applied=self._applied, evicted=self._evicted)
+        return replace(
+            snapshot,
+            failures=self._failures,
+            errors=self._errors,
+            applied=self._applied,
+            evicted=self._evicted,
+        )
 
     def _keep_result(self, plan: NodePlan, result: Result) -> None:
         """A step that begins or ceases to fail changes the plan, so another pass is due."""
@@ -112,8 +127,7 @@ class NodeReconciler:
 
     def _io_for(self, snapshot: NodeSnapshot, plan: NodePlan) -> NodeIO:
         def checkpoint(node: Node | None, coming: NodeResources | None) -> None:
-            with suppress(HostError):  # a full /run must not hold the Node up; the pass's end reports it
-                self._remember(snapshot, plan, node, coming)
+            self._remember(snapshot, plan, node, coming)
 
         return replace(self._io, checkpoint=checkpoint, cancelled=lambda: self._cancelled)
 
@@ -127,6 +141,22 @@ class NodeReconciler:
             )
             if kubelet_reported and not plan.sizes.config_mismatch:
                 self._observer.kubelets.confirm(snapshot.kubelet, snapshot.machine.boot)
+
+    def report(self, problem: Problem) -> None:
+        """Put on the Node why no pass can be made."""
+        with pass_lock(self._observer.sysroot, LOCK, wait=1):
+            cluster = self._observer.cluster.anyhow()
+            node = cluster.cached_node() or cluster.fetch_node()
+            if node.boot == boot_id(self._observer.sysroot):
+                steps = plan_report(node, [problem], self._clock.now())
+                execute(steps, replace(self._io, cluster=lambda: cluster), Result(node=node)).raise_failure()
+
+    def sign_off(self) -> None:
+        """For a daemon that is ending, so that nobody takes its last word for the present one."""
+        with suppress(HotplugError), pass_lock(self._observer.sysroot, LOCK, wait=1):
+            if cluster := self._observer.cluster.last:
+                boot = boot_id(self._observer.sysroot)
+                cluster.update(lambda node: sign_off_patch(node, boot))
 
     def cancel(self) -> None:
         """From another thread: begin no further step."""
@@ -150,7 +180,7 @@ class NodeReconciler:
             self._lift(abandon=False)
 
     def _lift(self, *, abandon: bool) -> None:
-        cluster = self._observer.cluster.last or self._observer.cluster()
+        cluster = self._observer.cluster.anyhow()
         node = cluster.cached_node()
         if node is None or node.fence_kind or self.may_be_fenced:
             node = cluster.fetch_node()

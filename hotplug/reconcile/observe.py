@@ -9,15 +9,19 @@ from hotplug.host.cap import read_cap
 from hotplug.host.cgroups import KubepodsGroup, require_v2
 from hotplug.host.clock import Clock
 from hotplug.host.nominal import nominal_memory
-from hotplug.host.parts import Inventory, offline_among
+from hotplug.host.parts import Inventory, block_size
 from hotplug.host.probes import MachineReader, boot_id
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.kubelet import Kubelet
+from hotplug.model.machine import Machine, ResourceList
 from hotplug.model.node import Node, Problem, Reason
+from hotplug.model.reading import Reading
 from hotplug.model.request import PAST_CHOOSING, Verb
 from hotplug.model.settings import Settings
+from hotplug.model.state import Ceiling, State
+from hotplug.planning import problems
 from hotplug.planning.node.plan import dry_runs_needed
 from hotplug.planning.sizes.rules import actual_size, loss
 from hotplug.planning.snapshot import Intent, NodeSnapshot, Settled, load_state, parts_to_watch
@@ -61,7 +65,7 @@ class Observer:
                 snapshot = replace(snapshot, fence_kind="taint" if may_taint else "cordon")
         except ApiError as error:
             errors.append(error)
-        return snapshot
+        return replace(snapshot, errors=(*snapshot.errors, *map(str, errors)))
 
     def observe(self, intent: Intent, errors: list[HotplugError], *, fresh: bool = False) -> NodeSnapshot:
         """An API server that is away is added to `errors`, and the rest is read all the same."""
@@ -76,13 +80,9 @@ class Observer:
         present = self.inventory.present()
         machine = self.machines.read(kubelet.config)
         state = load_state(node, checkpoint, machine.boot)
-        offline = offline_among(sysroot, parts_to_watch(present, state), online_cpus=machine.online)
-        steady = Settled()
-        if timers:
-            arrivals = offline - state.known_parts if state else offline
-            steady = Settled(balloon=timers.balloon(machine), arrivals=timers.arrivals(arrivals))
-        actual = actual_size(machine, state, self.settings, settled=steady.balloon).extent
-        measured = state and state.overhead is not None and state.actual.memory == actual.memory
+        offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state).blocks)
+        actual = actual_size(machine, state, self.settings)
+        cap, cap_error = self._cap(state)
         snapshot = NodeSnapshot(
             now=self.clock.now(),
             uptime=self.clock.uptime(),
@@ -96,20 +96,22 @@ class Observer:
             state=state,
             present=present,
             offline=offline,
-            nominal_memory=None if measured else nominal_memory(sysroot, present.blocks),
-            steady=steady,
-            problems=self.records.container_problems.load(machine.boot).problems,
+            problems=self._problems(machine.boot),
         )
-        snapshot = self._with_cap(self._with_kubepods(snapshot))
+        snapshot = self._with_kubepods(
+            self._following(snapshot, Reading(actual, cap, cap_error, present, offline))
+        )
         if node is None:
             return snapshot
         snapshot = replace(
-            snapshot, preflight=read_preflight(sysroot, self.settings, snapshot, actual, timers)
+            snapshot, preflight=read_preflight(sysroot, self.settings, snapshot, actual.extent, timers)
         )
-        if not state or loss(state.accepted, actual) or snapshot.preflight or state.cap:
-            snapshot = self._with_pods(
-                snapshot, errors, fresh=not timers, usage=self.settings.on_unplug == "evict"
-            )
+        lost = not state or loss(
+            state.accepted, snapshot.followed.actual.extent if snapshot.followed else actual.extent
+        )
+        if lost or snapshot.preflight or node.standing_hold or (state and state.cap):
+            usage = bool(lost) and self.settings.on_unplug == "evict"
+            snapshot = self._with_pods(snapshot, errors, fresh=not timers, usage=usage)
         return self._with_shrink_facts(snapshot, node, errors)
 
     def _node(
@@ -147,17 +149,46 @@ class Observer:
         found = (Problem(Reason.KUBEPODS_FAILED, message),) if message else ()
         return replace(snapshot, kubepods_unreadable=True, problems=snapshot.problems + found)
 
-    def _with_cap(self, snapshot: NodeSnapshot) -> NodeSnapshot:
+    def _cap(self, state: State | None) -> tuple[Ceiling | None, str]:
         try:
-            return replace(snapshot, cap=read_cap(self.sysroot, self.settings.cap_file))
+            return read_cap(self.sysroot, self.settings.cap_file), ""
         except InputError as error:
-            problem = Problem(Reason.BAD_CAP, f"{error} The last good cap, if any, stays in force.")
-            return replace(snapshot, problems=(*snapshot.problems, problem))
+            return state.cap if state else None, str(error)
+
+    def _problems(self, boot: str) -> tuple[Problem, ...]:
+        found = self.records.container_problems.load(boot).problems
+        return (*found, problems.run_unwritable(self.records.failure)) if self.records.failure else found
+
+    def _following(self, snapshot: NodeSnapshot, reading: Reading) -> NodeSnapshot:
+        """With what to go by, which in the daemon is damped."""
+        state, followed = snapshot.state, reading
+        if timers := self.timers:
+            damping = timers.follow(reading, state, at_once=snapshot.has_open_request)
+            followed, known = damping.followed, state.known_parts if state else reading.present
+            steady = Settled(
+                size=snapshot.has_open_request or not damping.moving,
+                arrivals=timers.arrivals(followed.offline - known),
+                overdue=timers.overdue,
+            )
+            snapshot = replace(snapshot, followed=followed, overstated=damping.overstated, steady=steady)
+        if not state or state.overhead is None or state.actual.memory != followed.actual.extent.memory:
+            nominal = nominal_memory(self.sysroot, reading.present.blocks)
+            snapshot = replace(snapshot, overhead=nominal and max(0, nominal - reading.actual.extent.memory))
+        return replace(
+            snapshot,
+            cap=followed.cap,
+            block_size=block_size(self.sysroot) if followed.offline.blocks else None,
+            problems=snapshot.problems + (problems.bad_cap(followed.cap_error),) * bool(followed.cap_error),
+        )
+
+    def size_for_containers(self, machine: Machine, state: State | None) -> ResourceList:
+        actual = actual_size(machine, state, self.settings)
+        return self.timers.follow_for_containers(actual) if self.timers else actual.size
 
     def _with_pods(
         self, snapshot: NodeSnapshot, errors: list[HotplugError], *, fresh: bool, usage: bool
     ) -> NodeSnapshot:
-        """Only an unplug, a cap, a restart or a shrink needs them. The Node is lowered without them too."""
+        """A node that has never been resized needs none. The Node is lowered without them too."""
         try:
             reflector = self.cluster(snapshot.kubelet).pods
             pods = reflector.refresh() if fresh else reflector.items()

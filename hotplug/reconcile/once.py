@@ -14,7 +14,7 @@ from hotplug.model.node import Reason
 from hotplug.model.restart import RestartTrigger
 from hotplug.model.settings import Settings
 from hotplug.planning.sizes.nominal import resized
-from hotplug.planning.snapshot import Intent
+from hotplug.planning.snapshot import Intent, Onlining
 from hotplug.planning.steps import PatchSpec
 from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.containers import ContainerReconciler
@@ -53,7 +53,7 @@ class OneShot:
         return pass_lock(self._sysroot, "request", wait=0)
 
     def run_node(
-        self, *, online: bool = False, uninstalling: bool = False, answers: str | None = None
+        self, *, online: Onlining = None, uninstalling: bool = False, answers: str | None = None
     ) -> NodeResult:
         """Passes over the machine until no fence stands, and their events."""
         intent = Intent(asked_at=self._asked_at, online=online, uninstalling=uninstalling, answers=answers)
@@ -79,7 +79,7 @@ class OneShot:
                 worked_at = self._clock.uptime()
         return result
 
-    def run_once(self, *, online: bool = False) -> Report:
+    def run_once(self, *, online: Onlining = None) -> Report:
         first = self.run_node(online=online)
         report = Report.of(first, tuple(first.applied))
         if not first.snapshot.node:
@@ -107,7 +107,7 @@ class OneShot:
         cpus: int | None = None,
         memory: int | None = None,
         trigger: RestartTrigger = "now",
-        online: bool = False,
+        online: Onlining = None,
     ) -> tuple[NodeResult, Report]:
         """Both plans and no change: for this machine, or for one of another size."""
         nominal = nominal_memory(self._sysroot, Inventory(self._sysroot).present().blocks) if memory else None

@@ -27,9 +27,27 @@ class Errors(Stored, frozen=True):
     recent: tuple[tuple[float, str], ...] = ()
 
 
+class Holder(Stored, frozen=True):
+    """The daemon that last took the lock, for a second one to name."""
+
+    pid: int = 0
+    command: str = ""
+
+
 class Records:
     def __init__(self, sysroot: Sysroot) -> None:
         self.checkpoint = Record(sysroot, "node", empty=NodeCheckpoint())
         self.scores = Record(sysroot, "scores", empty=Scores())
         self.container_problems = Record(sysroot, "trouble", empty=ContainerProblems())
         self.errors = Record(sysroot, "errors", empty=Errors())
+        self.holder = Record(sysroot, "daemon", empty=Holder())
+        self._needed = (self.checkpoint, self.scores, self.container_problems)
+
+    @property
+    def failure(self) -> str:
+        """Why a record that a later process would need is only in memory."""
+        return next((record.failure for record in self._needed if record.failure), "")
+
+    def flush(self) -> None:
+        for record in self._needed:
+            record.flush()

@@ -43,7 +43,7 @@ def read_preflight(
         # A policy that is away for a moment must not restart every kubelet that it was holding.
         held = bool(snapshot.node and snapshot.node.standing_hold)
         size = size_name(snapshot.machine, extent), snapshot.kubelet.process, last, held
-        settled = timers.steady("restart", size, settings.restart_settle)
+        settled = timers.steady("restart", size, settings.restart_settle) and snapshot.steady.size
     try:
         config = next_config(sysroot, snapshot.kubelet, main_file=settings.kubelet_config)
         repair, repaired = assess(sysroot, config), repairs_at_start(sysroot, snapshot.kubelet.unit)

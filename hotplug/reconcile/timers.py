@@ -1,11 +1,18 @@
-"""How long things have stood still: the one piece of history that planning needs."""
+"""How things have moved, and how long they have stood still: the one piece of history that planning needs."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
-from hotplug.model.machine import MEMORY, Machine, Parts
+from hotplug.model.idset import IdSet
+from hotplug.model.machine import CPU, MEMORY, SWAP, Parts, ResourceList
+from hotplug.model.reading import Actual, Reading
 from hotplug.model.settings import Settings
+from hotplug.model.state import Extent, State
+from hotplug.planning.node.undone import PATIENCE
+from hotplug.planning.sizes.damping import CONTAINER_PACE, NODE_PACE, Damping, follow
 
 # Long enough for the kernel or a udev rule to bring a new part online by itself.
 _ARRIVAL_GRACE_IN_CHECKS = 3
@@ -17,6 +24,9 @@ class SettleTimers:
         self._clock = clock
         self._lock = threading.Lock()
         self._marks: dict[str, tuple[object, float]] = {}
+        self._node: Damping | None = None
+        self._containers: Damping | None = None
+        self._overdue_at = math.inf
 
     def steady(self, name: str, value: object, period: float) -> bool:
         """Whether `value` has been the same for `period` seconds."""
@@ -26,20 +36,51 @@ class SettleTimers:
                 mark = self._marks[name] = (value, self._clock() + period)
             return self._clock() >= mark[1]
 
-    def balloon(self, machine: Machine) -> bool:
-        level = machine.size[MEMORY] if machine.ballooned is None else machine.ballooned
-        with self._lock:
-            anchor = self._marks.setdefault("balloon", (level, 0.0))[0]
-        # Narrower than the hysteresis, so that no swing inside this band can be followed both ways.
-        near = isinstance(anchor, int) and abs(level - anchor) <= self._settings.balloon_hysteresis // 4
-        return self.steady("balloon", anchor if near else level, self._settings.balloon_settle)
-
     def arrivals(self, parts: Parts) -> bool:
         period = _ARRIVAL_GRACE_IN_CHECKS * self._settings.check_interval
         return self.steady("arrivals", bool(parts), period if parts else 0)
 
-    def next_due(self, *, since: float) -> float:
-        """Seconds until something has stood still long enough that had not when a pass began at `since`."""
+    def follow(self, reading: Reading, state: State | None, *, at_once: bool) -> Damping:
+        """For the node's loop. A request is carried out on the machine as it is, so `at_once`."""
+        self.follow_for_containers(reading.actual)
         with self._lock:
-            soonest = min((due for _, due in self._marks.values() if due > since), default=float("inf"))
-            return max(0, soonest - self._clock())
+            damping = follow(self._node, reading, self._clock(), self._settings, NODE_PACE, state)
+            self._node = replace(damping, followed=reading) if at_once else damping
+            return self._node
+
+    def follow_for_containers(self, actual: Actual) -> ResourceList:
+        """More slowly, as each move costs an update of every container."""
+        size = {name: actual.size[name] for name in (CPU, MEMORY, SWAP)}
+        # No value of a container's depends on the CPUs.
+        extent = Extent(cpus=IdSet.of([0]), memory=actual.extent.memory)
+        reading = Reading(Actual(extent, actual.balloon, size | {CPU: 1000}))
+        with self._lock:
+            self._containers = follow(
+                self._containers, reading, self._clock(), self._settings, CONTAINER_PACE, None
+            )
+            return {**actual.size, **self._containers.followed.actual.size, CPU: size[CPU]}
+
+    @property
+    def containers_size(self) -> Actual | None:
+        return self._containers.followed.actual if self._containers else None
+
+    @property
+    def containers_wait(self) -> float:
+        """How long a change of the machine's may go without a look at the containers."""
+        held = self._containers and (self._containers.restless or self._containers.due < math.inf)
+        return CONTAINER_PACE.period * self._settings.tick if held else self._settings.check_interval
+
+    def note_undone(self, undone: bool) -> None:
+        limit = self._clock() + PATIENCE * self._settings.tick
+        self._overdue_at = min(self._overdue_at, limit) if undone else math.inf
+
+    @property
+    def overdue(self) -> bool:
+        return self._clock() >= self._overdue_at
+
+    def next_due(self, *, since: float) -> float:
+        """Seconds until the clock alone changes what a pass that began at `since` has seen."""
+        with self._lock:
+            times = [due for _, due in self._marks.values()] + [self._overdue_at]
+            times += [each.due for each in (self._node, self._containers) if each]
+            return max(0, min((due for due in times if due > since), default=math.inf) - self._clock())

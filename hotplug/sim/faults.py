@@ -1,10 +1,12 @@
 """Every fault by name, for `hotplug sim fault` and for random schedules. `SimNode.heal` ends them all."""
 
+import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hotplug.sim.kernel.cpus import CPUS
+from hotplug.sim.sysroot import RUN_FAULT
 from hotplug.sim.world import Write
 
 if TYPE_CHECKING:
@@ -104,6 +106,8 @@ FAULTS = {
     "events-overflow": Fault("The uevent socket breaks", lambda node, _: node.uevents.disconnect()),
     "sysfs-vanishes": Fault("cpu/online is missing", lambda node, _: node.tree.hide(f"{CPUS}/online")),
     "meminfo-vanishes": Fault("/proc/meminfo is missing", lambda node, _: node.tree.hide("proc/meminfo")),
+    "run-full": Fault("/run has no room", lambda node, _: node.tree.write(RUN_FAULT, errno.ENOSPC)),
+    "run-read-only": Fault("/run is read-only", lambda node, _: node.tree.write(RUN_FAULT, errno.EROFS)),
     "memory-pinned": Fault("The highest memory block will not go offline", _pin_memory),
     "systemd-down": Fault("systemd's socket refuses connections", lambda node, _: node.systemd.stop()),
     "systemd-fails": Fault("systemd calls fail", lambda node, n: node.systemd.fail(n), True),

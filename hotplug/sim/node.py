@@ -26,6 +26,7 @@ from hotplug.sim.plugins import Plugins
 from hotplug.sim.pods import Pods
 from hotplug.sim.runtime import Runtime
 from hotplug.sim.services import Services
+from hotplug.sim.sysroot import RUN_FAULT
 from hotplug.sim.systemd import Systemd
 from hotplug.sim.tree import Tree
 from hotplug.sim.units import Units
@@ -123,6 +124,7 @@ class SimNode:
                 self.world.hooks.remove(self._fault_hooks.pop())
             self.tree.reveal()
             self.tree.thaw()
+            self.tree.remove(RUN_FAULT)
             self.uevents.lose(False)
             for server in (self.systemd, self.runtime, self.api):
                 server.heal()

@@ -6,7 +6,9 @@ import socket
 import stat
 from typing import NamedTuple
 
-from hotplug.host.sysroot import Sysroot, UeventMonitor
+from hotplug.host.sysroot import HostError, Sysroot, UeventMonitor
+
+RUN_FAULT = "run/.errno"
 
 
 class SimSysroot(Sysroot):
@@ -39,6 +41,20 @@ class SimSysroot(Sysroot):
             os.ftruncate(descriptor, len(line))
         finally:
             os.close(descriptor)
+
+    def store(self, name: str, text: str) -> None:
+        if code := self._run_fault():
+            raise HostError(f"{self.path(name)}: cannot write: {os.strerror(code)}.")
+        super().store(name, text)
+
+    def open_lock(self, path: str) -> int:
+        if (code := self._run_fault()) and not os.path.exists(path):
+            raise OSError(code, os.strerror(code))
+        return super().open_lock(path)
+
+    def _run_fault(self) -> int:
+        """The errno with which /run refuses a new file. Making a real one do that would need root."""
+        return self.read_number(f"/{RUN_FAULT}") if self.exists(f"/{RUN_FAULT}") else 0
 
     def uevent_monitor(self, source: str) -> UeventMonitor:
         return _Monitor(self.path("/.sysroot/uevents"))

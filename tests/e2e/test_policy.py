@@ -1,5 +1,6 @@
 """The hold policy on a real API server, with holds made by hand and no daemon."""
 
+from collections import Counter
 from itertools import combinations
 
 import pytest
@@ -88,6 +89,7 @@ def swap_of(status):
 
 @on("1.34.3", "1.32.3")
 def test_no_malformed_hold_gets_a_status_write_refused(lab, k8s):
+    earlier = Counter(lab.status_writes())  # the API server outlives a test, and some send it bad writes
     swap = swap_of(lab.node()["status"])
     for text in BAD_SWAPS:
         for stale in {swap, 0}:
@@ -103,7 +105,7 @@ def test_no_malformed_hold_gets_a_status_write_refused(lab, k8s):
         f"{NODE}/status", {"status": {"capacity": {"cpu": "3"}, "allocatable": {f"{MARKER}1": "0"}}}
     )
     lab.wait_equal("the kubelet's own figure", lambda: lab.capacity("cpu"), "2")
-    assert set(lab.status_writes()) <= {200, 404, 409}
+    assert set(Counter(lab.status_writes()) - earlier) <= {200, 404, 409}
 
     lab.sh("systemctl stop kubelet")  # or the sound ones among these would be stored
     for key, texts in {"target": BAD_LISTS, "stale": BAD_LISTS, "boot-id": NOISE}.items():

@@ -262,6 +262,7 @@ def reveal_files(trial, _n):
 
 def inject(name, trial, n):
     story = trial.story
+    story.troubled = True
     if name.startswith(("api-", "watch-", "node-")):
         story.happened.add("api")
     trial.stage.hangs |= name.endswith(("-hangs", "-reply-lost"))
@@ -269,6 +270,13 @@ def inject(name, trial, n):
         _lose_copy(trial, "annotations")
     if name == "node-deleted":
         story.cordoned = story.unplug_cordon = False
+    if name.startswith("run-"):
+        _lose_copy(trial, "memo")
+        for lock in ("daemon", "machine", "containers", "request"):  # as any earlier pass has left them
+            (path := trial.node.sysroot / f"run/hotplug/{lock}.lock").parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            path.touch()
     if name.startswith("clock-"):
         story.happened.add("heartbeat")
     if name == "memory-pinned" and len(trial.node.machine.memory.numa) < 2:

@@ -78,6 +78,8 @@ class Stage:
         self.passes.add(threading.current_thread())
         try:
             yield
+            if kind == "machine":
+                self.referee.pass_ends()
         finally:
             self.active_at = time.monotonic()
             self.passes.discard(threading.current_thread())
@@ -127,6 +129,7 @@ class Life:
     def keep_presence(self, lock):
         with self.stage.lock:
             self.stage.present[self] = lock
+            assert len(self.stage.present) == 1, "two daemons run at once"
 
     def release_presence(self):
         with self.stage.lock:
@@ -178,9 +181,16 @@ class DaemonLife(Life):
         self.daemon._look_again()
 
     def _serve(self, wiring):
-        self.daemon = build_daemon(wiring)
-        self._built.set()
-        self.daemon.run()
+        """One that finds another running exits, and systemd starts it again."""
+        while not (self.stopping or self.dead):
+            self.daemon = build_daemon(wiring)
+            self._built.set()
+            try:
+                return None if self.stopping or self.dead else self.daemon.run()
+            except HotplugError as error:
+                if "already runs" not in str(error):
+                    raise
+        return None
 
 
 class DaemonProcess:

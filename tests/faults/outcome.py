@@ -26,8 +26,12 @@ def _shown(rules, swap):
     return oracle.NodeFigures(capacity, allocatable, swap if rules.settings.minor >= 33 else 0)
 
 
-def differences(node, story, settings):
-    """From a fresh kubelet's figures, less what is withheld; then the hold and the conditions."""
+def figure_differences(node, story):
+    return _compare(node, story)[0]
+
+
+def _compare(node, story):
+    """With a fresh kubelet's figures, less what is withheld. Also gives three sets of figures."""
     with node.lock:
         wanted, stale, policy = node.expected(), node.kubelet.rules, node.api.policy.state
         machine = node.kubelet.measure().machine
@@ -50,7 +54,14 @@ def differences(node, story, settings):
             kubepods=replace(wanted.kubepods, memory_max=top.memory_max, cpu_weight=top.cpu_weight),
             containers=containers,
         )
-        lines = list(oracle.differences(found, wanted))
+        return list(oracle.differences(found, wanted)), own, target, shown
+
+
+def differences(node, story, settings):
+    """The figures; then the hold and the conditions."""
+    with node.lock:
+        lines, own, target, shown = _compare(node, story)
+        stale, machine, swapless = node.kubelet.rules, node.kubelet.measure().machine, not own.swap
         held = any(PREFIX + name in node.api.annotations for name in ("boot-id", "stale", "target", "swap"))
         if held != (shown != own) and not (swapless and replace(shown, swap=0) == own):
             lines.append(f"held: {held}")
@@ -72,7 +83,12 @@ def differences(node, story, settings):
             reasons.add("StaticManager")  # it also warns that the next kubelet would not start
         if offline & story.arrivals and not settings.online_cpus:
             reasons.add("OfflineArrivals")
-        if "UpToDate" in reasons and containers.keys() & {"default/orphan/main", "default/kata/main"}:
+        if node.machine.memory.offline and story.forgot:
+            reasons.add("OfflineAtStart")
+        if "UpToDate" in reasons and node.expected().containers.keys() & {
+            "default/orphan/main",
+            "default/kata/main",
+        }:
             reasons.add("ContainersUnchecked")  # they are never touched, so a resize may leave them stale
         if (reason := condition(node.api.node, "HotPlugPending").get("reason")) not in reasons:
             lines.append(f"HotPlugPending: {reason}, expected one of {sorted(reasons)}")

@@ -1,4 +1,4 @@
-"""Schedules for two real `hotplug run` processes, which get SIGKILL while a write awaits its answer."""
+"""Schedules for a real `hotplug run` process, which gets SIGKILL while a write awaits its answer."""
 
 import random
 import threading
@@ -20,10 +20,9 @@ def run(seed, *, patience=60, rounds=3, fence=True):
     trial.make_daemon = DaemonProcess
     with replayable(trial, f"--real --seed {seed}" + " --no-fence" * (not fence)), trial:
         for _ in range(rounds):
-            while len(trial.daemons) < 2:
-                trial.start_daemon()
+            trial.ensure_daemon()
             trial.settle()
-            killed = _kill_at_write(trial, rng.randint(1, 6), rng.sample(trial.daemons, rng.randint(1, 2)))
+            killed = _kill_at_write(trial, rng.randint(1, 6), list(trial.daemons))
             actions = [
                 "add_waiting_pods",
                 "kubelet_lags",

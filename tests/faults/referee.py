@@ -16,6 +16,7 @@ from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.kubelet.workload import amounts
 from hotplug.sim.oracle import FENCE_TAINT, fence_kind
 from hotplug.sim.pods import schedulable
+from tests.faults.damping_referee import DampingReferee
 from tests.faults.fence_referee import FenceReferee, require, version
 
 OURS = ("HotPlugPending", "HotUnplugDetected")
@@ -62,6 +63,7 @@ class Referee:
         self._began, self._sent, self._updating = {}, {}, []
         self._senders = {}
         self.fence = FenceReferee(node, story, settings, self._judge)
+        self.damping = DampingReferee(node, story, settings)
         self.kubepods = node.cgroups.read()
         self.checked = 0
         self.trace = []
@@ -91,6 +93,9 @@ class Referee:
             self._began[name] = self._story.now
             if name == "machine":
                 self.fence.pass_began_at = time.monotonic()
+
+    def pass_ends(self):
+        self._judge(self.damping.check_falls, self.fence.pass_began_at)
 
     @contextmanager
     def sending(self, key, life):
@@ -185,6 +190,7 @@ class Referee:
         require(request[0] == request[1], "a pass wrote the request")
         require(_others(before) == _others(after), "another writer's part of the Node was changed")
         self._check_cordon(before, after)
+        self.damping.check_pace(before, after, self._senders.get(("machine", guard)))
         if condition(after, OURS[1]).get("status") == "True" != condition(before, OURS[1]).get("status"):
             require(story.surprised, "HotUnplugDetected was raised, and nothing had gone without notice")
 
@@ -224,8 +230,12 @@ class Referee:
         if any(m.kubelet and m.policy == "absent" and m.kubelet.capacity[name] == size for m in window):
             return
         kubelets = [moment.kubelet for moment in window if moment.kubelet]
-        actual = story.memories(window) if name == "memory" else {len(m.machine.cpus) * 1000 for m in window}
-        if size < old["capacity", name]:
+        falls = size < old["capacity", name]
+        moments = [*window, *story.unsettled] if falls else window
+        actual = (
+            story.memories(moments) if name == "memory" else {len(m.machine.cpus) * 1000 for m in moments}
+        )
+        if falls:
             bounds = [*story.ceilings, *map(story.withheld, kubelets)]
             least = min(*actual, *(bound[name] for bound in bounds))
             asked = size >= least or self.fence.takes_back(before, after, name)
@@ -286,6 +296,7 @@ class Referee:
         member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
         require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
         require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
+        window = [*window, *self._story.unsettled]
         machines = {moment.machine.swap: moment.machine for moment in window}.values()
         return [
             self._story.rules(machine, memory=memory).limits(pod.workload, member)

@@ -17,6 +17,18 @@ _EXTRA_PODS = (
     Pod("agent", requests={"memory": "48Mi"}, owner="DaemonSet"),
     Pod("db", limits={"memory": "64Mi", "cpu": "100m"}),
 )
+_LASTING = (
+    *("update-hangs", "update-fails", "runtime-down", "systemd-down", "kubepods-stuck", "policy-removed"),
+    *(
+        "meminfo-vanishes",
+        "run-full",
+        "run-read-only",
+        "kubelet_down",
+        "kubelet_stalls",
+        "spoil_reads",
+        "wait",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +109,20 @@ def draw(seed, *, fence=True):
                 steps += [step("add_waiting_pods", "now"), step(rng.choice(LATENESS).__name__, "now")]
             steps += [step(rng.choice(ENDINGS).__name__, "now"), interruption()]
         steps.append(Step("settle" if rng.random() < 0.25 else "wait"))
-    return Schedule(description, settings, rng.random() < 0.5, tuple(steps))
+    admin = rng.random() < 0.5
+    if rng.random() < 0.2:
+        steps += restless(rng.choice((("plug_memory", "unplug_memory"), ("balloon", "balloon"))))
+    # Every schedule ends with a change that a lasting fault may keep from being followed.
+    steps += [step(rng.choice(_LASTING), "now"), step(rng.choice(CHANGES).__name__, "now")]
+    return Schedule(description, settings, admin, tuple(steps))
+
+
+def restless(actions, count=12):
+    return [
+        Step(action, form, "idle")
+        for _ in range(count)
+        for action, form in zip(actions, (3, 6 if "plug" in actions[0] else 4), strict=True)
+    ]
 
 
 def play(trial, steps):
@@ -130,6 +155,7 @@ def _act(trial, step):
         trial.outlast_fence()
     elif step.action != "wait":
         with trial.changing():
+            trial.story.troubled |= step.action in TROUBLE
             ACTIONS[step.action](trial, step.form)
 
 

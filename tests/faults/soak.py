@@ -28,7 +28,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first schedule's")
     parser.add_argument("--count", type=int, default=1, help="how many seeds, counting up")
     parser.add_argument("--repeat", type=int, default=1, help="runs of each, as threads interleave anew")
-    parser.add_argument("--real", action="store_true", help="two real daemons, and real SIGKILL")
+    parser.add_argument("--real", action="store_true", help="a real daemon, and real SIGKILL")
     parser.add_argument("--no-fence", action="store_true", help="with `fence: false`, which loses pods")
     parser.add_argument("--jobs", type=int, default=3, help="schedules at once; each mostly waits")
     parser.add_argument("--patience", type=float, default=30, help="seconds allowed for converging")

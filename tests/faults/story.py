@@ -1,5 +1,6 @@
 """What was true of the node, moment by moment, and what the schedule has done to it."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -37,6 +38,7 @@ class Moment:
     use: int
     cap: dict
     shrink: dict
+    time: float = field(default_factory=time.monotonic)
 
     @property
     def plugged(self):
@@ -57,6 +59,10 @@ class Story:
     """Every cap and shrink that was asked for since the node last settled."""
     happened: set = field(default_factory=set)
     """Since then: api, kubelet, reboot, heartbeat, crossed, annotations, memo, files, paused, sigterm."""
+    troubled: bool = False
+    """Since then, any fault at all."""
+    forgot: bool = False
+    """hotplug may have made its first look at a machine that had parts offline."""
     surprised: bool = False
     """Something has gone without notice, and may not be back."""
     crowded: bool = False
@@ -98,6 +104,10 @@ class Story:
                 shrink=self.shrink,
             )
             self.moments.append(moment)
+            stored = node.api.registered and node.machine.boot_id in str(node.api.annotations)
+            self.forgot |= bool(node.machine.memory.offline) and (
+                not stored or "annotations" in self.happened
+            )
             if node.api.registered and any(bound != UNBOUNDED for bound in self.ceilings):
                 bound = (
                     pod.workload.requests for pod in node.pods if pod.node_name and pod.phase != "Failed"
@@ -107,14 +117,22 @@ class Story:
 
     def settle(self):
         self.happened.clear()
+        self.troubled = False
         self.ceilings, self.crowded = [self.cap, self.shrink], False
         self.note()
         self.settled_at = self.now
 
+    @property
+    def unsettled(self):
+        """The moments whose size damping may still be following."""
+        return self.moments[self.settled_at :]
+
     def memories(self, window):
-        """The sizes that count as actual: a balloon is followed late."""
-        balloons = {moment.balloon for moment in self.moments[self.settled_at :]}
-        return {moment.plugged - balloon for moment in window for balloon in balloons}
+        """The sizes that count as actual: a balloon is followed apart from the rest."""
+        balloons = {moment.balloon for moment in self.unsettled}
+        return {
+            plugged - balloon for plugged in {moment.plugged for moment in window} for balloon in balloons
+        }
 
     def rules(self, machine, **changes):
         """Those of a kubelet started on a machine that differs from `machine`."""

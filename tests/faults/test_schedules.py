@@ -22,7 +22,7 @@ def test_with_the_fence_off_a_schedule_loses_a_pod():
         soak()
 
 
-def test_two_real_daemons_survive_sigkill():
+def test_a_real_daemon_survives_sigkill():
     assert processes.run(1, rounds=1).done["sigkill"]
 
 

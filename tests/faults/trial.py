@@ -269,8 +269,26 @@ class Trial:
                 if pod.memory_use:
                     node.pods.set_memory_use(pod.key, 0)
 
+    def require_truth(self):
+        """While the faults last, the Node must converge, or else cease to say `UpToDate`."""
+        story, node, deadline = self.story, self.node, time.monotonic() + self.patience
+        if not self.daemons or "api" in story.happened or story.shrinking or not node.api.registered:
+            return
+        while node.api.node["status"]["nodeInfo"]["bootID"] == node.machine.boot_id:
+            self.raise_violation()
+            with node.lock:
+                if condition(node.api.node, "HotPlugPending").get("reason") != "UpToDate":
+                    break
+                if not (left := outcome.figure_differences(node, story)):
+                    break
+            if time.monotonic() > deadline:
+                raise Violation(f"said UpToDate with work undone: {left}")
+            self.pause()
+        self.done["conditions checked under faults"] += 1
+
     def settle(self):
         """End every fault. The node must converge, and stay so when the kubelet next reports."""
+        self.require_truth()
         self.heal()
         self.await_commands()
         if self.story.shrinking and self.story.shrink == UNBOUNDED:
@@ -311,7 +329,7 @@ class Trial:
     def differences(self):
         lines = outcome.differences(self.node, self.story, self.settings)
         cpus, memory = self._extent()
-        lost = self.accepted and (self.accepted[0] - cpus or self.accepted[1] - memory > _UNPLUG_TOLERANCE)
+        lost = self.accepted and (self.accepted[0] > cpus or self.accepted[1] - memory > _UNPLUG_TOLERANCE)
         raised = condition(self.node.api.node, "HotUnplugDetected").get("status")
         if raised not in (["True"] if lost else ["True", "False"] if self.story.surprised else ["False"]):
             lines.append(f"HotUnplugDetected: {raised}")
@@ -364,14 +382,14 @@ class Trial:
 
     def _extent(self):
         machine = self.node.machine
-        return set(machine.cpus.online), machine.memory.total + machine.memory.balloon
+        return len(machine.cpus.online), machine.memory.total + machine.memory.balloon
 
     def _settled(self):
         story, (cpus, memory) = self.story, self._extent()
         if story.shrink == UNBOUNDED:
             story.shrinking, story.may_offline, story.may_evict = None, False, False
             known = self.accepted or (cpus, memory)
-            self.accepted = known[0] | cpus, max(known[1], memory)
+            self.accepted = max(known[0], cpus), max(known[1], memory)
         story.surprised = condition(self.node.api.node, "HotUnplugDetected")["status"] == "True"
         story.settle()
         self.trace.append("      settled")

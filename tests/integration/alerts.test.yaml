@@ -101,3 +101,26 @@ tests:
             exp_annotations:
               summary: hotplug on bad keeps failing at pod-watch.
               description: "`hotplug status` there shows the last errors."
+
+  - name: a missing policy and a forgotten pause, but not short ones
+    interval: 5m
+    input_series:
+      - {series: 'hotplug_hold_policy{instance="bad"}', values: 0x60}
+      - {series: 'hotplug_hold_policy{instance="fine"}', values: 1 1 1 0 1x60}
+      - {series: 'hotplug_paused{instance="bad"}', values: 1x60}
+      - {series: 'hotplug_paused{instance="fine"}', values: 0x20 1x40}
+    alert_rule_test:
+      - alertname: HotplugPolicyMissing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: No hold policy is in force for bad.
+              description: Its kubelet would undo a new size. Run `hotplug install --cluster` as a cluster admin.
+      - alertname: HotplugPaused
+        eval_time: 245m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: hotplug on bad has been paused for 4 hours.
+              description: The Node no longer follows the machine. Remove its hotplug.internal/paused annotation.

@@ -75,6 +75,9 @@ class Rig:
         where = ("--kubeconfig", self.node.admin_kubeconfig, "--node-name", "sim")
         return hotplug(*command.split(), *where, code=code)
 
+    def fleet(self, flags="", code=0):
+        return hotplug("status", "-A", *flags.split(), "--kubeconfig", self.node.admin_kubeconfig, code=code)
+
     def wiring(self, **overrides):
         sysroot = open_sysroot(self.node.sysroot)
         settings = load_settings(sysroot, path=None, environment={}, flags={})
@@ -86,7 +89,7 @@ class Rig:
         thread.start()
         self._daemons.append((daemon, thread))
         if wait:
-            self.wait_for(lambda: self.api.condition("HotPlugPending"))
+            self.wait_for(lambda: self.api.condition("HotPlugPending") and self.state().get("readiness"))
         return daemon
 
     def stop(self):
@@ -94,6 +97,9 @@ class Rig:
             daemon, thread = self._daemons.pop()
             daemon.stop()
             thread.join()
+
+    def state(self):
+        return json.loads(self.api.annotations.get("hotplug.internal/state", "{}"))
 
     def capacity(self, resource):
         return self.api.node["status"]["capacity"][resource]
@@ -118,20 +124,20 @@ class Rig:
             each["reason"] for each in seen if each["type"].startswith("Hot") and each["status"] == "True"
         }
 
-    def _as_admin(self, method, path, **options):
+    def as_admin(self, method, path, **options):
         with closing(Api(str(self.node.admin_kubeconfig))) as api:
             return json.loads(api.request(method, path, **options))
 
     def cordon(self, on):
         body = {"spec": {"unschedulable": on or None}}
-        self._as_admin("PATCH", "/api/v1/nodes/sim", body=body, content_type=STRATEGIC_MERGE)
+        self.as_admin("PATCH", "/api/v1/nodes/sim", body=body, content_type=STRATEGIC_MERGE)
 
     def pod_names(self):
-        return {pod["metadata"]["name"] for pod in self._as_admin("GET", "/api/v1/pods")["items"]}
+        return {pod["metadata"]["name"] for pod in self.as_admin("GET", "/api/v1/pods")["items"]}
 
     def pin(self, pod, cpus):
         """Gives a pod's container CPUs in the static manager's checkpoint, as the real kubelet would."""
-        uid = self._as_admin("GET", f"/api/v1/namespaces/default/pods/{pod}")["metadata"]["uid"]
+        uid = self.as_admin("GET", f"/api/v1/namespaces/default/pods/{pod}")["metadata"]["uid"]
         state = {
             "policyName": "static",
             "defaultCpuSet": "0",
@@ -146,5 +152,5 @@ class Rig:
 
 def hotplug(*arguments, code=0, env=None):
     result = CliRunner().invoke(cli, [str(each) for each in arguments], catch_exceptions=False, env=env)
-    assert result.exit_code == code, result.output
+    assert code in (result.exit_code, None), result.output
     return result

@@ -104,7 +104,7 @@ def test_beside_a_daemon_a_command_writes_only_its_request(build):
     start(rig)
     rig.stop()  # and its lock is held here, so that any write is the command's
     wiring = rig.wiring()
-    with wiring.sysroot.lock("/run/hotplug/daemon.lock", wait=1, shared=True):
+    with wiring.sysroot.lock("/run/hotplug/daemon.lock", wait=1):
         wiring.clock.uptime = iter(range(0, 10_000, 20)).__next__
         state, writes = rig.api.annotations[STATE], rig.api.stored_writes["hotplug"]
         with pytest.raises(HotplugError, match="does not answer"):

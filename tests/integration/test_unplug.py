@@ -194,9 +194,9 @@ def test_balloon_is_followed_both_ways_with_no_error(build):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"balloon_settle": "1h"}, {"balloon": "ignore", "balloon_settle": "1ms"}]
+    ("settings", "falls"), [({"balloon_settle": "1h"}, ["3002180Ki"]), ({"balloon": "ignore"}, [])]
 )
-def test_unsettled_or_ignored_balloon_hides_no_real_change(build, settings):
+def test_swinging_or_ignored_balloon_hides_no_real_change(build, settings, falls):
     rig = build(memory="4Gi", settings=settings)
     rig.start()
     full = rig.capacity("memory")
@@ -204,7 +204,7 @@ def test_unsettled_or_ignored_balloon_hides_no_real_change(build, settings):
         rig.machine.set_balloon(size)
         rig.machine.plug_cpus(1)
         rig.wait_for(lambda cpus=cpus: rig.capacity("cpu") == str(cpus))
-    assert rig.capacities("memory") == [full]
+    assert rig.capacities("memory") == [full, *falls]
     rig.machine.unplug_memory("512Mi")
     assert "512 MiB" in rig.wait_reason("ResourcesLost", LOST)["message"]
 

@@ -13,7 +13,6 @@ from hotplug.planning.node.plan import plan_node
 from hotplug.planning.sizes.admission import USE, choose_victims, refused
 from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import PatchStatus
-from hotplug.reconcile.timers import SettleTimers
 
 GI = 1 << 30
 FIGURES = {"capacity/cpu": "2", "allocatable/cpu": "2", "capacity/memory": "4Gi", "allocatable/memory": "4Gi"}
@@ -72,15 +71,6 @@ def test_only_what_no_balloon_explains_is_lost(ballooned, lost):
     state = plan_node(observe(ballooned=ballooned and 0), Settings()).sizes.state
     plan = plan_node(observe(memory=3 * GI, ballooned=ballooned, state=state), Settings())
     assert (plan.sizes.lost.memory, status_patch(plan).resources.texts()["capacity/memory"]) == (lost, "3Gi")
-
-
-def test_balloon_that_swings_for_ten_minutes_is_never_steady_until_it_rests():
-    now = 0
-    watches = SettleTimers(Settings(), clock=lambda: now)
-    verdicts = []
-    for now in range(640):
-        verdicts.append(watches.balloon(observe(ballooned=GI * (now % 2 or now > 600)).machine))
-    assert [second for second, steady in enumerate(verdicts) if steady] == [0, *range(631, 640)]
 
 
 def test_readmission_goes_oldest_first_and_skips_what_is_not_asked_for():

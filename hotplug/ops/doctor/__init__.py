@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
+from hotplug.model.state import Readiness, Verdict
 from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
-from hotplug.ops.doctor.findings import Check, Finding, Verdict, fail, skip, verdict_of
+from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
 
-__all__ = ["Check", "Verdict", "examine", "verdict_of"]
+__all__ = ["Check", "Verdict", "examine", "examine_from_daemon", "verdict_of"]
 
 # In the order in which to mend them: the verdict names the first that fails.
 _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
@@ -26,10 +28,13 @@ _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "room-to-grow": machine.room_to_grow,
     "cpu-onlining": machine.cpu_onlining,
     "memory-onlining": machine.memory_onlining,
+    "offline-parts": machine.offline_parts,
     "udev": machine.udev,
     "limits": cluster.limits,
     "daemon": service.daemon,
+    "conditions": cluster.conditions,
 }
+_NO_PART_IN_VERDICT = ("next-kubelet-start", "runtime", "swap-updates", "pods", "offline-parts", "udev")
 
 
 def examine(context: DoctorContext) -> list[Check]:
@@ -39,12 +44,23 @@ def examine(context: DoctorContext) -> list[Check]:
     return [Check(name, found[name]) for name in _CHECKS]
 
 
+def examine_from_daemon(context: DoctorContext) -> tuple[Readiness, bool]:
+    """Only what the verdict depends on, and whether the Node could be read."""
+    context.watching = True
+    names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
+    verdict = verdict_of([Check(name, _make(_CHECKS[name], context)) for name in names])
+    return Readiness(
+        verdict=verdict, policy=context.policy
+    ), context.found_node is not None and not context.api_failed
+
+
 def _make(check: Callable[[DoctorContext], Finding], context: DoctorContext) -> Finding:
     try:
         return check(context)
     except UnknownError as error:
         return skip(str(error))
     except (HotplugError, OSError) as error:
+        context.api_failed |= isinstance(error, ApiError) and not error.is_refusal
         # An error says what happened, and then what to do.
         detail, _, cure = str(error).partition(". ")
         return fail(f"{detail.rstrip('.')}.", cure or "Mend that, and run `hotplug doctor` again.")

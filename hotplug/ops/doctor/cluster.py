@@ -6,19 +6,21 @@ from hotplug.cluster import policy as hold_policy
 from hotplug.cluster.api import ApiError
 from hotplug.host.cap import read_cap
 from hotplug.host.probes import boot_id
-from hotplug.model.node import PAUSED
+from hotplug.model.node import PAUSED, PENDING, UNPLUGGED, Node, Reason
 from hotplug.model.resources import describe
 from hotplug.model.text import counted, some
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
 from hotplug.planning.sizes.admission import refused
 
+_IN_THE_WAY = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+
 
 def credentials(context: DoctorContext) -> Finding:
     cluster = context.cluster(context.kubelet)
     try:
-        node = cluster.fetch_node()
-        context.pods = cluster.pods.refresh()
+        node = (cluster.cached_node() if context.watching else None) or cluster.fetch_node()
+        context.pods = [] if context.watching else cluster.pods.refresh()
     except ApiError as error:
         if error.status:
             raise
@@ -37,7 +39,7 @@ def policy(context: DoctorContext) -> Finding:
     if context.kubelet.config.resizes_itself:
         return ok("this kubelet needs none.")
     cure = "Run `hotplug install --cluster` as a cluster admin."
-    force = hold_policy.in_force(api, node)
+    force = context.policy = hold_policy.in_force(api, node)
     if force == "current":
         return ok("the hold policy is in force.")
     if force == "older":
@@ -73,3 +75,17 @@ def limits(context: DoctorContext) -> Finding:
         most = " and ".join(describe(name, count) for name, count in cap.amounts().items())
         return warn(f"{file} caps this node at {most}.", f"Raise the cap in {file}.", proviso=f"up to {most}")
     return ok("not paused, and no cap.")
+
+
+def conditions(context: DoctorContext) -> Finding:
+    return of_conditions(context.node)
+
+
+def of_conditions(node: Node) -> Finding:
+    raised = [each for name in (PENDING, UNPLUGGED) if (each := node.conditions.get(name)) and each.active]
+    if not raised:
+        return ok("neither condition is True.")
+    detail = " ".join(f"{each.type} is True ({each.reason})." for each in raised)
+    if node.pending_reason in _IN_THE_WAY:
+        return fail(f"{PENDING} is True ({node.pending_reason}).", node.pending_message)
+    return warn(detail, " ".join(each.message for each in raised))

@@ -29,6 +29,10 @@ class DoctorContext:
         self.found_node: Node | None = None
         self.found_runtime: Runtime | None = None
         self.pods: list[Pod] = []
+        self.policy = ""
+        self.api_failed = False
+        self.watching = False
+        """In the daemon, whose watches make a list of the Node and its pods needless."""
 
     @property
     def kubelet(self) -> Kubelet:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hotplug.model.state import Verdict
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -19,13 +21,6 @@ class Finding:
 class Check:
     name: str
     finding: Finding
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    reaches_scheduler: bool
-    message: str
-    cure: str = ""
 
 
 def ok(detail: str) -> Finding:

@@ -4,10 +4,13 @@ import re
 
 from hotplug.host.cgroups import MOUNT, UnsupportedError, require_v2
 from hotplug.host.onlining import onlining_rule
-from hotplug.host.parts import BLOCKS, block_size
-from hotplug.host.probes import CPUS, read_ids
+from hotplug.host.parts import BLOCKS, Inventory, block_size
+from hotplug.host.probes import CPUS, read_ids, read_machine
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
+from hotplug.model.idset import NONE
+from hotplug.model.machine import Parts
+from hotplug.model.resources import describe_parts
 from hotplug.model.text import counted, human_bytes
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, fail, ok, skip, warn
@@ -80,3 +83,16 @@ def memory_onlining(context: DoctorContext) -> Finding:
         return ok(f"{rule} brings new memory online.")
     cure = "Set `online_memory: true` and run `hotplug install`, or run `hotplug online` after adding memory."
     return warn("new memory stays offline.", cure, proviso=_ONCE_ONLINE)
+
+
+def offline_parts(context: DoctorContext) -> Finding:
+    sysroot, inventory = context.sysroot, Inventory(context.sysroot)
+    parts = inventory.offline(inventory.present(), read_machine(sysroot), watched=NONE)
+    if sysroot.read_optional(f"{CPUS}/smt/control") in ("off", "forceoff"):  # those threads are meant to be
+        parts = Parts(blocks=parts.blocks)
+    if not parts:
+        return ok("everything that is plugged in is online.")
+    return warn(
+        f"plugged in but offline: {describe_parts(parts, block_size(sysroot) or 0)}.",
+        "Run `hotplug online --all`, unless they are about to be unplugged.",
+    )

@@ -7,8 +7,8 @@ from hotplug.cluster.api import Api
 from hotplug.cluster.client import all_nodes
 from hotplug.model.errors import HotplugError
 from hotplug.model.hold import POLICY_NAME
+from hotplug.model.state import Verdict
 from hotplug.model.text import counted, some
-from hotplug.ops.doctor.findings import Verdict
 from hotplug.ops.install.node import Tell
 
 PATIENCE = 30.0

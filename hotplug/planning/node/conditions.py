@@ -11,12 +11,14 @@ from hotplug.model.node import (
     Condition,
     Event,
     Node,
+    NodePatch,
     Problem,
     Reason,
 )
 from hotplug.model.resources import describe_move
-from hotplug.model.text import printable
+from hotplug.model.text import printable, without_noise
 from hotplug.planning.sizes.rules import Loss, loss
+from hotplug.planning.steps import PatchStatus, Step
 
 _LONGEST_MESSAGE = 1000
 
@@ -55,8 +57,14 @@ def conditions_to_write(node: Node, wanted: Sequence[Condition], now: float) -> 
     return tuple(stamped) if due else ()
 
 
+def plan_report(node: Node, problems: Sequence[Problem], now: float) -> tuple[Step, ...]:
+    """For a pass that cannot plan the rest. It may raise HotPlugPending, and never clears it."""
+    due = conditions_to_write(node, [pending_condition(problems)], now) if problems else ()
+    return (Step(PatchStatus(NodePatch(conditions=due))),) if due else ()
+
+
 def _gist(condition: Condition | None) -> tuple[bool, str, str] | None:
-    return (condition.active, condition.reason, condition.message) if condition else None
+    return (condition.active, condition.reason, without_noise(condition.message)) if condition else None
 
 
 def events_between(before: Node, after: Node) -> list[Event]:

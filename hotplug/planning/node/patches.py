@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec import structs
+
 from hotplug.model.changes import Change
 from hotplug.model.fence import MARKER_PREFIX
 from hotplug.model.hold import Hold, hold_patch
@@ -34,6 +36,11 @@ def resources_patch(
         markers=markers,
         annotations={name: text for name, text in wanted.items() if node.annotations.get(name) != text},
     )
+
+
+def sign_off_patch(node: Node, boot: str) -> NodePatch:
+    state = node.current_state if node.boot == boot else None
+    return NodePatch(annotations=node.state_annotation(structs.replace(state, stopped=True)) if state else {})
 
 
 def resource_changes(node: Node, resources: NodeResources) -> tuple[Change, ...]:

@@ -13,12 +13,18 @@ from hotplug.model.settings import Settings
 from hotplug.model.state import State
 from hotplug.planning import problems
 from hotplug.planning.node import fence as fencing
-from hotplug.planning.node.conditions import conditions_to_write, pending_condition, unplug_condition
+from hotplug.planning.node.conditions import (
+    conditions_to_write,
+    pending_condition,
+    plan_report,
+    unplug_condition,
+)
 from hotplug.planning.node.order import Goal, host_steps, ordered_steps
 from hotplug.planning.node.patches import resource_changes
 from hotplug.planning.node.publish import Publication, plan_publication
 from hotplug.planning.node.requests import conclude, take_request, with_changes
 from hotplug.planning.node.scheduling import plan_scheduling
+from hotplug.planning.node.undone import Undone, infeasible_resizes, with_undone
 from hotplug.planning.node.unplug import respond
 from hotplug.planning.restarts.plan import RestartPlan, plan_restart
 from hotplug.planning.sizes.assessment import Assessment, assess
@@ -40,6 +46,7 @@ class NodePlan:
     skipped: tuple[Skipped, ...] = ()
     problems: tuple[Problem, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    undone: Undone = field(default_factory=Undone)
     restart: RestartPlan = field(default_factory=RestartPlan)
     node_left_alone: str = ""
     """Why the Node's size is not being followed."""
@@ -91,12 +98,12 @@ def plan_node(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         return _plan_paused(plan, snapshot, settings)
     if node is None:
         reason = "the kubelet has not written it since boot" if snapshot.node else "it cannot be read"
-        return _without_node(plan, snapshot, reason)
+        return _with_pending(_without_node(plan, snapshot, reason), snapshot)
     publication = plan_publication(snapshot, node, plan.sizes, settings)
     if (publication.unproven_hold(node) and snapshot.holdable is None) or (
         publication.needs_new_fence(node) and snapshot.fence_kind is None
     ):
-        return _without_node(plan, snapshot, "the API server did not answer a dry run")
+        return _without_dry_run(plan, snapshot, node)
     if snapshot.kubelet.config.resizes_itself:
         plan = _leaving_node(plan, _SELF_RESIZING)
     return _plan_resources(plan, snapshot, node, publication, request.actions, settings)
@@ -122,6 +129,11 @@ def _plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     )
     if (waiting := arrivals - allowed) and snapshot.steady.arrivals:
         found += (problems.offline_arrivals(waiting),)
+    if snapshot.intent.online == "all":
+        allowed |= snapshot.offline - (shrink.offlined if shrink else Parts())
+    if asleep := sizes.state.offline_at_start - allowed.blocks:
+        found += (problems.offline_at_start(asleep, sizes.state.block_size),)
+    passing = (*snapshot.errors, *["parts have just arrived offline"] * bool(waiting))
     parts, kubepods = allowed | to_restore(snapshot, shrink), plan_kubepods(snapshot, sizes)
     return NodePlan(
         sizes=sizes,
@@ -129,6 +141,7 @@ def _plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         kubepods=kubepods,
         skipped=kubepods.skipped,
         problems=found,
+        undone=Undone(skipped=kubepods.skipped, passing=passing, moving=not snapshot.steady.size),
         fences=bool(snapshot.own_node and snapshot.own_node.fence_kind),
     )
 
@@ -140,7 +153,24 @@ def _leaving_node(plan: NodePlan, reason: str) -> NodePlan:
 def _without_node(plan: NodePlan, snapshot: NodeSnapshot, reason: str) -> NodePlan:
     """kubepods is tightened only behind a lowered Node, so here it is only loosened."""
     loosening = tuple(write for write in plan.kubepods.writes if not write.tightens)
-    return replace(_leaving_node(plan, reason), steps=host_steps(snapshot, plan.online, loosening))
+    undone = replace(plan.undone, passing=(f"the Node is left alone, as {reason}", *plan.undone.passing))
+    return replace(
+        _leaving_node(plan, reason), steps=host_steps(snapshot, plan.online, loosening), undone=undone
+    )
+
+
+def _with_pending(plan: NodePlan, snapshot: NodeSnapshot) -> NodePlan:
+    """The conditions of a pass that cannot write the Node, for the metrics. It can only raise them."""
+    found = with_undone(plan.problems, plan.undone, snapshot)
+    both = (pending_condition(found), unplug_condition(plan.sizes.lost, pods_fit=None, cordoned=False))
+    return replace(plan, problems=found, conditions=tuple(each for each in both if each.active))
+
+
+def _without_dry_run(plan: NodePlan, snapshot: NodeSnapshot, node: Node) -> NodePlan:
+    """The figures stay as they are, but the condition may still be written."""
+    plan = _without_node(plan, snapshot, "the API server did not answer a dry run")
+    plan = _with_pending(plan, snapshot)
+    return replace(plan, steps=plan.steps + plan_report(node, plan.problems, snapshot.now))
 
 
 def _plan_paused(plan: NodePlan, snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
@@ -205,17 +235,26 @@ def _plan_resources(
     over = fencing.is_over(node, snapshot.uptime) or bool(fence and not snapshot.kubelet.process)
     lifts = over and not fenced_raise
     waits = fencing.fence_problems(snapshot, fence, deferred=publication.deferred, settings=settings)
-    found = plan.problems + restart.problems + waits
+    found = plan.problems + restart.problems + waits + infeasible_resizes(snapshot, sizes, node)
     busy = fence or publication.deferred or plan.online.parts or plan.kubepods.writes
     settled = not (busy or publication.resources.changed_from(node.resources))
     sizes = replace(sizes, state=conclude(snapshot, sizes.state, found, settled=settled))
     for_unplug = bool(sizes.lost) and settings.on_unplug == "cordon"
     scheduling = plan_scheduling(node, sizes.state, fence=fence, lifting=lifts, for_unplug=for_unplug)
     response = respond(snapshot, sizes, publication.resources, settings)
+    awaited = {
+        "the kubelet has yet to see a raise": fence and not lifts,
+        "a raise waits for its fence": publication.deferred,
+        "the cap is lifted while the kubelet starts": sizes.state.cap_lifted,
+        "pods that no longer fit have yet to be evicted": response.evict,
+        str(sizes.unreported): sizes.unreported and not snapshot.kubelet.config.resizes_itself,
+    }
+    passing = (*plan.undone.passing, *(cause for cause, holds in awaited.items() if holds))
     plan = replace(
         plan,
         sizes=sizes,
         restart=restart,
+        undone=replace(plan.undone, passing=passing),
         problems=found,
         skipped=plan.skipped + (Skipped("node", "a raise waits for its fence"),) * publication.deferred,
         fences=plan.fences or fence is not None,
@@ -242,6 +281,7 @@ def _plan_resources(
 def _with_conditions(
     plan: NodePlan, snapshot: NodeSnapshot, node: Node, *, pods_fit: bool | None, cordoned: bool, timer: float
 ) -> NodePlan:
+    plan = replace(plan, problems=with_undone(plan.problems, plan.undone, snapshot))
     unplugged = unplug_condition(plan.sizes.lost, pods_fit=pods_fit, cordoned=cordoned)
     wanted = (pending_condition(plan.problems), unplugged)
     beat = (

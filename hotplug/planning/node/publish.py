@@ -60,7 +60,8 @@ def _publication(
         wanted = node.resources.at_least(sizes.kubelet_reported)
     else:
         wanted = resources_to_advertise(sizes.target, sizes.kubelet_reported, snapshot.kubelet.config)
-        blocked = snapshot.blocked | ({PODS} if CPU in snapshot.blocked else set())
+        blocked = snapshot.blocked | snapshot.overstated
+        blocked |= {PODS} if CPU in blocked else set()
         wanted = wanted.at_most(node.resources.where(lambda field: field.resource in blocked))
     resources = wanted
     if permission is not Permission.NOW and wanted.offers_more_than(node.resources):

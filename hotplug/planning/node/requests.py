@@ -7,6 +7,7 @@ from msgspec import structs
 
 from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.idset import NONE
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import FAILURES, PAUSED, Node, Problem, Reason
 from hotplug.model.request import PAST_CHOOSING, Phase, Request, Response, Verb
@@ -16,10 +17,11 @@ from hotplug.planning.shrinking import prepare
 from hotplug.planning.shrinking.choices import still_plugged
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.state import first_state
-from hotplug.planning.snapshot import NodeSnapshot
+from hotplug.planning.snapshot import NodeSnapshot, Onlining
 from hotplug.planning.steps import Evict, TakeOffline
 
 _MOST_CHANGES = 100
+_ONLINING: dict[Verb | None, Onlining] = {Verb.ONLINE: "arrivals", Verb.ONLINE_ALL: "all"}
 _STOPS_AN_ABORT = (
     Reason.ONLINE_FAILED,
     Reason.KUBEPODS_FAILED,
@@ -77,7 +79,7 @@ def take_request(snapshot: NodeSnapshot, settings: Settings) -> RequestPlan:
 def _answering(snapshot: NodeSnapshot, state: State, request: Request, response: Response) -> NodeSnapshot:
     intent = snapshot.intent
     if not response.done:
-        intent = replace(intent, asked_at=response.since, online=intent.online or request.verb is Verb.ONLINE)
+        intent = replace(intent, asked_at=response.since, online=_ONLINING.get(request.verb, intent.online))
     return replace(snapshot, state=structs.replace(state, response=response), intent=intent)
 
 
@@ -103,11 +105,13 @@ def _begin(
         case Verb.ACCEPT:
             lost = structs.replace(response, parts=Parts(cpus=sizes.lost.cpus), memory=sizes.lost.memory)
             return structs.replace(state, accepted=sizes.state.actual), lost
-        case Verb.ONLINE:
+        case Verb.ONLINE | Verb.ONLINE_ALL:
             return state, settling
         case Verb.LEAVE_OFFLINE:
-            arrived = snapshot.offline - sizes.state.known_parts
-            left = structs.replace(state, known_parts=state.known_parts | arrived, arrived=Parts())
+            arrived = (snapshot.offline - sizes.state.known_parts) | Parts(blocks=state.offline_at_start)
+            left = structs.replace(
+                state, known_parts=state.known_parts | arrived, arrived=Parts(), offline_at_start=NONE
+            )
             return left, structs.replace(response, parts=arrived)
         case None:
             raise HotplugError("the node's hotplug is too old for this request. Upgrade it there.")
@@ -156,7 +160,7 @@ def conclude(snapshot: NodeSnapshot, state: State, found: Iterable[Problem], *, 
     response, request, node = state.response, snapshot.request, snapshot.own_node
     if not (response and request and node and snapshot.answers_request and response.phase == Phase.SETTLING):
         return state
-    online = request.verb is Verb.ONLINE
+    online = request.verb in _ONLINING
     stops = (
         p.message for p in found if p.reason in ((*FAILURES, Reason.PAUSED) if online else _STOPS_AN_ABORT)
     )

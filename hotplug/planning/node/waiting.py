@@ -1,14 +1,32 @@
 """From the Node alone: whether pods can use a given size, will be able to, or are blocked."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import HEARTBEAT, PAUSED, PENDING, Node, Reason
+from hotplug.model.resources import describe_parts
 from hotplug.model.state import State
 from hotplug.planning.sizes.nominal import reaches
 
-SILENT_AFTER = 2 * HEARTBEAT + 60
-_PASSING = (Reason.WAITING_FOR_KUBELET, Reason.RESTART_SCHEDULED, Reason.FENCED, Reason.RAISE_DEFERRED)
+DaemonState = Literal["running", "stopped", "silent", "none"]
+SILENT_AFTER = HEARTBEAT + 60
+_PASSING = (
+    Reason.WAITING_FOR_KUBELET,
+    Reason.RESTART_SCHEDULED,
+    Reason.FENCED,
+    Reason.RAISE_DEFERRED,
+    Reason.UNFINISHED,
+    Reason.SETTLING,
+)
+_ASIDE = (
+    Reason.CONTAINERS_STALE,
+    Reason.CONTAINERS_UNCHECKED,
+    Reason.OFFLINE_AT_START,
+    Reason.POD_RESIZE_INFEASIBLE,
+    Reason.RUN_UNWRITABLE,
+)
+"""These keep no raise from the Node."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -20,9 +38,20 @@ class Progress:
     waiting_for: str = ""
 
 
-def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Progress:
-    state = node.current_state
+def daemon_state(node: Node, now: float) -> DaemonState:
+    state, pending = node.current_state, node.conditions.get(PENDING)
+    if not pending:
+        return "none"
+    if state and state.stopped:
+        return "stopped"
+    if not state or now - pending.heartbeat > SILENT_AFTER:
+        return "silent"
+    return "running" if state.daemon else "none"
 
+
+def judge(node: Node, *, cpus: int | None, memory: int | None, now: float, machine: ResourceList) -> Progress:
+    """`machine` is what it has now, if that can be read from here."""
+    state = node.current_state
     overhead = state.overhead if state else None
 
     def lacking(size: ResourceList) -> set[str]:
@@ -32,7 +61,8 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         }
         return {name for name in enough if not enough[name]}
 
-    missing = lacking({CPU: 0, MEMORY: 0, **node.resources.size})
+    absent = lacking(state.size if state else {}) | lacking(machine)
+    missing = lacking({CPU: 0, MEMORY: 0, **node.resources.size}) | absent
     pending, ready = node.conditions.get(PENDING), node.conditions.get("Ready")
     if node.fence_kind:
         return Progress(waiting_for="The Node is fenced until the kubelet has seen its new size.")
@@ -42,7 +72,7 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         return Progress(reached=bool(ready and ready.active), waiting_for="The Node is not Ready.")
     if node.paused:
         return Progress(blocked=f"{node.name} is paused. Remove its {PAUSED} annotation.")
-    if not state or not pending or now - pending.heartbeat > SILENT_AFTER:
+    if not state or not pending or daemon_state(node, now) in ("stopped", "silent"):
         cause = f"hotplug is not reporting on {node.name}. Run `hotplug doctor` there."
         return Progress(blocked=cause, silent=True, waiting_for=cause)
     if state.cap and missing & lacking(state.cap.amounts()):
@@ -51,15 +81,19 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float) -> Pr
         return Progress(
             blocked="a shrink is prepared. Run `hotplug shrink finish` or `hotplug shrink abort`."
         )
-    absent = lacking(state.size)
-    if pending.active and (
-        missing - absent or missing & _arrived(state) or pending.reason == Reason.NO_POLICY
-    ):
+    stuck = pending.reason in (Reason.NO_POLICY, Reason.UNREADABLE) or missing & _arrived(state)
+    if pending.active and (stuck or (missing - absent and pending.reason not in _ASIDE)):
         return Progress(blocked=f"{pending.reason}: {pending.message}")
     if not missing & absent:
         return Progress(waiting_for="The machine has that size, and the raise waits for its fence.")
-    return Progress(waiting_for="The machine does not have that size yet.")
+    parts = describe_parts(state.offline, state.block_size)
+    offline = f" Plugged in but offline: {parts}. `hotplug online --all` brings that up." * bool(parts)
+    return Progress(waiting_for=f"The machine does not have that size yet.{offline}")
 
 
 def _arrived(state: State) -> set[str]:
-    return {name for name, ids in ((CPU, state.arrived.cpus), (MEMORY, state.arrived.blocks)) if ids}
+    return {
+        name
+        for name, ids in ((CPU, state.arrived.cpus), (MEMORY, state.arrived.blocks | state.offline_at_start))
+        if ids
+    }

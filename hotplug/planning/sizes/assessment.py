@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hotplug.model.machine import ResourceList
 from hotplug.model.node_resources import NodeResources
+from hotplug.model.reading import Reading
 from hotplug.model.settings import Settings
 from hotplug.model.state import State
 from hotplug.planning.sizes import rules
@@ -34,10 +35,15 @@ class Assessment:
 
 def assess(snapshot: NodeSnapshot, settings: Settings) -> Assessment:
     config = snapshot.kubelet.config
-    actual = rules.actual_size(snapshot.machine, snapshot.state, settings, settled=snapshot.steady.balloon)
+    reading = snapshot.followed or Reading(
+        rules.actual_size(snapshot.machine, snapshot.state, settings),
+        present=snapshot.present,
+        offline=snapshot.offline,
+    )
+    actual = reading.actual
     learnt = learn_kubelet_report(snapshot)
     kubelet_reported = None if isinstance(learnt, Unreported) else learnt
-    state = next_state(snapshot, actual, kubelet_reported)
+    state = next_state(snapshot, reading, kubelet_reported)
     static = rules.managed_statically(actual.size, config)
     config_mismatch = rules.config_mismatch(kubelet_reported, config) if kubelet_reported else frozenset()
     usable = rules.without_growth(

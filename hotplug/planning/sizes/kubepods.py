@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hotplug.model.arithmetic import cpu_weight, kubepods_share, threshold_bytes
 from hotplug.model.changes import Change, Skipped, limit_value, same_pages
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import CPU, MEMORY, Kubepods, ResourceList
+from hotplug.model.machine import CPU, MEMORY, Kubepods
 from hotplug.model.quantity import MIB
 from hotplug.model.text import human_bytes
 from hotplug.planning.sizes.assessment import Assessment
@@ -49,7 +49,7 @@ def plan_kubepods(snapshot: NodeSnapshot, sizes: Assessment) -> KubepodsPlan:
         leave = sizes.static | (config_mismatch(known.kubelet_reported, config) if known else frozenset())
     wanted = kubepods_share(MEMORY, sizes.usable[MEMORY], config)
     limit = wanted if MEMORY in leave else _next_limit(group, wanted, snapshot)
-    both = (_memory_write(snapshot, group, limit), _cpu_write(snapshot, group, sizes.usable))
+    both = (_memory_write(snapshot, group, limit), _cpu_write(snapshot, group, sizes))
     writes = tuple(write for write in both if write.limits and write.resource not in leave)
     if (
         sizes.kubelet_reported is None and not known
@@ -81,13 +81,13 @@ def _memory_write(snapshot: NodeSnapshot, group: Kubepods, limit: int) -> SetKub
     return SetKubepods(MEMORY, limits, tightens, snapshot.kubelet.process)
 
 
-def _cpu_write(snapshot: NodeSnapshot, group: Kubepods, size: ResourceList) -> SetKubepods:
-    config, limits = snapshot.kubelet.config, dict[str, int | str]()
-    weight = cpu_weight(kubepods_share(CPU, size[CPU], config))
+def _cpu_write(snapshot: NodeSnapshot, group: Kubepods, sizes: Assessment) -> SetKubepods:
+    config, limits, online = snapshot.kubelet.config, dict[str, int | str](), sizes.state.actual.cpus
+    weight = cpu_weight(kubepods_share(CPU, sizes.usable[CPU], config))
     if group.cpu_weight != weight:
         limits["cpu.weight"] = weight
-    if group.cpus and group.cpus != snapshot.machine.online and not config.static_cpus:
-        limits["cpuset.cpus"] = str(snapshot.machine.online)
+    if group.cpus and group.cpus != online and not config.static_cpus:
+        limits["cpuset.cpus"] = str(online)
     return SetKubepods(CPU, limits, weight < group.cpu_weight, snapshot.kubelet.process)
 
 

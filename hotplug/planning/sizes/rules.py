@@ -8,6 +8,7 @@ from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, PODS, Machine, Parts, ResourceList
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.quantity import MIB
+from hotplug.model.reading import Actual
 from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, Extent, Shrink, State
@@ -15,14 +16,6 @@ from hotplug.model.text import human_bytes
 
 UNPLUG_TOLERANCE = 100 * MIB
 _BALLOON_SKEW = 4 * MIB  # a moving balloon's counter runs a batch of pages ahead of MemTotal
-
-
-@dataclass(frozen=True, slots=True)
-class Actual:
-    extent: Extent
-    balloon: int
-    size: ResourceList
-    """The machine's, with a balloon's swings smoothed away."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,17 +31,14 @@ class Loss:
         return " and ".join(part for part in parts if part)
 
 
-def actual_size(machine: Machine, state: State | None, settings: Settings, *, settled: bool) -> Actual:
-    memory = machine.size[MEMORY]
-    if machine.ballooned is None:
-        plugged = max(memory, state.actual.memory if state else 0)
-    else:
-        plugged = memory + machine.ballooned
+def actual_size(machine: Machine, state: State | None, settings: Settings) -> Actual:
+    memory, last = machine.size[MEMORY], state.actual.memory if state else 0
+    plugged = max(memory, last) if machine.ballooned is None else memory + machine.ballooned
+    if plugged > memory and abs(plugged - last) <= _BALLOON_SKEW:
+        plugged = max(memory, last)
     share = plugged - memory
-    if state and abs(plugged - state.actual.memory) <= _BALLOON_SKEW:
-        moved = abs(share - state.balloon)
-        if not settled or (share and 0 < moved < settings.balloon_hysteresis):
-            plugged, share = state.actual.memory, state.balloon
+    if state and share and plugged == last and abs(share - state.balloon) < settings.balloon_hysteresis:
+        share = state.balloon
     if settings.balloon == "ignore":
         share = 0
     return Actual(
@@ -56,8 +46,13 @@ def actual_size(machine: Machine, state: State | None, settings: Settings, *, se
     )
 
 
+def padded(cpus: IdSet, earlier: IdSet) -> IdSet:
+    """`cpus`, and as many of `earlier` as make up its count. LXC gives CPUs new numbers, which is no loss."""
+    return cpus | IdSet.of(list(earlier - cpus)[len(cpus - earlier) :])
+
+
 def next_accepted(accepted: Extent, actual: Actual, shrink: Shrink | None) -> Extent:
-    cpus, memory = accepted.cpus | actual.extent.cpus, max(accepted.memory, actual.extent.memory)
+    cpus, memory = padded(actual.extent.cpus, accepted.cpus), max(accepted.memory, actual.extent.memory)
     if shrink and (to := shrink.granted):
         if to.cpus and len(actual.extent.cpus) >= to.cpus:
             cpus = actual.extent.cpus  # the hypervisor chooses which ones go
@@ -69,7 +64,7 @@ def next_accepted(accepted: Extent, actual: Actual, shrink: Shrink | None) -> Ex
 
 def loss(accepted: Extent, actual: Extent) -> Loss:
     missing = accepted.memory - actual.memory
-    return Loss(accepted.cpus - actual.cpus, missing if missing > UNPLUG_TOLERANCE else 0)
+    return Loss(padded(actual.cpus, accepted.cpus) - actual.cpus, missing * (missing > UNPLUG_TOLERANCE))
 
 
 def under(size: ResourceList, ceiling: Ceiling | None) -> ResourceList:

@@ -5,17 +5,19 @@ from msgspec.structs import replace
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import Reason
 from hotplug.model.node_resources import NodeResources
+from hotplug.model.reading import Actual, Reading
 from hotplug.model.state import VERSION, Extent, Shrink, State
 from hotplug.planning.sizes.admission import refused
 from hotplug.planning.sizes.history import next_history
-from hotplug.planning.sizes.rules import Actual, next_accepted
+from hotplug.planning.sizes.rules import next_accepted, padded
 from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import BringOnline
 
 _READMISSION = 60
 
 
-def next_state(snapshot: NodeSnapshot, actual: Actual, kubelet_reported: NodeResources | None) -> State:
+def next_state(snapshot: NodeSnapshot, reading: Reading, kubelet_reported: NodeResources | None) -> State:
+    actual, present, offline = reading.actual, reading.present, reading.offline
     state = snapshot.state or first_state(snapshot, actual.extent, kubelet_reported)
     shrink = state.shrink
     if shrink:  # a part that has left is no longer ours to put back, should another take its number
@@ -23,26 +25,27 @@ def next_state(snapshot: NodeSnapshot, actual: Actual, kubelet_reported: NodeRes
     if shrink and snapshot.now >= shrink.deadline:
         shrink = shrink if to_restore(snapshot, shrink) and not snapshot.failed(BringOnline) else None
     accepted = next_accepted(state.accepted, actual, state.shrink)
-    cap_is_bad = any(problem.reason is Reason.BAD_CAP for problem in snapshot.problems)
-    measured = snapshot.nominal_memory
     return replace(
         state,
         actual=actual.extent,
         balloon=actual.balloon,
         balloon_at_start=_balloon_at_start(snapshot, state, actual, kubelet_reported),
         accepted=accepted if shrink else next_accepted(accepted, actual, None),
-        known_parts=(state.known_parts & snapshot.present) | (snapshot.present - snapshot.offline),
-        arrived=snapshot.offline - state.known_parts
-        if snapshot.steady.arrivals
-        else state.arrived & snapshot.offline,
-        overhead=state.overhead if measured is None else max(0, measured - actual.extent.memory),
+        known_parts=(state.known_parts & present) | (present - offline),
+        arrived=offline - state.known_parts if snapshot.steady.arrivals else state.arrived & offline,
+        offline=offline,
+        offline_at_start=state.offline_at_start & offline.blocks,
+        block_size=snapshot.block_size or state.block_size,
+        overhead=state.overhead if snapshot.overhead is None else snapshot.overhead,
         history=next_history(
             state, snapshot.own_node, kubelet_reported.size if kubelet_reported else None, actual.size
         ),
         daemon=snapshot.intent.daemon or state.daemon,
+        stopped=state.stopped and not snapshot.intent.daemon,
+        readiness=snapshot.intent.readiness or state.readiness,
         takes_requests=bool(snapshot.intent.daemon) or state.takes_requests,
         kubelet=snapshot.kubelet.process if kubelet_reported else state.kubelet,
-        cap=state.cap if cap_is_bad else snapshot.cap,
+        cap=state.cap if any(each.reason is Reason.BAD_CAP for each in snapshot.problems) else snapshot.cap,
         cap_lifted=_lifts_cap(snapshot, state, kubelet_reported),
         shrink=shrink,
     )
@@ -76,7 +79,7 @@ def first_state(snapshot: NodeSnapshot, actual: Extent, kubelet_reported: NodeRe
     if kubelet_reported and snapshot.node:
         # Something may have been unplugged before hotplug first ran. Only kubepods recalls which CPUs.
         accepted = Extent(
-            cpus=accepted.cpus | snapshot.kubepods.cpus if snapshot.kubepods else accepted.cpus,
+            cpus=padded(accepted.cpus, snapshot.kubepods.cpus) if snapshot.kubepods else accepted.cpus,
             memory=max(accepted.memory, snapshot.node.resources.size[MEMORY]),
         )
         if snapshot.machine.ballooned is None:
@@ -88,6 +91,7 @@ def first_state(snapshot: NodeSnapshot, actual: Extent, kubelet_reported: NodeRe
         actual=actual,
         accepted=accepted,
         known_parts=snapshot.present,
+        offline_at_start=snapshot.offline.blocks,
         # These two outlive a reboot. Our claim to a cordon does not: a drain before it left no trace.
         restart=earlier.restart if earlier else None,
         cap=earlier.cap if earlier else None,

@@ -1,0 +1,48 @@
+"""Ask again and again whether a hot-add would reach the scheduler. No event says that a policy has gone."""
+
+import random
+from collections.abc import Callable
+
+from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.worker import Worker
+from hotplug.model.settings import Settings
+from hotplug.model.state import Readiness
+from hotplug.model.text import without_noise
+from hotplug.planning.snapshot import NodeSnapshot
+
+Examination = tuple[Readiness, bool]
+"""What `doctor`'s checks found, and whether they could read the Node."""
+Work = Callable[[], float | None]
+
+
+class ReadinessLoop:
+    def __init__(
+        self,
+        examine: Callable[[], Examination],
+        guarded: Callable[[str, Work], float | None],
+        changed: Callable[[], None],
+        metrics: Metrics,
+        settings: Settings,
+    ) -> None:
+        self._examine, self._changed, self._metrics, self._settings = examine, changed, metrics, settings
+        self._inputs: object = None
+        self.worker = Worker("readiness", lambda: guarded("readiness", self._check))
+        self.last: Readiness | None = None
+        """For the Node."""
+
+    def notice(self, snapshot: NodeSnapshot) -> None:
+        """Look again early, when a pass has seen something that the verdict depends on."""
+        node = snapshot.own_node
+        inputs = snapshot.kubelet.process, snapshot.cap, node and (node.paused, node.pending_reason)
+        if inputs != self._inputs:
+            self._inputs = inputs
+            self.worker.wake(self._settings.tick)
+
+    def _check(self) -> float:
+        readiness, saw_node = self._examine()
+        self._metrics.show_readiness(readiness)
+        # That the API server was away would be untrue by the time that it could be written there.
+        if saw_node and without_noise(repr(readiness)) != without_noise(repr(self.last)):
+            self.last = readiness
+            self._changed()
+        return self._settings.verdict_interval * random.uniform(0.8, 1)

@@ -1,0 +1,44 @@
+"""Another machine's health, from what its daemon has put on the Node."""
+
+import time
+
+from hotplug.model.node import Node
+from hotplug.model.state import Verdict
+from hotplug.ops.doctor.cluster import of_conditions
+from hotplug.ops.doctor.findings import Check, Finding, fail, ok, verdict_of
+from hotplug.planning.node.waiting import daemon_state
+
+
+def examine_node(node: Node) -> tuple[list[Check], Verdict]:
+    state = node.current_state
+    published = state.readiness.verdict if state and state.readiness else None
+    checks = [Check("daemon", _daemon(node, has_verdict=published is not None))]
+    if published and checks[0].finding.status == "ok":
+        found = (
+            ok(published.message) if published.reaches_scheduler else fail(published.message, published.cure)
+        )
+        conditions = Check("conditions", of_conditions(node))
+        # The verdict may be some seconds older than the conditions.
+        newer = published.reaches_scheduler and conditions.finding.status == "fail"
+        return [*checks, Check("node-checks", found), conditions], verdict_of(
+            [conditions]
+        ) if newer else published
+    checks.append(Check("conditions", of_conditions(node)))
+    return checks, verdict_of(checks)
+
+
+def _daemon(node: Node, *, has_verdict: bool) -> Finding:
+    there = f"Run `hotplug doctor` on {node.name} itself."
+    match daemon_state(node, time.time()):
+        case "none":
+            return fail(f"no daemon has run on {node.name}.", "Run `hotplug install` there.")
+        case "stopped":
+            return fail(
+                f"the daemon on {node.name} has been stopped.", "Run `systemctl start hotplug` there."
+            )
+        case "silent":
+            return fail(f"the daemon on {node.name} has stopped reporting.", there)
+        case _ if not has_verdict:
+            return fail(f"the daemon on {node.name} has published no verdict, and may be too old to.", there)
+        case _:
+            return ok(f"the daemon on {node.name} is reporting.")
