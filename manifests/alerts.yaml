@@ -48,6 +48,14 @@ groups:
           summary: A resize of {{ $labels.instance }} has not been applied for 15 minutes.
           description: "`hotplug status` there gives the reason and the cure."
 
+      - alert: HotplugPodsDoNotFit
+        expr: hotplug_refused_pods > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A kubelet restart on {{ $labels.instance }} would fail {{ $value }} running pods.
+          description: "`hotplug status` names them. Move them, or give the node its size back."
+
       - alert: HotplugPolicyMissing
         expr: hotplug_hold_policy == 0
         for: 10m

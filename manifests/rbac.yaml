@@ -15,10 +15,12 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # Requests and QoS classes, from which OOM scores and swap limits follow.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  # NodeResized, FailedNodeResize and HotUnplugDetected.
+  # Resizes, shrinks, evictions and failures.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Only for `on_unplug: evict` and `shrink prepare --evict`.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # So that a shrink evicts none of several pods whose one budget would stop it half-way.
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

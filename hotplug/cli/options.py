@@ -16,6 +16,7 @@ from hotplug.host.files import load_settings
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
+from hotplug.model.idset import IdSet
 from hotplug.model.quantity import parse_memory
 from hotplug.model.settings import Duration, Settings, environment_warnings
 from hotplug.model.text import human_bytes
@@ -61,6 +62,7 @@ def _parse_memory(value: object) -> int:
 MEMORY = _Parsed("quantity", _parse_memory)
 DURATION = _Parsed("duration", Duration.parse)
 TIMEOUT = _Parsed("duration", functools.partial(Duration.parse, zero=True))
+IDS = _Parsed("list", lambda value: IdSet.parse(str(value)))
 CPUS = click.IntRange(1, 65536)
 
 _FILE = click.Path(readable=False)

@@ -3,8 +3,11 @@ import sys
 import click
 
 from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation
+from hotplug.cli.render import warn
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
+from hotplug.host.parts import block_size, possible_cpus
+from hotplug.model.text import counted
 from hotplug.planning.snapshot import Onlining
 
 
@@ -17,6 +20,10 @@ def command(
     call: Invocation, wiring: Wiring, *, exit_code: bool, cpus: int | None, memory: int | None
 ) -> None:
     """Show what `hotplug run --once` would change, and change nothing."""
+    if cpus and cpus > (most := len(possible_cpus(call.sysroot))):
+        warn([f"This machine has room for only {counted(most, 'CPU')}, until it boots with a higher limit."])
+    if memory and block_size(call.sysroot) is None:
+        warn(["This kernel has no memory hot-plug."])
     if show_plan(call, wiring, cpus=cpus, memory=memory) and exit_code:
         sys.exit(CHANGES_PENDING)
 

@@ -12,6 +12,11 @@ def say(text: object = "", *, fg: str | None = None, bold: bool | None = None, e
     click.secho(printable(text), fg=fg, bold=bold, err=err)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for text in warnings:
+        say(f"warning: {text}", fg="yellow", err=True)
+
+
 def table(
     rows: Iterable[Sequence[object]],
     *,

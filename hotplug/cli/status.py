@@ -9,6 +9,7 @@ from hotplug.cli.report import print_changes
 from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
+from hotplug.model.memory import SizeRange
 from hotplug.model.text import counted, human_bytes
 from hotplug.ops.status import Amounts, Status, from_node, local_status, remembered_status, remote_status
 from hotplug.planning.node.waiting import SILENT_AFTER
@@ -33,7 +34,8 @@ def _show_fleet(call: Invocation, selector: str) -> list[Status]:
         dump({"nodes": fleet})
     else:
         table(
-            map(_row, fleet), header=("NODE", "ACTUAL", "STALE", "ADVERTISED", "STATE", "DAEMON", "HEARTBEAT")
+            map(_row, fleet),
+            header=("NODE", "ACTUAL", "STALE", "ADVERTISED", "RANGE", "STATE", "DAEMON", "HEARTBEAT"),
         )
     if not fleet:
         say("No node matches.", fg="yellow", err=True)
@@ -64,6 +66,13 @@ def _brief(amounts: Amounts | None) -> str:
     return ", ".join(filter(None, parts)) or "-"
 
 
+def _range(limits: SizeRange | None) -> str:
+    if limits is None:
+        return "-"
+    memory = f", from {human_bytes(limits.min_memory_bytes)}" if limits.min_memory_bytes else ""
+    return f"{limits.min_cpus}-{limits.max_cpus} CPUs{memory}"
+
+
 def _age(seconds: int | None) -> str:
     if seconds is None:
         return "unknown"
@@ -79,6 +88,7 @@ def _row(status: Status) -> tuple[str, ...]:
     blocked = status.daemon == "running" and status.hot_add and not status.hot_add.reaches_scheduler
     flags |= {
         "parts-offline": bool(status.offline_memory_bytes or status.offline.cpus),
+        "pods-do-not-fit": bool(status.refused_pod_count),
         "no-policy": status.hold_policy == "none",
         "hot-add-blocked": bool(blocked),
         f"daemon-{status.daemon}": status.daemon in ("stopped", "silent"),
@@ -88,6 +98,7 @@ def _row(status: Status) -> tuple[str, ...]:
     return (
         status.node,
         *map(_brief, (status.actual, status.stale, status.advertised)),
+        _range(status.range),
         ",".join(words) or ("ok" if status.conditions else "-"),
         status.daemon_version or "-",
         _age(status.heartbeat_age_seconds),
@@ -106,8 +117,13 @@ def _print(status: Status) -> None:
         ("Advertised", _brief(status.advertised), "held by the policy" if status.held else "on the Node"),
         ("Accepted", _brief(status.accepted), "any less is an unplug"),
     ]
-    if room := status.room_to_grow:
-        rows.append(("Room to grow", counted(room.cpus or 0, "CPU"), "the hypervisor sets the memory limit"))
+    if limits := status.range:
+        slots = "" if limits.free_slots is None else f"{counted(limits.free_slots, 'DIMM slot')} free; "
+        floor = _brief(Amounts(limits.min_cpus, limits.min_memory_bytes))
+        rows.append(("Can shrink to", floor, "what the guest is likely to let go"))
+        rows.append(
+            ("Can grow to", counted(limits.max_cpus, "CPU"), f"{slots}the hypervisor limits the memory")
+        )
     if status.balloon_bytes:
         rows.append(("Balloon", human_bytes(status.balloon_bytes), "taken by the hypervisor"))
     if status.cap:

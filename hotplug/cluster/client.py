@@ -122,7 +122,9 @@ class Cluster:
         }
         self.api.request("POST", "/api/v1/namespaces/default/events", body=body)
 
-    def evict(self, pod: Pod) -> Literal["evicted", "already gone", "kept by a budget"]:
+    def evict(
+        self, pod: Pod, *, dry_run: bool = False
+    ) -> Literal["evicted", "already gone", "kept by a budget"]:
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -133,7 +135,7 @@ class Cluster:
         path, tries = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", CONFLICT_TRIES
         while True:
             try:
-                self.api.request("POST", path, body=body)
+                self.api.request("POST", path, body=body, query={"dryRun": "All"} if dry_run else None)
                 return "evicted"
             except ApiError as error:
                 tries -= 1

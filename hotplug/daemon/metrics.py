@@ -38,15 +38,17 @@ class Metrics:
         )
         self.pending_containers = gauge("pending_containers", "Containers known to have stale values.")
         self.last_pass = gauge("last_pass_timestamp_seconds", "The last pass that had no error.", "loop")
-        self._cpus = gauge("cpus", "CPUs: actual, stale, target or accepted.", "size")
-        self._memory = gauge("memory_bytes", "Memory: actual, stale, target or accepted.", "size")
+        self._cpus = gauge("cpus", "CPUs: actual, stale, target, accepted, min or max.", "size")
+        self._memory = gauge("memory_bytes", "Memory: actual, stale, target, accepted or min.", "size")
         self._condition = gauge("condition", "1 if the Node condition is True.", "type", "reason")
         self._paused = gauge("paused", "1 while the Node has the paused annotation.")
         self._offline_cpus = gauge("offline_cpus", "CPUs that are plugged in but offline.")
         self._offline_memory = gauge("offline_memory_bytes", "Memory that is plugged in but offline.")
+        self._refused = gauge("refused_pods", "Running pods that a restarted kubelet would fail.")
+        self._free_slots = gauge("free_memory_slots", "Empty slots for DIMMs.")
         self._ready = gauge("hot_add_ready", "1 if a hot-add would reach the scheduler.")
         self._policy = gauge("hold_policy", "1 if a hold policy is in force.")
-        for unknown in (self._ready, self._policy):
+        for unknown in (self._ready, self._policy, self._free_slots):
             unknown.set(_UNKNOWN)
         self._reasons: dict[str, str] = {}
         for source in SOURCES:
@@ -55,6 +57,7 @@ class Metrics:
     def show_pass(self, snapshot: NodeSnapshot, plan: NodePlan) -> None:
         sizes = plan.sizes
         self.show_conditions(plan.conditions)
+        self._refused.set(sizes.state.refused_pods)
         self._paused.set(is_paused(snapshot.node, snapshot.checkpoint))
         self._offline_cpus.set(len(snapshot.offline.cpus))
         self._offline_memory.set(len(snapshot.offline.blocks) * sizes.state.block_size)
@@ -71,6 +74,11 @@ class Metrics:
     def show_readiness(self, readiness: Readiness) -> None:
         self._ready.set(readiness.verdict.reaches_scheduler)
         self._policy.set(readiness.policy != "none" if readiness.policy else _UNKNOWN)
+        if limits := readiness.range:
+            self._cpus.labels("min").set(limits.min_cpus)
+            self._cpus.labels("max").set(limits.max_cpus)
+            self._memory.labels("min").set(limits.min_memory_bytes or _UNKNOWN)
+            self._free_slots.set(_UNKNOWN if limits.free_slots is None else limits.free_slots)
 
     def show_conditions(self, conditions: Iterable[Condition]) -> None:
         for condition in conditions:

@@ -33,7 +33,12 @@ class ReadinessLoop:
     def notice(self, snapshot: NodeSnapshot) -> None:
         """Look again early, when a pass has seen something that the verdict depends on."""
         node = snapshot.own_node
-        inputs = snapshot.kubelet.process, snapshot.cap, node and (node.paused, node.pending_reason)
+        inputs: tuple[object, ...] = (
+            snapshot.kubelet.process,
+            snapshot.cap,
+            node and (node.paused, node.pending_reason),
+        )
+        inputs += (state.actual, state.known_parts, state.offline) if (state := snapshot.state) else ()
         if inputs != self._inputs:
             self._inputs = inputs
             self.worker.wake(self._settings.tick)

@@ -30,7 +30,7 @@ class EventRecorder:
         self._lock = threading.Lock()
         self._said: dict[object, float] = {}
         self._failing: dict[str, tuple[str, bool]] = {}
-        self._outbox: deque[Event] = deque(maxlen=_EVENT_BURST)
+        self._outbox: deque[Event] = deque(maxlen=_MOST_REMEMBERED)
         self._allowance: dict[str, tuple[float, float]] = {}
 
     def is_news(self, key: object, *, repeat_after: float = _REPEAT_AFTER) -> bool:
@@ -67,7 +67,7 @@ class EventRecorder:
 
     def announce(self, events: list[Event]) -> bool:
         """Post events, with any left over from before. False if some must be tried again."""
-        self._outbox.extend(event for event in events if self._may_post(event.reason))
+        self._outbox.extend(event for event in events if event.always or self._may_post(event.reason))
         while self._outbox:
             try:
                 self._cluster().post_event(self._outbox[0])

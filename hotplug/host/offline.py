@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from hotplug.host.parts import BLOCKS, block_state
+from hotplug.host.parts import BLOCKS
 from hotplug.host.probes import CPUS, read_size
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.model.idset import IdSet
@@ -15,14 +15,6 @@ _SETTLE = 2
 def removable_cpus(sysroot: Sysroot, online: IdSet) -> IdSet:
     """Not the first, on which some machines' firmware depends."""
     return IdSet.of(cpu for cpu in list(online)[1:] if sysroot.exists(f"{CPUS}/cpu{cpu}/online"))
-
-
-def online_zones(sysroot: Sysroot, blocks: IdSet) -> dict[int, str]:
-    return {
-        block: sysroot.read_optional(f"{BLOCKS}/memory{block}/valid_zones") or "none"
-        for block in blocks
-        if block_state(sysroot, block) == "online"
-    }
 
 
 def take_offline(sysroot: Sysroot, parts: Parts, *, timeout: float) -> None:

@@ -10,6 +10,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.machine import MEMORY, Machine, Parts
 
 BLOCKS = "/sys/devices/system/memory"
+AUTO_ONLINE = f"{BLOCKS}/auto_online_blocks"
 
 
 def block_size(sysroot: Sysroot) -> int | None:
@@ -103,3 +104,12 @@ def bring_online(sysroot: Sysroot, parts: Parts, *, zone: str, movable: IdSet) -
             if sysroot.read_optional(name) not in (result, None):
                 errors.append(str(error))
     return errors
+
+
+def auto_onlining(sysroot: Sysroot) -> str:
+    """What the kernel does with a new block: `offline`, or the zone to which it brings it online."""
+    return sysroot.read_optional(AUTO_ONLINE) or "offline"
+
+
+def possible_cpus(sysroot: Sysroot) -> IdSet:
+    return read_ids(sysroot, f"{CPUS}/possible" if sysroot.exists(f"{CPUS}/possible") else f"{CPUS}/online")

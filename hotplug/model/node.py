@@ -42,6 +42,7 @@ class Reason(StrEnum):
     RAISE_DEFERRED = "RaiseDeferred"
     CONTAINERS_STALE = "ContainersStale"
     CONTAINERS_UNCHECKED = "ContainersUnchecked"
+    PODS_DO_NOT_FIT = "PodsDoNotFit"
     OFFLINE_AT_START = "OfflineAtStart"
     POD_RESIZE_INFEASIBLE = "PodResizeInfeasible"
     RUN_UNWRITABLE = "RunDirectoryUnwritable"
@@ -83,6 +84,8 @@ class Event:
     reason: str
     message: str
     warning: bool = False
+    always: bool = False
+    """It records something done to a pod, so no limit on the rate of events may drop it."""
 
 
 @dataclass(frozen=True, slots=True)

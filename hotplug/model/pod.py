@@ -63,6 +63,13 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def loses(self) -> str:
+        """What an eviction would destroy for good."""
+        if not self.controlled:
+            return "the pod, which has no controller"
+        return "its emptyDir data" if self.local_data else ""
+
+    @property
     def critical(self) -> bool:
         return self.static or self.priority >= CRITICAL_PRIORITY
 

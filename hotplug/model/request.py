@@ -9,6 +9,7 @@ from hotplug.model.changes import Change
 from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.machine import Parts
+from hotplug.model.memory import MemoryParts
 from hotplug.model.stored import Stored, decode
 
 REQUEST = f"{PREFIX}request"
@@ -41,6 +42,14 @@ PAST_CHOOSING = (Phase.OFFLINING, Phase.SETTLING, Phase.DONE)
 """From here on, a shrink needs neither the pods nor the parts' facts."""
 
 
+class Budget(Stored, frozen=True, kw_only=True):
+    """A PodDisruptionBudget, and the pods of this node that it covers."""
+
+    name: str
+    allowed: int
+    pods: tuple[str, ...]
+
+
 class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int = 0
     id: str = ""
@@ -53,7 +62,14 @@ class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cpus: _Positive | None = None
     memory: _Positive | None = None
     """The nominal size to keep."""
+    cpu_ids: IdSet = NONE
+    slots: IdSet = NONE
+    """These two name the CPUs and DIMMs that must be the ones to go."""
     evict: bool = False
+    may_lose: tuple[str, ...] | None = None
+    """The only pods to evict that would not come back whole. None allows any."""
+    budgets: tuple[Budget, ...] | None = None
+    """As the command saw them, for a daemon whose credentials may not."""
     offline: bool = False
     timeout: _Seconds = 300
     lasts: _Seconds = 1800
@@ -72,6 +88,8 @@ class Victim(Stored, frozen=True, kw_only=True):
     cpu: int
     memory: int
     memory_in_use: int
+    loses: str = ""
+    """What evicting it would destroy."""
 
 
 class Response(Stored, frozen=True, kw_only=True):
@@ -96,6 +114,9 @@ class Response(Stored, frozen=True, kw_only=True):
     evicting: str = ""
     evicted: tuple[str, ...] = ()
     aborted: bool = False
+    finished: bool = False
+    memory_parts: MemoryParts = MemoryParts()
+    warnings: tuple[str, ...] = ()
 
     @property
     def done(self) -> bool:

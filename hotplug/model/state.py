@@ -11,6 +11,7 @@ from hotplug.model.hold import PREFIX
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
+from hotplug.model.memory import MemoryParts, SizeRange
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.request import Response
 from hotplug.model.stored import Stored, decode
@@ -55,9 +56,13 @@ class Shrink(Stored, frozen=True, kw_only=True):
     movable: IdSet = NONE
     """The offlined blocks to put back in the movable zone, or they could never leave again."""
 
+    memory_parts: MemoryParts = MemoryParts()
+    early: Ceiling | None = None
+    """The size that taking parts offline leaves before any pod is evicted."""
+
     @property
     def granted(self) -> Ceiling | None:
-        return self.to if self.ready else None
+        return self.to if self.ready else self.early
 
 
 class Restart(Stored, frozen=True, kw_only=True):
@@ -85,6 +90,7 @@ class Readiness(Stored, frozen=True, kw_only=True):
     verdict: Verdict
     policy: str = ""
     """`current`, `older` or `none`. Empty if it is not known, or the kubelet needs none."""
+    range: SizeRange | None = None
 
 
 class State(Stored, frozen=True, kw_only=True):
@@ -112,6 +118,8 @@ class State(Stored, frozen=True, kw_only=True):
     stopped: bool = False
     """That daemon has ended, and none has run since."""
     readiness: Readiness | None = None
+    refused_pods: Count = 0
+    """How many running pods a restarted kubelet would fail."""
     kubelet: ProcessId | None = None
     """The kubelet whose figures are known. A hold belongs to it."""
     cap: Ceiling | None = None

@@ -9,13 +9,14 @@ from hotplug.ops.requests import NoRequestsError, RequestClient
 from hotplug.planning.sizes.rules import Loss, loss
 
 
-def accept_size(requests: RequestClient, cluster: Cluster) -> Loss:
+def accept_size(requests: RequestClient, cluster: Cluster) -> tuple[Loss, tuple[str, ...]]:
+    """What was lost, and any warnings."""
     try:
         answer = requests.send(Request(verb=Verb.ACCEPT))
     except NoRequestsError:
-        return _accept_in_state(cluster)
+        return _accept_in_state(cluster), ()
     answer.raise_failure()
-    return Loss(answer.response.parts.cpus, answer.response.memory or 0)
+    return Loss(answer.response.parts.cpus, answer.response.memory or 0), answer.response.warnings
 
 
 def _accept_in_state(cluster: Cluster) -> Loss:

@@ -63,6 +63,9 @@ class RestartSteps:
             start, outcome="failed" if failure else "done", message=failure[:_LONGEST_MESSAGE]
         )
         _keep_trying(lambda: self._record(state, ended), 2 * self.settings.api_timeout)
+        said = f"Restarted the kubelet for {start.size}.{f' That failed: {ended.message}' * bool(failure)}"
+        with suppress(HotplugError):
+            self.cluster().post_event(Event("KubeletRestarted", said, warning=bool(failure)))
         if failure:
             raise HotplugError(failure)
         self.say(f"The Node is Ready with {start.size}.")

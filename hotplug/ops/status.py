@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.nodes import timestamp
-from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import HostError
 from hotplug.kubelet.pinned import pinned_cpus
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, Parts, ResourceList
+from hotplug.model.memory import SizeRange
 from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
@@ -21,6 +21,7 @@ from hotplug.planning.problems import unreadable
 from hotplug.planning.sizes.admission import refused
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
+from hotplug.reconcile.shrinking import read_range
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,8 @@ class Status:
     hot_add: Verdict | None
     """The daemon's last verdict."""
     hold_policy: str | None
+    range: SizeRange | None
+    refused_pod_count: int
     well: bool
     paused: bool
     held: bool
@@ -129,6 +132,8 @@ def from_node(node: Node) -> Status:
         daemon=daemon,
         hot_add=readiness.verdict if readiness else None,
         hold_policy=(readiness and readiness.policy) or None,
+        range=readiness.range if readiness else None,
+        refused_pod_count=state.refused_pods if state else 0,
         well=daemon == "running" and not raised and not blocked,
         heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
         paused=node.paused,
@@ -214,7 +219,7 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         name: min(count, shown.get(name, count)) for name, count in room_for_pods(snapshot, sizes).items()
     }
     labels = {pod.uid: pod.label for pod in pods}
-    possible = read_ids(sysroot, f"{CPUS}/possible") if sysroot.exists(f"{CPUS}/possible") else online
+    limits = read_range(sysroot, config)
     return replace(
         status,
         actual=_of_size(snapshot.machine.size),
@@ -226,7 +231,8 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         well=status.well and not (report.problems or report.errors),
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
-        room_to_grow=Amounts(len(possible - online), None),
+        room_to_grow=Amounts(limits.max_cpus - len(online), None),
+        range=limits,
         changes=report.changes,
         skipped=report.skipped,
         pinned_containers_that_lost_cpus={

@@ -9,7 +9,7 @@ from hotplug.model.machine import CPU, Parts, ResourceList
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
 from hotplug.model.text import human_bytes, some
-from hotplug.planning.steps import BringOnline, SetKubepods, StepFailure
+from hotplug.planning.steps import BringOnline, SetKubepods, SetZone, StepFailure
 
 
 def _move(old: ResourceList, new: ResourceList, names: Collection[str]) -> str:
@@ -74,6 +74,8 @@ def step_failed(failure: StepFailure) -> Problem:
             )
         case BringOnline():
             return Problem(Reason.ONLINE_FAILED, f"Cannot bring online: {failure.message}")
+        case SetZone():
+            return Problem(Reason.ONLINE_FAILED, f"memory_zone cannot take effect: {failure.message}")
         case _:
             return Problem(
                 Reason.FENCE_FAILED,
@@ -155,4 +157,12 @@ def settling() -> Problem:
         Reason.SETTLING,
         "The machine's size keeps moving, so the Node shows the least that it has lately been. "
         "Find what keeps resizing it, or run `hotplug run --once` to follow it now.",
+    )
+
+
+def pods_do_not_fit(pods: Sequence[str]) -> Problem:
+    return Problem(
+        Reason.PODS_DO_NOT_FIT,
+        f"The running pods exceed the node, so a restarted kubelet would fail {some(pods)}. "
+        "Move pods away, or give the node its size back.",
     )

@@ -9,10 +9,11 @@ from hotplug.model.fence import FenceKind
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
+from hotplug.model.memory import Layout
 from hotplug.model.node import Node, Problem
 from hotplug.model.pod import Pod
 from hotplug.model.reading import Reading
-from hotplug.model.request import Request
+from hotplug.model.request import Budget, Request
 from hotplug.model.restart import RestartPreflight, RestartTrigger
 from hotplug.model.state import Ceiling, NodeCheckpoint, Readiness, State
 from hotplug.planning.steps import Action, SetKubepods, StepFailure
@@ -59,9 +60,11 @@ class ShrinkFacts:
     protected: IdSet = NONE
     """Reserved and pinned CPUs, which must stay."""
     removable: IdSet = NONE
-    block_size: int | None = None
-    zones: Mapping[int, str] = field(default_factory=dict)
-    """Of each online memory block."""
+    layout: Layout = field(default_factory=Layout)
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """By pod, why a dry run of its eviction failed. The text is empty if a budget forbids it."""
+    budgets: tuple[Budget, ...] | None = None
+    """None if they may not be listed."""
     unreadable: str = ""
 
 
@@ -82,6 +85,9 @@ class NodeSnapshot:
     overhead: int | None = None
     """None if it was not measured in this pass."""
     block_size: int | None = None
+    auto_onlining: str = "offline"
+    slots: IdSet | None = None
+    """Those that hold a DIMM. Read only while a shrink has named some."""
     followed: Reading | None = None
     """What the daemon goes by while the machine keeps moving. A command goes by the machine as it is."""
     overstated: frozenset[str] = frozenset()

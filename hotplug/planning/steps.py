@@ -21,6 +21,13 @@ class BringOnline:
 
 
 @dataclass(frozen=True, slots=True)
+class SetZone:
+    """The zone for the new memory that the kernel brings online by itself."""
+
+    zone: str
+
+
+@dataclass(frozen=True, slots=True)
 class TakeOffline:
     """As many of the parts as will go within the timeout."""
 
@@ -62,7 +69,7 @@ class RestartKubelet:
     record: Restart
 
 
-Action = BringOnline | TakeOffline | SetKubepods | PatchStatus | PatchSpec | Evict | RestartKubelet
+Action = BringOnline | SetZone | TakeOffline | SetKubepods | PatchStatus | PatchSpec | Evict | RestartKubelet
 
 
 @dataclass(frozen=True, slots=True, eq=False)

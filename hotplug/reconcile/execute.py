@@ -22,12 +22,13 @@ from hotplug.planning.steps import (
     PatchStatus,
     RestartKubelet,
     SetKubepods,
+    SetZone,
     Step,
     StepFailure,
     TakeOffline,
 )
 
-HostAction = BringOnline | TakeOffline | SetKubepods | RestartKubelet
+HostAction = BringOnline | SetZone | TakeOffline | SetKubepods | RestartKubelet
 
 
 class OutdatedError(Exception):
@@ -92,7 +93,7 @@ def execute(steps: Iterable[Step], io: NodeIO, result: Result) -> Result:
 def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
     try:
         match action:
-            case BringOnline() | TakeOffline() | SetKubepods():
+            case BringOnline() | SetZone() | TakeOffline() | SetKubepods():
                 # kubepods may be the only sign of a kubelet's size.
                 io.checkpoint(result.node, result.unanswered)
                 io.host.apply(action)
@@ -110,7 +111,7 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
     except HostError as error:
         result.failures.append(StepFailure(action, str(error)))
     except ApiError as error:
-        if error.status == 409:
+        if error.status == 409 and not isinstance(action, Evict):
             result.conflict, result.requeue = error, True
         elif isinstance(action, PatchSpec) and error.is_refusal:
             result.failures.append(StepFailure(action, str(error)))

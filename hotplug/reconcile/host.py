@@ -5,11 +5,11 @@ from typing import assert_never
 
 from hotplug.host.cgroups import KubepodsGroup
 from hotplug.host.offline import take_offline
-from hotplug.host.parts import bring_online
+from hotplug.host.parts import AUTO_ONLINE, bring_online
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.systemd import Systemd
 from hotplug.kubelet.process import KubeletFinder
-from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods, TakeOffline
+from hotplug.planning.steps import BringOnline, RestartKubelet, SetKubepods, SetZone, TakeOffline
 from hotplug.reconcile.execute import HostAction, OutdatedError
 from hotplug.reconcile.restart import RestartUnit
 
@@ -26,6 +26,8 @@ class LocalHost:
             case BringOnline(parts, zone, movable):
                 for failure in bring_online(self.sysroot, parts, zone=zone, movable=movable):
                     raise HostError(failure)
+            case SetZone(zone):
+                self.sysroot.write(AUTO_ONLINE, zone)
             case TakeOffline(parts, timeout):
                 take_offline(self.sysroot, parts, timeout=timeout)
             case SetKubepods(_, limits, _, planned_for):

@@ -8,12 +8,14 @@ from hotplug.cluster.reflector import is_older
 from hotplug.host.cap import read_cap
 from hotplug.host.cgroups import KubepodsGroup, require_v2
 from hotplug.host.clock import Clock
+from hotplug.host.layout import read_layout
 from hotplug.host.nominal import nominal_memory
-from hotplug.host.parts import Inventory, block_size
+from hotplug.host.parts import Inventory, auto_onlining, block_size
 from hotplug.host.probes import MachineReader, boot_id
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import Machine, ResourceList
 from hotplug.model.node import Node, Problem, Reason
@@ -23,13 +25,16 @@ from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, State
 from hotplug.planning import problems
 from hotplug.planning.node.plan import dry_runs_needed
+from hotplug.planning.shrinking.prepare import evictions_to_try
 from hotplug.planning.sizes.rules import actual_size, loss
 from hotplug.planning.snapshot import Intent, NodeSnapshot, Settled, load_state, parts_to_watch
 from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import read_preflight
-from hotplug.reconcile.shrinking import read_shrink_facts
+from hotplug.reconcile.shrinking import read_shrink_facts, try_evictions
 from hotplug.reconcile.timers import SettleTimers
+
+_ABOUT_PODS = (Reason.PODS_DO_NOT_FIT, Reason.POD_RESIZE_INFEASIBLE)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -56,6 +61,11 @@ class Observer:
         """An observation, with the dry runs that its plan depends on."""
         snapshot = override(self.observe(intent, errors, fresh=fresh))
         try:
+            if (facts := snapshot.shrinking) and (pods := evictions_to_try(snapshot, self.settings)):
+                snapshot = replace(snapshot, shrinking=None)  # should this fail, the request waits
+                snapshot = replace(
+                    snapshot, shrinking=try_evictions(self.cluster(snapshot.kubelet), facts, pods)
+                )
             hold, fence = dry_runs_needed(snapshot, self.settings)
             if hold:
                 snapshot = replace(snapshot, holdable=self.cluster(snapshot.kubelet).holdable(hold))
@@ -96,6 +106,10 @@ class Observer:
             state=state,
             present=present,
             offline=offline,
+            auto_onlining=auto_onlining(sysroot),
+            slots=self._slots(present.blocks)
+            if state and state.shrink and state.shrink.memory_parts.dimms
+            else None,
             problems=self._problems(machine.boot),
         )
         snapshot = self._with_kubepods(
@@ -109,7 +123,16 @@ class Observer:
         lost = not state or loss(
             state.accepted, snapshot.followed.actual.extent if snapshot.followed else actual.extent
         )
-        if lost or snapshot.preflight or node.standing_hold or (state and state.cap):
+        resized = any(
+            actual.size.get(name, count) != count for name, count in node.kubelet_resources.size.items()
+        )
+        if (
+            lost
+            or resized
+            or snapshot.preflight
+            or node.standing_hold
+            or (state and (state.cap or state.refused_pods))
+        ):
             usage = bool(lost) and self.settings.on_unplug == "evict"
             snapshot = self._with_pods(snapshot, errors, fresh=not timers, usage=usage)
         return self._with_shrink_facts(snapshot, node, errors)
@@ -148,6 +171,9 @@ class Observer:
             message = f"Cannot read kubepods: {error}"
         found = (Problem(Reason.KUBEPODS_FAILED, message),) if message else ()
         return replace(snapshot, kubepods_unreadable=True, problems=snapshot.problems + found)
+
+    def _slots(self, blocks: IdSet) -> IdSet:
+        return IdSet.of(dimm.slot for dimm in read_layout(self.sysroot, blocks).dimms)
 
     def _cap(self, state: State | None) -> tuple[Ceiling | None, str]:
         try:
@@ -192,6 +218,8 @@ class Observer:
         try:
             reflector = self.cluster(snapshot.kubelet).pods
             pods = reflector.refresh() if fresh else reflector.items()
+            if pods is None and snapshot.node and snapshot.node.pending_reason in _ABOUT_PODS:
+                pods = reflector.refresh()  # a daemon that has just started must not clear it unseen
             if pods is None:
                 return snapshot
             group = KubepodsGroup.find(self.sysroot, snapshot.kubelet.config)

@@ -48,6 +48,7 @@ class Pod(_Part, frozen=True):
     priority: int = 0
     priority_class: str = ""
     owner: Literal["", "DaemonSet", "ReplicaSet", "StatefulSet", "Job"] = ""
+    empty_dir: bool = False
     annotations: dict[str, str] = {}
     runtime_handler: str = ""
     memory_use: Amount = 0

@@ -26,7 +26,7 @@ class Pods:
         self._budgets: dict[tuple[str, str], int] = {}
         self.evictions: list[str] = []
         """Pods that went through the Eviction API."""
-        api.evict, kubelet.on_failed = self._evict, self._vacate
+        api.evict, api.budgets, kubelet.on_failed = self._evict, self._list_budgets, self._vacate
         api.node_handlers.append(lambda _: self._schedule())
 
     def __iter__(self) -> Iterator[SimPod]:
@@ -112,6 +112,17 @@ class Pods:
 
     def _vacate(self, pod: SimPod) -> None:
         self._requested.subtract(pod.workload.requests)
+
+    def _list_budgets(self, namespace: str) -> list[Json]:
+        return [
+            {
+                "metadata": {"name": name},
+                "spec": {"selector": {"matchLabels": {"app": name}}},
+                "status": {"disruptionsAllowed": allowed},
+            }
+            for (where, name), allowed in self._budgets.items()
+            if where == namespace
+        ]
 
     def _evict(self, key: str, dry_run: bool) -> None:
         pod = self._all[key]

@@ -107,7 +107,7 @@ def test_a_node_is_shrunk_from_outside_the_guest(lab):
 
         said = laptop("shrink prepare --cpus 2 --memory 2Gi --evict --offline")
         assert "Evicted default/batch." in said
-        assert f"Ready. Unplug CPU {cpu} and memory blocks" in said
+        assert f"Ready. Unplug CPU {cpu} and the DIMM in slot 0" in said
         assert lab.mem_total() == lab.boot_memory
         lab.remove_memory(dimm)
         assert "2 CPUs" in laptop("shrink finish")

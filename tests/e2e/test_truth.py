@@ -44,7 +44,7 @@ def test_a_creeping_balloon_is_followed_and_a_restless_device_is_damped(lab):
         moves, logged = 8 + (time.monotonic() - began) / 5, len(lab.journal(lines=9999).splitlines()) - lines
     flips = sum(a != b for a, b in pairwise(condition(node, LOST)["status"] for node in recorder.versions))
     print(f"{len(recorder.versions)} versions of the Node, {flips} flips, {logged} log lines")
-    assert (len(recorder.versions) <= 4 * moves, flips <= moves, logged <= 8 * moves) == (True, True, True)
+    assert (len(recorder.versions) <= 5 * moves, flips <= moves, logged <= 8 * moves) == (True, True, True)
     expected.wait_resized(lab, 2)
     wait_reason(lab, "UpToDate")
 

@@ -83,6 +83,9 @@ def differences(node, story, settings):
             reasons.add("StaticManager")  # it also warns that the next kubelet would not start
         if offline & story.arrivals and not settings.online_cpus:
             reasons.add("OfflineArrivals")
+        requested = sum((pod.workload.requests for pod in node.kubelet.pods.values()), Counter())
+        if requested - _bounded(story, machine, story.cap).allocatable:
+            reasons = (reasons - {"UpToDate"}) | {"PodsDoNotFit", "ContainersUnchecked"}
         if node.machine.memory.offline and story.forgot:
             reasons.add("OfflineAtStart")
         if "UpToDate" in reasons and node.expected().containers.keys() & {

@@ -124,3 +124,17 @@ tests:
             exp_annotations:
               summary: hotplug on bad has been paused for 4 hours.
               description: The Node no longer follows the machine. Remove its hotplug.internal/paused annotation.
+
+  - name: pods that a restart would refuse
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_refused_pods{instance="bad"}', values: 2x10}
+      - {series: 'hotplug_refused_pods{instance="fine"}', values: 0x3 1 1 0x5}
+    alert_rule_test:
+      - alertname: HotplugPodsDoNotFit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: A kubelet restart on bad would fail 2 running pods.
+              description: "`hotplug status` names them. Move them, or give the node its size back."

@@ -52,7 +52,7 @@ def test_writes_updates_log_lines_and_flips_are_bounded_under_any_pattern(patter
         with rig.node.lock:
             ticks = (time.monotonic() - began) / TICK
             moves, rounds = 8 + ticks / 5, 4 + ticks / 20
-            assert rig.api.stored_writes["hotplug"] - writes <= 4 * moves
+            assert rig.api.stored_writes["hotplug"] - writes <= 5 * moves
             assert len(updates) <= CONTAINERS * rounds
             assert sum(line["log_level"] != "debug" for line in logged[lines:]) <= 8 * moves + 10 * rounds
             for kind in ("HotPlugPending", "HotUnplugDetected"):

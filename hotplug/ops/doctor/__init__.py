@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
 from hotplug.model.state import Readiness, Verdict
-from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service
+from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
 
@@ -26,15 +26,25 @@ _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "swap-updates": runtime.swap_updates,
     "pods": cluster.pods_fit,
     "room-to-grow": machine.room_to_grow,
+    "room-to-shrink": shrinking.room_to_shrink,
     "cpu-onlining": machine.cpu_onlining,
     "memory-onlining": machine.memory_onlining,
+    "memory-zone": shrinking.memory_zone,
     "offline-parts": machine.offline_parts,
     "udev": machine.udev,
     "limits": cluster.limits,
     "daemon": service.daemon,
     "conditions": cluster.conditions,
 }
-_NO_PART_IN_VERDICT = ("next-kubelet-start", "runtime", "swap-updates", "pods", "offline-parts", "udev")
+_NO_PART_IN_VERDICT = (
+    "next-kubelet-start",
+    "runtime",
+    "swap-updates",
+    "pods",
+    "memory-zone",
+    "offline-parts",
+    "udev",
+)
 
 
 def examine(context: DoctorContext) -> list[Check]:
@@ -50,7 +60,7 @@ def examine_from_daemon(context: DoctorContext) -> tuple[Readiness, bool]:
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
     verdict = verdict_of([Check(name, _make(_CHECKS[name], context)) for name in names])
     return Readiness(
-        verdict=verdict, policy=context.policy
+        verdict=verdict, policy=context.policy, range=context.range
     ), context.found_node is not None and not context.api_failed
 
 

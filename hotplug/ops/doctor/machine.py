@@ -4,7 +4,7 @@ import re
 
 from hotplug.host.cgroups import MOUNT, UnsupportedError, require_v2
 from hotplug.host.onlining import onlining_rule
-from hotplug.host.parts import BLOCKS, Inventory, block_size
+from hotplug.host.parts import Inventory, auto_onlining, block_size, possible_cpus
 from hotplug.host.probes import CPUS, read_ids, read_machine
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
@@ -43,7 +43,7 @@ def udev(context: DoctorContext) -> Finding:
 def room_to_grow(context: DoctorContext) -> Finding:
     sysroot = context.sysroot
     online = len(read_ids(sysroot, f"{CPUS}/online"))
-    possible = len(read_ids(sysroot, f"{CPUS}/possible")) if sysroot.exists(f"{CPUS}/possible") else online
+    possible = len(possible_cpus(sysroot))
     block = block_size(sysroot)
     memory = (
         f"memory comes in blocks of {human_bytes(block)}, up to the hypervisor's limit"
@@ -74,7 +74,7 @@ def cpu_onlining(context: DoctorContext) -> Finding:
 def memory_onlining(context: DoctorContext) -> Finding:
     if block_size(context.sysroot) is None:
         return skip("needs memory hot-plug.")
-    default = context.sysroot.read_optional(f"{BLOCKS}/auto_online_blocks") or "offline"
+    default = auto_onlining(context.sysroot)
     if default != "offline":
         return ok(f"the kernel brings new memory online (auto_online_blocks is {default}).")
     if context.settings.online_memory:
@@ -90,9 +90,13 @@ def offline_parts(context: DoctorContext) -> Finding:
     parts = inventory.offline(inventory.present(), read_machine(sysroot), watched=NONE)
     if sysroot.read_optional(f"{CPUS}/smt/control") in ("off", "forceoff"):  # those threads are meant to be
         parts = Parts(blocks=parts.blocks)
+    return of_offline_parts(parts, block_size(sysroot) or 0)
+
+
+def of_offline_parts(parts: Parts, size: int) -> Finding:
     if not parts:
         return ok("everything that is plugged in is online.")
     return warn(
-        f"plugged in but offline: {describe_parts(parts, block_size(sysroot) or 0)}.",
+        f"plugged in but offline: {describe_parts(parts, size)}.",
         "Run `hotplug online --all`, unless they are about to be unplugged.",
     )

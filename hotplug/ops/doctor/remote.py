@@ -6,6 +6,8 @@ from hotplug.model.node import Node
 from hotplug.model.state import Verdict
 from hotplug.ops.doctor.cluster import of_conditions
 from hotplug.ops.doctor.findings import Check, Finding, fail, ok, verdict_of
+from hotplug.ops.doctor.machine import of_offline_parts
+from hotplug.ops.doctor.shrinking import describe_floor
 from hotplug.planning.node.waiting import daemon_state
 
 
@@ -13,6 +15,11 @@ def examine_node(node: Node) -> tuple[list[Check], Verdict]:
     state = node.current_state
     published = state.readiness.verdict if state and state.readiness else None
     checks = [Check("daemon", _daemon(node, has_verdict=published is not None))]
+    if state and state.readiness and (limits := state.readiness.range):
+        grow = f"it can shrink to {describe_floor(limits)}, and grow to {limits.max_cpus} CPUs."
+        checks.append(Check("range", ok(grow)))
+    if state and state.offline:
+        checks.append(Check("offline-parts", of_offline_parts(state.offline, state.block_size)))
     if published and checks[0].finding.status == "ok":
         found = (
             ok(published.message) if published.reaches_scheduler else fail(published.message, published.cure)

@@ -15,7 +15,8 @@ from hotplug.model.node import (
     Problem,
     Reason,
 )
-from hotplug.model.resources import describe_move
+from hotplug.model.resources import describe, describe_move
+from hotplug.model.state import Shrink, State
 from hotplug.model.text import printable, without_noise
 from hotplug.planning.sizes.rules import Loss, loss
 from hotplug.planning.steps import PatchStatus, Step
@@ -23,15 +24,18 @@ from hotplug.planning.steps import PatchStatus, Step
 _LONGEST_MESSAGE = 1000
 
 
-def pending_condition(problems: Iterable[Problem]) -> Condition:
+def pending_condition(problems: Iterable[Problem], shrink: Shrink | None = None) -> Condition:
     ranked = sorted(problems, key=lambda problem: list(Reason).index(problem.reason))
     if not ranked:
-        return Condition(type=PENDING, active=False, reason="UpToDate", message="Nothing is left to apply.")
+        message = "Nothing is left to apply."
+        if shrink and shrink.ready:
+            message = f"A shrink to {_size(shrink)} is prepared, and waits for `hotplug shrink finish`."
+        return Condition(type=PENDING, active=False, reason="UpToDate", message=message)
     message = printable(" ".join(problem.message for problem in ranked), _LONGEST_MESSAGE)
     return Condition(type=PENDING, active=True, reason=ranked[0].reason.value, message=message)
 
 
-def unplug_condition(lost: Loss, *, pods_fit: bool | None, cordoned: bool) -> Condition:
+def unplug_condition(lost: Loss, *, pods_fit: bool | None, cordoned: bool, cause: str = "") -> Condition:
     if not lost:
         return Condition(type=UNPLUGGED, active=False, reason="NothingLost", message="Nothing has been lost.")
     fit = {
@@ -39,7 +43,8 @@ def unplug_condition(lost: Loss, *, pods_fit: bool | None, cordoned: bool) -> Co
         False: " The running pods no longer fit; `hotplug status` names them.",
         None: "",
     }[pods_fit] + " hotplug has cordoned the node until this clears." * cordoned
-    message = f"Lost {lost}.{fit} Restore what was lost, or run `hotplug accept` to keep the smaller size."
+    cure = cause or "Restore what was lost, or run `hotplug accept` to keep the smaller size."
+    message = f"Lost {lost}.{fit} {cure}"
     return Condition(
         type=UNPLUGGED, active=True, reason="ResourcesLost", message=printable(message, _LONGEST_MESSAGE)
     )
@@ -72,6 +77,7 @@ def events_between(before: Node, after: Node) -> list[Event]:
     events = []
     if move := describe_move(before.resources.size, after.resources.size):
         events.append(Event("NodeResized", f"Capacity changed: {move}."))
+    events += _shrink_events(before.current_state, after.current_state)
     if (before.cordon_owner, after.cordon_owner) == ("unplug", "operator") and not before.current_state:
         message = (
             "hotplug cordoned this node before it rebooted, and cannot tell whether it has been drained "
@@ -85,6 +91,32 @@ def events_between(before: Node, after: Node) -> list[Event]:
     if new and new.reason in FAILURES and not (old and old.reason == new.reason):
         events.append(Event("FailedNodeResize", new.message, warning=True))
     return events
+
+
+def _size(shrink: Shrink) -> str:
+    return " and ".join(describe(name, count) for name, count in shrink.to.amounts().items())
+
+
+def _shrink_events(before: State | None, after: State | None) -> list[Event]:
+    old, new = (state.shrink if state else None for state in (before, after))
+    was, response = (state.response if state else None for state in (before, after))
+    if new and not old:
+        return [Event("ShrinkStarted", f"Preparing to shrink to {_size(new)}.")]
+    if new and response and response.deadline == new.deadline and not (was and was.done):
+        return [Event("ShrinkPrepared", f"Prepared to shrink to {_size(new)}. Nothing is unplugged yet.")]
+    if old and not new:
+        if response and response.finished:
+            return [Event("ShrinkFinished", " ".join((f"Shrunk to {_size(old)}.", *response.warnings)))]
+        error = next((each.error for each in (response, was) if each and each.error), "")
+        cause = error or ("its deadline passed." if old.deadline and not response else "it was aborted.")
+        return [
+            Event(
+                "ShrinkUndone",
+                printable(f"The shrink to {_size(old)} is undone: {cause}", _LONGEST_MESSAGE),
+                warning=bool(error),
+            )
+        ]
+    return []
 
 
 def _same_loss(before: Node, after: Node) -> bool:

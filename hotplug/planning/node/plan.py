@@ -25,13 +25,23 @@ from hotplug.planning.node.publish import Publication, plan_publication
 from hotplug.planning.node.requests import conclude, take_request, with_changes
 from hotplug.planning.node.scheduling import plan_scheduling
 from hotplug.planning.node.undone import Undone, infeasible_resizes, with_undone
-from hotplug.planning.node.unplug import respond
+from hotplug.planning.node.unplug import respond, would_be_refused
 from hotplug.planning.restarts.plan import RestartPlan, plan_restart
+from hotplug.planning.shrinking.finish import wrong_dimm
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.kubepods import KubepodsPlan, plan_kubepods
 from hotplug.planning.sizes.state import to_restore
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
-from hotplug.planning.steps import BringOnline, Evict, PatchSpec, PatchStatus, Step, StepList, TakeOffline
+from hotplug.planning.steps import (
+    BringOnline,
+    Evict,
+    PatchSpec,
+    PatchStatus,
+    SetZone,
+    Step,
+    StepList,
+    TakeOffline,
+)
 
 _LOOK_AGAIN = 1
 _SELF_RESIZING = "this kubelet resizes the node itself"
@@ -83,10 +93,23 @@ def dry_runs_needed(snapshot: NodeSnapshot, settings: Settings) -> tuple[Hold | 
 
 
 def plan_node(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
+    plan = _plan_size(snapshot, settings)
+    return replace(plan, steps=plan.steps + _zone_steps(snapshot, settings))
+
+
+def _zone_steps(snapshot: NodeSnapshot, settings: Settings) -> tuple[Step, ...]:
+    """A kernel that brings new memory online gets there first, so it must be the one to choose the zone."""
+    now, wanted = snapshot.auto_onlining, settings.memory_zone
+    if wanted in ("online", now) or now == "offline" or _is_paused(snapshot) or snapshot.intent.uninstalling:
+        return ()
+    return (Step(SetZone(wanted), changes=(Change("machine", "new memory", "zone", now, wanted),)),)
+
+
+def _plan_size(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     request = take_request(snapshot, settings)
     snapshot = request.snapshot
     if request.what_if:
-        snapshot = with_changes(snapshot, plan_node(request.what_if, settings).changes)
+        snapshot = with_changes(snapshot, _plan_size(request.what_if, settings).changes)
     if snapshot.intent.online:
         settings = structs.replace(settings, online_cpus=True, online_memory=True)
     if snapshot.intent.uninstalling:
@@ -133,6 +156,9 @@ def _plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         allowed |= snapshot.offline - (shrink.offlined if shrink else Parts())
     if asleep := sizes.state.offline_at_start - allowed.blocks:
         found += (problems.offline_at_start(asleep, sizes.state.block_size),)
+    if (failing := would_be_refused(snapshot, sizes)) is not None:
+        sizes = replace(sizes, state=structs.replace(sizes.state, refused_pods=len(failing)))
+        found += (problems.pods_do_not_fit(failing),) * bool(failing)
     passing = (*snapshot.errors, *["parts have just arrived offline"] * bool(waiting))
     parts, kubepods = allowed | to_restore(snapshot, shrink), plan_kubepods(snapshot, sizes)
     return NodePlan(
@@ -282,8 +308,9 @@ def _with_conditions(
     plan: NodePlan, snapshot: NodeSnapshot, node: Node, *, pods_fit: bool | None, cordoned: bool, timer: float
 ) -> NodePlan:
     plan = replace(plan, problems=with_undone(plan.problems, plan.undone, snapshot))
-    unplugged = unplug_condition(plan.sizes.lost, pods_fit=pods_fit, cordoned=cordoned)
-    wanted = (pending_condition(plan.problems), unplugged)
+    wrong = wrong_dimm(snapshot, plan.sizes.state.shrink) if plan.sizes.lost.memory else ""
+    unplugged = unplug_condition(plan.sizes.lost, pods_fit=pods_fit, cordoned=cordoned, cause=wrong)
+    wanted = (pending_condition(plan.problems, plan.sizes.state.shrink), unplugged)
     beat = (
         snapshot.now
         if conditions_to_write(node, wanted, snapshot.now)

@@ -13,8 +13,10 @@ from hotplug.model.node import FAILURES, PAUSED, Node, Problem, Reason
 from hotplug.model.request import PAST_CHOOSING, Phase, Request, Response, Verb
 from hotplug.model.settings import Settings
 from hotplug.model.state import State
+from hotplug.planning import problems
+from hotplug.planning.node.unplug import would_be_refused
 from hotplug.planning.shrinking import prepare
-from hotplug.planning.shrinking.choices import still_plugged
+from hotplug.planning.shrinking.finish import check_unplugged
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.state import first_state
 from hotplug.planning.snapshot import NodeSnapshot, Onlining
@@ -95,8 +97,10 @@ def _begin(
         case Verb.PREPARE_SHRINK:
             return prepare.begin(request, response, state, snapshot, node, sizes)
         case Verb.FINISH_SHRINK:
-            _require_unplugged(sizes)
-            size = structs.replace(response, cpus=len(sizes.state.actual.cpus), memory=sizes.actual[MEMORY])
+            cpus, warnings = len(sizes.state.actual.cpus), check_unplugged(snapshot, sizes)
+            size = structs.replace(
+                response, cpus=cpus, memory=sizes.actual[MEMORY], finished=True, warnings=warnings
+            )
             return structs.replace(state, shrink=None, accepted=sizes.state.accepted), size
         case Verb.ABORT_SHRINK if state.shrink:
             return state.expiring_shrink(), structs.replace(settling, aborted=True)
@@ -104,6 +108,8 @@ def _begin(
             return state, response
         case Verb.ACCEPT:
             lost = structs.replace(response, parts=Parts(cpus=sizes.lost.cpus), memory=sizes.lost.memory)
+            if failing := would_be_refused(snapshot, sizes):
+                lost = structs.replace(lost, warnings=(problems.pods_do_not_fit(failing).message,))
             return structs.replace(state, accepted=sizes.state.actual), lost
         case Verb.ONLINE | Verb.ONLINE_ALL:
             return state, settling
@@ -115,17 +121,6 @@ def _begin(
             return left, structs.replace(response, parts=arrived)
         case None:
             raise HotplugError("the node's hotplug is too old for this request. Upgrade it there.")
-
-
-def _require_unplugged(sizes: Assessment) -> None:
-    shrink = sizes.state.shrink
-    if shrink is None or not shrink.ready:
-        raise HotplugError("no shrink is prepared, or its deadline has passed. See `hotplug status`.")
-    if left := still_plugged(sizes, shrink):
-        raise HotplugError(
-            f"the machine still has {' and '.join(left)} more than was prepared for. "
-            "Unplug that first, or run `hotplug shrink abort`."
-        )
 
 
 def _dry_run(

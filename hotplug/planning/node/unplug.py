@@ -9,6 +9,7 @@ from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
 from hotplug.planning.sizes.admission import choose_victims, refused
 from hotplug.planning.sizes.assessment import Assessment
+from hotplug.planning.sizes.rules import under
 from hotplug.planning.snapshot import NodeSnapshot
 
 
@@ -21,6 +22,16 @@ class Response:
 def room_for_pods(snapshot: NodeSnapshot, sizes: Assessment) -> ResourceList:
     """The allocatable of a kubelet started on the actual machine."""
     return resources_for(sizes.actual, snapshot.kubelet.config).allocatable
+
+
+def would_be_refused(snapshot: NodeSnapshot, sizes: Assessment) -> list[str] | None:
+    """The running pods that a restarted kubelet would fail. None if the pods are not known."""
+    if sizes.state.shrink and not sizes.state.shrink.ready:  # it is making room, or else is undone
+        return []
+    if snapshot.pods is None:
+        return None
+    room = resources_for(under(sizes.actual, sizes.state.cap), snapshot.kubelet.config).allocatable
+    return sorted(pod.label for pod in refused(snapshot.pods, room) if pod.running)
 
 
 def respond(

@@ -1,18 +1,20 @@
 """A planned shrink: its size, the room it leaves, and the parts that would go."""
 
-from collections.abc import Mapping
+import bisect
 from dataclasses import dataclass
 
 from hotplug.model.arithmetic import kubepods_share
 from hotplug.model.errors import HotplugError, InputError
-from hotplug.model.idset import NONE, IdSet
+from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, MEMORY, Parts, ResourceList
 from hotplug.model.pod import Pod
 from hotplug.model.quantity import MIB
-from hotplug.model.resources import describe, pooled, resources_for
-from hotplug.model.state import Ceiling, Shrink
+from hotplug.model.request import Request
+from hotplug.model.resources import pooled, resources_for
+from hotplug.model.state import Ceiling
 from hotplug.model.text import counted, human_bytes
+from hotplug.planning.shrinking.memory import named_dimms, online_bytes
 from hotplug.planning.sizes.admission import USE, choose_victims, shortfall
 from hotplug.planning.sizes.assessment import Assessment
 from hotplug.planning.sizes.kubepods import safe_use
@@ -21,10 +23,21 @@ from hotplug.planning.sizes.rules import under
 from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
 
 
-def shrink_to(sizes: Assessment, config: KubeletConfig, *, cpus: int | None, memory: int | None) -> Ceiling:
-    """`memory` is the nominal size to keep; the ceiling's is the MemTotal that this will leave."""
+def shrink_to(sizes: Assessment, config: KubeletConfig, request: Request, facts: ShrinkFacts) -> Ceiling:
+    """The request's memory is the nominal size to keep; the ceiling's is the MemTotal that it leaves."""
     state = sizes.state
     has_cpus, nominal = len(state.actual.cpus), rounded(state.actual.memory + (state.overhead or 0))
+    cpus, memory = request.cpus, request.memory
+    if absent := request.cpu_ids - state.actual.cpus:
+        raise InputError(
+            f"--remove-cpus: {Parts(cpus=absent)} is not online. Give some of {state.actual.cpus}."
+        )
+    if request.cpu_ids:
+        cpus = max(1, has_cpus - len(request.cpu_ids))
+    if request.slots:
+        memory = nominal - sum(
+            online_bytes(d, facts.layout) for d in named_dimms(facts.layout, request.slots)
+        )
     if cpus is not None and cpus > has_cpus:
         raise InputError(f"--cpus: {cpus} is more than the {has_cpus} online. Give the number to keep.")
     if memory is not None and memory > nominal:
@@ -75,56 +88,29 @@ def check_fit(snapshot: NodeSnapshot, sizes: Assessment, ceiling: Ceiling) -> Fi
     return Fit(short=shortfall(pods, room, usage), victims=choose_victims(pods, room, usage))
 
 
-def choose_parts(
-    snapshot: NodeSnapshot, sizes: Assessment, ceiling: Ceiling, *, offline: bool
-) -> tuple[Parts, IdSet]:
-    """The parts to take offline, and the movable blocks among them.
+def blocks_to_spare(snapshot: NodeSnapshot, sizes: Assessment, blocks: IdSet, block_size: int) -> IdSet:
+    """As many of `blocks` as the pods' present use leaves free, whatever they have requested."""
 
-    Without `offline` the hypervisor chooses, and this only checks that enough CPUs are free to go.
-    """
-    facts, cpus, blocks = snapshot.shrinking or ShrinkFacts(has_policy=True), NONE, NONE
-    if facts.unreadable:
-        raise HotplugError(facts.unreadable)
-    if ceiling.cpus:
-        online = snapshot.machine.online
-        cpus = choose_cpus(online, keep=ceiling.cpus, removable=facts.removable, protected=facts.protected)
-    if ceiling.memory and offline:
-        if facts.block_size is None:
-            raise HotplugError("this kernel cannot take memory offline. Leave out --offline.")
-        amount = max(0, sizes.actual[MEMORY] - ceiling.memory)
-        blocks = choose_blocks(facts.zones, amount=amount, block_size=facts.block_size)
-    movable = IdSet.of(block for block in blocks if facts.zones[block] == "Movable")
-    return Parts(cpus, blocks) if offline else Parts(), movable
+    def too_many(count: int) -> bool:
+        return (
+            USE in check_fit(snapshot, sizes, Ceiling(memory=sizes.actual[MEMORY] - count * block_size)).short
+        )
+
+    count = bisect.bisect(range(1, len(blocks) + 1), False, key=too_many)
+    return IdSet.of(list(blocks)[len(blocks) - count :])
 
 
-def still_plugged(sizes: Assessment, shrink: Shrink) -> list[str]:
-    """What the hypervisor has yet to take."""
-    plugged = {**sizes.actual, MEMORY: sizes.state.actual.memory - shrink.balloon}
-    extra = {name: plugged[name] - bound for name, bound in shrink.to.amounts().items()}
-    return [describe(n, count) for n, count in extra.items() if count > (shrink.slack if n == MEMORY else 0)]
-
-
-def choose_cpus(online: IdSet, *, keep: int, removable: IdSet, protected: IdSet) -> IdSet:
-    """The highest numbers, which are the last that a hypervisor added."""
-    candidates, count = list((online & removable) - protected), max(0, len(online) - keep)
+def choose_cpus(online: IdSet, *, keep: int | None, named: IdSet, facts: ShrinkFacts) -> IdSet:
+    """Unless they are named, the highest numbers, which are the last that a hypervisor added."""
+    candidates, count = (
+        (online & facts.removable) - facts.protected,
+        max(0, len(online) - (keep or len(online))),
+    )
+    if barred := (named & online) - candidates:
+        raise HotplugError(f"{Parts(cpus=barred)} cannot go, being reserved, pinned or not removable.")
     if count > len(candidates):
         raise HotplugError(
             f"only {len(candidates)} of {len(online)} CPUs can go: the rest are reserved, pinned "
             f"or not removable. Keep at least {len(online) - len(candidates)}."
         )
-    return IdSet.of(candidates[len(candidates) - count :])
-
-
-def choose_blocks(zones: Mapping[int, str], *, amount: int, block_size: int) -> IdSet:
-    """`zones` has each online block's. Movable ones first, as only they are likely to empty."""
-    count, rest = divmod(amount, block_size)
-    if rest:
-        raise InputError(
-            f"--memory: with --offline, memory goes in whole blocks. Round it to {human_bytes(block_size)}."
-        )
-    candidates = [block for block, zone in zones.items() if zone in ("Movable", "Normal", "DMA32")]
-    if count > len(candidates):
-        raise HotplugError(
-            f"only {human_bytes(len(candidates) * block_size)} can be taken offline. Keep more."
-        )
-    return IdSet.of(sorted(candidates, key=lambda block: (zones[block] != "Movable", -block))[:count])
+    return named & online if named else IdSet.of(list(candidates)[len(candidates) - count :])

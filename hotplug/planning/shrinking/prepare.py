@@ -1,5 +1,6 @@
 """`shrink prepare`, phase by phase: lower the Node, make the pods fit, tighten kubepods, take parts offline.
 
+Evictions come as late as they can: after the budgets are checked, and what the pods do not use is offline.
 Each function raises HotplugError to have the shrink undone.
 """
 
@@ -9,25 +10,36 @@ from hotplug.model.arithmetic import pod_request
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.machine import CPU, MEMORY, Parts
-from hotplug.model.node import PAUSED, Node, Reason
+from hotplug.model.memory import MemoryParts
+from hotplug.model.node import PAUSED, Event, Node, Reason
+from hotplug.model.pod import Pod
 from hotplug.model.request import Phase, Request, Response, Victim
 from hotplug.model.resources import describe, describe_move
-from hotplug.model.state import Shrink, State
+from hotplug.model.settings import Settings
+from hotplug.model.state import Ceiling, Shrink, State
 from hotplug.model.text import human_bytes, some
 from hotplug.planning import problems
-from hotplug.planning.shrinking.choices import Fit, check_fit, choose_parts, shrink_to, slack_for
+from hotplug.planning.shrinking import evictions
+from hotplug.planning.shrinking.choices import (
+    Fit,
+    blocks_to_spare,
+    check_fit,
+    choose_cpus,
+    shrink_to,
+    slack_for,
+)
+from hotplug.planning.shrinking.memory import ZONE_CURE, choose_memory, doubts
 from hotplug.planning.sizes.admission import USE
-from hotplug.planning.sizes.assessment import Assessment
+from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.kubepods import plan_kubepods
 from hotplug.planning.sizes.rules import under
-from hotplug.planning.snapshot import NodeSnapshot
+from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
 from hotplug.planning.steps import Evict, SetKubepods, TakeOffline
 
 _GRACE = 60
 """Past the timeout, after which a shrink is undone even if its response is lost."""
 _LONGEST_OFFLINING = 30
 """In one pass, so that the loop stays within its watchdog and still sees an unplug."""
-_ZONE_CURE = "Only memory that came online as online_movable is likely to empty."
 
 Progress = tuple[State, Response, tuple[Evict | TakeOffline, ...]]
 
@@ -63,21 +75,29 @@ def begin(
         )
     if sizes.lost:
         raise HotplugError(f"the node has lost {sizes.lost}. Restore that, or run `hotplug accept`, first.")
-    ceiling = shrink_to(sizes, config, cpus=request.cpus, memory=request.memory)
-    if snapshot.shrinking and not snapshot.shrinking.has_policy:
+    facts = _facts(snapshot)
+    ceiling = shrink_to(sizes, config, request, facts)
+    if not facts.has_policy:
         raise HotplugError(
             "with no hold policy, the kubelet would undo the lower capacity and new pods could land. "
             "Run `hotplug install --cluster` as a cluster admin."
         )
-    choose_parts(snapshot, sizes, ceiling, offline=request.offline)  # refuse before any eviction
+    choose_cpus(snapshot.machine.online, keep=ceiling.cpus, named=request.cpu_ids, facts=facts)
+    parts = MemoryParts()
+    if ceiling.memory:
+        amount = sizes.actual[MEMORY] - ceiling.memory
+        parts = choose_memory(facts.layout, amount=amount, slots=request.slots, offline=request.offline)
     shrink = Shrink(
         to=ceiling,
         deadline=snapshot.now + request.timeout + _GRACE,
         slack=slack_for(sizes, ceiling),
         balloon=sizes.state.balloon,
+        memory_parts=parts,
     )
     move = describe_move(sizes.target, under(sizes.target, ceiling)) or "it was low enough"
-    response = structs.replace(response, phase=Phase.LOWERING, cpus=ceiling.cpus, memory=ceiling.memory)
+    response = structs.replace(
+        response, phase=Phase.LOWERING, cpus=ceiling.cpus, memory=ceiling.memory, memory_parts=parts
+    )
     # The line is written with the lowering itself, so it is never read without it.
     return structs.replace(state, shrink=shrink), response.saying(f"Lowered the Node: {move}.")
 
@@ -86,20 +106,41 @@ def foresee(
     request: Request, response: Response, shrink: Shrink, snapshot: NodeSnapshot, sizes: Assessment
 ) -> Response:
     """A dry run's answer."""
-    fit = check_fit(snapshot, sizes, shrink.to)
-    parts, _ = choose_parts(snapshot, sizes, shrink.to, offline=request.offline)
+    fit, facts = check_fit(snapshot, sizes, shrink.to), _facts(snapshot)
     response = structs.replace(
         response,
         progress=(),
-        parts=parts,
+        parts=_parts(request, snapshot, shrink),
         protected=_protected(snapshot, shrink),
         must_go=_victims(fit, snapshot),
+        warnings=doubts(shrink.memory_parts) + evictions.warnings(fit.victims or (), request, facts),
     )
-    return (
-        structs.replace(response, error=str(NoFitError(fit, snapshot)))
-        if _is_stuck(fit, request)
-        else response
-    )
+    try:
+        if _is_stuck(fit, request):
+            raise NoFitError(fit, snapshot)
+        if fit.victims:
+            evictions.require_evictable(fit.victims, request, shrink.memory_parts, facts)
+            if budget := evictions.budget_in_the_way(fit.victims, request, facts):
+                raise HotplugError(
+                    f"{budget}. A real run would wait for that until --timeout, and evict none."
+                )
+    except HotplugError as error:
+        return structs.replace(response, error=str(error))
+    return response
+
+
+def evictions_to_try(snapshot: NodeSnapshot, settings: Settings) -> list[Pod]:
+    """Those that the snapshot must try on the API server, as dry runs."""
+    request, facts = snapshot.request, snapshot.shrinking
+    if not (request and request.evict and facts):
+        return []
+    sizes = assess(snapshot, settings)
+    try:
+        shrink = sizes.state.shrink
+        ceiling = shrink.to if shrink else shrink_to(sizes, snapshot.kubelet.config, request, facts)
+    except HotplugError:  # the plan reports it
+        return []
+    return check_fit(snapshot, sizes, ceiling).victims or []
 
 
 def advance(
@@ -114,23 +155,51 @@ def advance(
     if response.phase in (Phase.LOWERING, Phase.FITTING):
         return _make_fit(request, response, state, snapshot, sizes, shrink, overdue=overdue)
     if response.phase == Phase.TIGHTENING:
-        kubepods = plan_kubepods(snapshot, sizes)
-        if kubepods.above_target:
-            raise HotplugError("the pods' use of memory has just risen, and no longer fits. Try again.")
-        if any(write.tightens for write in kubepods.writes):
+        if not _is_tightened(snapshot, sizes):
             return state, response, ()
-        parts, movable = choose_parts(snapshot, sizes, shrink.to, offline=request.offline)
+        parts = _parts(request, snapshot, shrink)
         response = structs.replace(response, parts=parts, protected=_protected(snapshot, shrink))
         response = response.saying("Tightened kubepods.")
-        if parts:  # recorded a pass before any goes offline, so that whatever happens they can be put back
-            shrink = structs.replace(shrink, offlined=parts, movable=movable)
-            response = structs.replace(response, phase=Phase.OFFLINING).saying(f"Taking {parts} offline.")
-            return structs.replace(state, shrink=shrink), response, ()
-    elif left := shrink.offlined - snapshot.offline:
-        return state, response, _take_offline(request, response, snapshot, left, overdue=overdue)
+        if parts:
+            response = structs.replace(response, phase=Phase.OFFLINING)
+            response = (
+                response.saying(f"Taking {left} offline.") if (left := parts - snapshot.offline) else response
+            )
+            return structs.replace(state, shrink=_offlining(shrink, parts)), response, ()
+    elif shrink.offlined - snapshot.offline:
+        return state, response, _take_offline(request, response, snapshot, shrink, overdue=overdue)
     shrink = structs.replace(shrink, deadline=snapshot.now + request.lasts)
-    response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline)
+    warnings = response.warnings + doubts(shrink.memory_parts, offline=snapshot.offline.blocks)
+    response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline, warnings=warnings)
     return structs.replace(state, shrink=shrink), response, ()
+
+
+def _facts(snapshot: NodeSnapshot) -> ShrinkFacts:
+    facts = snapshot.shrinking or ShrinkFacts(has_policy=True)
+    if facts.unreadable:
+        raise HotplugError(facts.unreadable)
+    return facts
+
+
+def _parts(request: Request, snapshot: NodeSnapshot, shrink: Shrink) -> Parts:
+    """Those to take offline. The CPUs are chosen late, as a pod may have been pinned to one meanwhile."""
+    cpus = choose_cpus(
+        snapshot.machine.online, keep=shrink.to.cpus, named=request.cpu_ids, facts=_facts(snapshot)
+    )
+    chosen = Parts(cpus, shrink.memory_parts.blocks) & snapshot.present
+    return shrink.offlined | chosen if request.offline else Parts()
+
+
+def _offlining(shrink: Shrink, parts: Parts) -> Shrink:
+    """It is recorded a pass before any goes offline, so that whatever happens they can be put back."""
+    return structs.replace(shrink, offlined=parts, movable=parts.blocks - shrink.memory_parts.kernel_blocks)
+
+
+def _is_tightened(snapshot: NodeSnapshot, sizes: Assessment) -> bool:
+    kubepods = plan_kubepods(snapshot, sizes)
+    if kubepods.above_target:
+        raise HotplugError("the pods' use of memory has just risen, and no longer fits. Try again.")
+    return not any(write.tightens for write in kubepods.writes)
 
 
 def _require_unpaused(node: Node) -> None:
@@ -165,34 +234,69 @@ def _make_fit(
     for failure in snapshot.failures:
         if isinstance(failure.action, Evict):
             raise HotplugError(failure.message)
-    next_victim = fit.victims[0].label if fit.victims else ""
-    refused = next_victim if next_victim == response.evicting else ""
     if not fit.short:
         response = structs.replace(response, phase=Phase.TIGHTENING).saying("The running pods fit.")
         return structs.replace(state, shrink=structs.replace(shrink, ready=True)), response, ()
     if _is_stuck(fit, request):
         raise NoFitError(fit, snapshot)
-    waiting = f"a disruption budget forbids evicting {refused}" if refused else "pods are still terminating"
-    if overdue and (response.evicting or not fit.victims):
-        waiting = waiting if refused or not fit.victims else "more pods would have to go"
-        raise HotplugError(f"timed out: {waiting}. Raise --timeout, or move the pods yourself.")
-    if refused or not fit.victims:
-        response = response.saying(f"Waiting: {waiting}.")
-    if not fit.victims:
-        return state, response, ()
-    # One at a time: a refusal means that the shrink may fail, so the more important pods are spared.
-    return state, structs.replace(response, evicting=next_victim), (Evict(fit.victims[0]),)
+    facts, waiting = _facts(snapshot), "pods are still terminating"
+    if fit.victims:
+        evictions.require_evictable(fit.victims, request, shrink.memory_parts, facts)
+        waiting = evictions.budget_in_the_way(fit.victims, request, facts)
+    if overdue and (waiting or response.evicting):
+        cause = waiting or "more pods would have to go"
+        raise HotplugError(f"timed out: {cause}. Raise --timeout, or move the pods yourself.")
+    if waiting or not fit.victims:
+        return state, response.saying(f"Waiting: {waiting}."), ()
+    if request.offline and shrink.early is None:
+        return _offline_early(request, response, state, snapshot, sizes, shrink)
+    if shrink.offlined - snapshot.offline:
+        tightened = _is_tightened(snapshot, sizes)
+        return (
+            state,
+            response,
+            _take_offline(request, response, snapshot, shrink, overdue=overdue) * tightened,
+        )
+    victim = fit.victims[0]  # one at a time: should the shrink fail after all, the more important are spared
+    warnings = response.warnings if response.evicting else evictions.warnings(fit.victims, request, facts)
+    loss = f" That destroyed {victim.loses}." * bool(victim.loses)
+    event = Event(
+        "EvictedForShrink", f"Evicted {victim.label} to shrink the node.{loss}", warning=True, always=True
+    )
+    return state, structs.replace(response, evicting=victim.label, warnings=warnings), (Evict(victim, event),)
+
+
+def _offline_early(
+    request: Request,
+    response: Response,
+    state: State,
+    snapshot: NodeSnapshot,
+    sizes: Assessment,
+    shrink: Shrink,
+) -> Progress:
+    """If the kernel refuses one of these parts, no pod has been evicted for nothing."""
+    parts, size = _parts(request, snapshot, shrink), _facts(snapshot).layout.block_size
+    parts = Parts(parts.cpus, blocks_to_spare(snapshot, sizes, parts.blocks, size))
+    memory = sizes.actual[MEMORY] - len(parts.blocks) * size if parts.blocks else None
+    shrink = structs.replace(_offlining(shrink, parts), early=Ceiling(cpus=shrink.to.cpus, memory=memory))
+    response = response.saying(f"Taking {parts} offline, before any eviction.") if parts else response
+    return structs.replace(state, shrink=shrink), response, ()
 
 
 def _take_offline(
-    request: Request, response: Response, snapshot: NodeSnapshot, left: Parts, *, overdue: bool
+    request: Request, response: Response, snapshot: NodeSnapshot, shrink: Shrink, *, overdue: bool
 ) -> tuple[TakeOffline, ...]:
-    cure = f" {_ZONE_CURE}" * bool(left.blocks)
+    left = shrink.offlined - snapshot.offline
+    stuck = max(left.blocks, default=0)  # they go from the top
+    dimms = "".join(
+        f" So the guest refuses {dimm}." for dimm in shrink.memory_parts.dimms if stuck in dimm.blocks
+    )
+    cure = f"{dimms} {ZONE_CURE}" * bool(left.blocks)
     for failure in snapshot.failures:
         if isinstance(failure.action, TakeOffline):
             raise HotplugError(f"{failure.message.rstrip('.')}.{cure}")
     if overdue:
-        what = f"memory block {max(left.blocks)}" if left.blocks else f"CPU {max(left.cpus)}"
+        what = f"memory block {stuck}" if left.blocks else f"CPU {max(left.cpus)}"
         raise HotplugError(f"{what} did not go offline in time.{cure}")
     remembered = snapshot.checkpoint.state.shrink if snapshot.checkpoint.state else None
     if not remembered or left - remembered.offlined:  # a lost annotation must not strand them
@@ -216,6 +320,7 @@ def _victims(fit: Fit, snapshot: NodeSnapshot) -> tuple[Victim, ...]:
             cpu=pod_request(pod, CPU),
             memory=pod_request(pod, MEMORY),
             memory_in_use=snapshot.usage.get(pod.uid, 0),
+            loses=pod.loses,
         )
         for pod in fit.victims or ()
     )

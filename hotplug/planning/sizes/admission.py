@@ -45,6 +45,7 @@ def evictable(pod: Pod) -> bool:
 def choose_victims(pods: Iterable[Pod], room: ResourceList, usage: Mapping[str, int]) -> list[Pod] | None:
     """The fewest, least important pods without which the rest fit, in order of eviction.
 
+    Those that would not come back whole count as the most important.
     None if the static, critical and DaemonSet pods alone do not fit.
     """
     staying = [pod for pod in pods if not pod.finished and not pod.terminating]
@@ -54,9 +55,9 @@ def choose_victims(pods: Iterable[Pod], room: ResourceList, usage: Mapping[str, 
     def excess(pod: Pod) -> int:
         return usage.get(pod.uid, 0) - pod_request(pod, MEMORY)
 
-    def tier(pod: Pod) -> tuple[bool, int]:
+    def tier(pod: Pod) -> tuple[bool, bool, bool, int]:
         # Short of memory in use, the kubelet takes pods over their request first, whatever their priority.
-        return USE in short and excess(pod) <= 0, pod.priority
+        return not pod.controlled, pod.local_data, USE in short and excess(pod) <= 0, pod.priority
 
     def freed(group: Sequence[Pod]) -> Counter[str]:
         return sum((demand[pod.uid] for pod in group), Counter())

@@ -46,6 +46,7 @@ class Cluster:
         self.node_handlers: list[Callable[[Json | None], object]] = []
         """Called in order with each stored version of the Node, and with None when it is deleted."""
         self.evict: Callable[[str, bool], object] = lambda key, dry_run: None
+        self.budgets: Callable[[str], list[Json]] = lambda namespace: []
 
     @property
     def registered(self) -> bool:

@@ -70,6 +70,13 @@ def route(cluster: Cluster, request: Request) -> Reply:
         case "POST", ["api", "v1", "namespaces", namespace, "pods", name, "eviction"]:
             _evict(cluster, request, f"{namespace}/{name}")
             return 201, _SUCCESS | {"code": 201}
+        case "GET", ["apis", "policy", "v1", "namespaces", namespace, "poddisruptionbudgets"]:
+            _allow(cluster, request, False)
+            return 200, {
+                "kind": "PodDisruptionBudgetList",
+                "metadata": {},
+                "items": cluster.budgets(namespace),
+            }
         case "POST", ["api", "v1", "namespaces", namespace, "events"]:
             return 201, _create_event(cluster, request, namespace)
         case "GET", ["api", "v1", "events"] | ["api", "v1", "namespaces", _, "events"]:

@@ -13,6 +13,7 @@ from hotplug.sim.checks import Amount
 from hotplug.sim.description import Description
 from hotplug.sim.kernel.cpus import CPUS, NODES, Cpus
 from hotplug.sim.kernel.memory import BLOCKS, Memory
+from hotplug.sim.kernel.slots import Slots
 from hotplug.sim.kernel.uevents import Uevents
 from hotplug.sim.kernel.watcher import Watcher
 from hotplug.sim.world import World
@@ -32,6 +33,7 @@ class Machine:
         self.numa_nodes = list(range(description.numa_nodes))
         self.cpus = Cpus(self._tree, description.max_cpus)
         self.memory = Memory(self._tree, description)
+        self._slots = Slots(self._tree, parse_whole(description.memory))
         for cpu in range(description.cpus):
             self._add_cpu(cpu, cpu * description.numa_nodes // description.cpus)
         count = checks.blocks(description.memory, self.memory.block_size)
@@ -96,7 +98,13 @@ class Machine:
         self._switch_cpus(cpus, False)
 
     def plug_memory(
-        self, size: Amount, *, numa: int = 0, online: bool | None = None, movable: bool = True
+        self,
+        size: Amount,
+        *,
+        numa: int = 0,
+        online: bool | None = None,
+        movable: bool = True,
+        virtio_mem: bool = False,
     ) -> list[int]:
         online = self._auto_online if online is None else online
         with self._lock:
@@ -109,6 +117,10 @@ class Machine:
                 self.memory.add(block, numa, online=online, movable=movable)
                 if not online or block >= first + count - _WATCHED_BOOT_BLOCKS:
                     self._watch_block(block)
+            if virtio_mem:
+                self._slots.add_virtio_mem()
+            else:
+                self._slots.add_dimm(blocks)
             self._publish()
             self._tell("add", "memory", blocks)
             self._tell("online", "memory", blocks if online else ())
@@ -122,6 +134,7 @@ class Machine:
             blocks = list(which)
             self.offline_memory(blocks)
             for block in blocks:
+                self._slots.remove(block)
                 self.memory.remove(block)
             self._tell("remove", "memory", blocks)
             return blocks

@@ -62,8 +62,9 @@ class SimPod:
             annotations |= {f"kubernetes.io/config.{name}": value for name, value in marks.items()}
         owner = "Node" if spec.static else spec.owner
         owners = [{"kind": owner, "name": spec.name, "controller": True}] if owner else []
-        metadata = {"name": self.name, "namespace": spec.namespace, "uid": self.uid}
+        metadata: Json = {"name": self.name, "namespace": spec.namespace, "uid": self.uid}
         metadata["creationTimestamp"] = self.created
+        metadata["labels"] = {"app": spec.name}
         return metadata | _present({"annotations": annotations, "ownerReferences": owners})
 
     def _spec(self) -> Json:
@@ -72,6 +73,7 @@ class SimPod:
             "restartPolicy": "Always",
             "priorityClassName": self.workload.spec.priority_class,
             "runtimeClassName": self.workload.spec.runtime_handler,
+            "volumes": [{"name": "scratch", "emptyDir": {}}] * self.workload.spec.empty_dir,
             "resources": _resources(self.workload.pod_requests, self.workload.pod_limits),
         }
 

@@ -1,0 +1,37 @@
+"""Which blocks are a DIMM, virtio-mem or boot memory, as ACPI and the firmware's map show it."""
+
+from collections.abc import Sequence
+
+from hotplug.sim.tree import Tree
+
+_SLOTS = 16
+_VIRTIO_MEM = "sys/bus/virtio/drivers/virtio_mem/virtio4/features"
+
+
+class Slots:
+    def __init__(self, tree: Tree, boot_bytes: int) -> None:
+        self._tree = tree
+        self._links: dict[int, tuple[int, str]] = {}
+        """The slot of each block that is in a DIMM, and its link."""
+        tree.add("sys/firmware/memmap/0", {"start": "0x0", "end": hex(boot_bytes - 1), "type": "System RAM"})
+        for slot in range(_SLOTS):
+            tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+
+    def add_dimm(self, blocks: Sequence[int]) -> None:
+        taken = {slot for slot, _ in self._links.values()}
+        slot = min(set(range(len(taken) + 1)) - taken)
+        self._tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+        for index, block in enumerate(blocks):
+            self._links[block] = slot, f"{_device(slot)}/physical_node{index or ''}"
+            self._tree.link(self._links[block][1], f"../../../../devices/system/memory/memory{block}")
+
+    def add_virtio_mem(self) -> None:
+        self._tree.write(_VIRTIO_MEM, "0" * 64)
+
+    def remove(self, block: int) -> None:
+        if block in self._links:
+            self._tree.remove(self._links.pop(block)[1])
+
+
+def _device(slot: int) -> str:
+    return f"sys/bus/acpi/devices/PNP0C80:{slot:02x}"
