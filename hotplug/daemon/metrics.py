@@ -8,7 +8,7 @@ from hotplug import __version__
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
 from hotplug.model.state import Readiness
-from hotplug.planning.node.plan import NodePlan
+from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
 
 SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents", "readiness")

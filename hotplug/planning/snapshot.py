@@ -120,6 +120,10 @@ class NodeSnapshot:
         return self.node if self.node and self.node.boot == self.machine.boot else None
 
     @property
+    def obeys_pause(self) -> bool:
+        return is_paused(self.node, self.checkpoint) and not self.intent.uninstalling
+
+    @property
     def answers_request(self) -> bool:
         request, intent = self.request, self.intent
         return request is not None and (

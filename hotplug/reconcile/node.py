@@ -14,8 +14,9 @@ from hotplug.model.node_resources import NodeResources
 from hotplug.planning.node.checkpoint import next_checkpoint
 from hotplug.planning.node.conditions import plan_report
 from hotplug.planning.node.fence import plan_lift
+from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.node.patches import sign_off_patch
-from hotplug.planning.node.plan import NodePlan, plan_node
+from hotplug.planning.node.plan import plan_node
 from hotplug.planning.snapshot import Intent, NodeSnapshot
 from hotplug.planning.steps import StepFailure, subject
 from hotplug.reconcile.execute import Host, NodeIO, Result, execute

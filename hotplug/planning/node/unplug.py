@@ -46,6 +46,7 @@ def respond(
         fit = not refused(snapshot.pods, room)
         # While the Node says more than there is, the scheduler would send each pod's replacement back.
         lowered = all(shown.get(name, 0) <= count + 2 for name, count in room.items())
-        if settings.on_unplug == "evict" and not fit and lowered:
+        # While the size keeps moving, what counts as lost may already be back.
+        if settings.on_unplug == "evict" and not fit and lowered and snapshot.steady.size:
             victims = choose_victims(snapshot.pods, room, snapshot.usage)
     return Response(pods_fit=fit, evict=tuple(victims or ()))

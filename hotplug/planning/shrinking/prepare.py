@@ -9,37 +9,41 @@ from msgspec import structs
 from hotplug.model.arithmetic import pod_request
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE, IdSet
-from hotplug.model.machine import CPU, MEMORY, Parts
+from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.memory import MemoryParts
 from hotplug.model.node import PAUSED, Event, Node, Reason
 from hotplug.model.pod import Pod
 from hotplug.model.request import Phase, Request, Response, Victim
 from hotplug.model.resources import describe, describe_move
 from hotplug.model.settings import Settings
-from hotplug.model.state import Ceiling, Shrink, State
+from hotplug.model.state import Shrink, State
 from hotplug.model.text import human_bytes, some
 from hotplug.planning import problems
 from hotplug.planning.shrinking import evictions
 from hotplug.planning.shrinking.choices import (
     Fit,
-    blocks_to_spare,
     check_fit,
     choose_cpus,
     shrink_to,
     slack_for,
 )
-from hotplug.planning.shrinking.memory import ZONE_CURE, choose_memory, doubts
+from hotplug.planning.shrinking.memory import choose_memory, doubts
+from hotplug.planning.shrinking.offlining import (
+    parts_to_take,
+    recording,
+    shrink_facts,
+    take_early,
+    take_offline,
+)
 from hotplug.planning.sizes.admission import USE
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.kubepods import plan_kubepods
 from hotplug.planning.sizes.rules import under
-from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
+from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import Evict, SetKubepods, TakeOffline
 
 _GRACE = 60
 """Past the timeout, after which a shrink is undone even if its response is lost."""
-_LONGEST_OFFLINING = 30
-"""In one pass, so that the loop stays within its watchdog and still sees an unplug."""
 
 Progress = tuple[State, Response, tuple[Evict | TakeOffline, ...]]
 
@@ -75,7 +79,7 @@ def begin(
         )
     if sizes.lost:
         raise HotplugError(f"the node has lost {sizes.lost}. Restore that, or run `hotplug accept`, first.")
-    facts = _facts(snapshot)
+    facts = shrink_facts(snapshot)
     ceiling = shrink_to(sizes, config, request, facts)
     if not facts.has_policy:
         raise HotplugError(
@@ -106,11 +110,11 @@ def foresee(
     request: Request, response: Response, shrink: Shrink, snapshot: NodeSnapshot, sizes: Assessment
 ) -> Response:
     """A dry run's answer."""
-    fit, facts = check_fit(snapshot, sizes, shrink.to), _facts(snapshot)
+    fit, facts = check_fit(snapshot, sizes, shrink.to), shrink_facts(snapshot)
     response = structs.replace(
         response,
         progress=(),
-        parts=_parts(request, snapshot, shrink),
+        parts=parts_to_take(request, snapshot, shrink),
         protected=_protected(snapshot, shrink),
         must_go=_victims(fit, snapshot),
         warnings=doubts(shrink.memory_parts) + evictions.warnings(fit.victims or (), request, facts),
@@ -157,7 +161,7 @@ def advance(
     if response.phase == Phase.TIGHTENING:
         if not _is_tightened(snapshot, sizes):
             return state, response, ()
-        parts = _parts(request, snapshot, shrink)
+        parts = parts_to_take(request, snapshot, shrink)
         response = structs.replace(response, parts=parts, protected=_protected(snapshot, shrink))
         response = response.saying("Tightened kubepods.")
         if parts:
@@ -165,34 +169,13 @@ def advance(
             response = (
                 response.saying(f"Taking {left} offline.") if (left := parts - snapshot.offline) else response
             )
-            return structs.replace(state, shrink=_offlining(shrink, parts)), response, ()
+            return structs.replace(state, shrink=recording(shrink, parts)), response, ()
     elif shrink.offlined - snapshot.offline:
-        return state, response, _take_offline(request, response, snapshot, shrink, overdue=overdue)
+        return state, response, take_offline(request, response, snapshot, shrink, overdue=overdue)
     shrink = structs.replace(shrink, deadline=snapshot.now + request.lasts)
     warnings = response.warnings + doubts(shrink.memory_parts, offline=snapshot.offline.blocks)
     response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline, warnings=warnings)
     return structs.replace(state, shrink=shrink), response, ()
-
-
-def _facts(snapshot: NodeSnapshot) -> ShrinkFacts:
-    facts = snapshot.shrinking or ShrinkFacts(has_policy=True)
-    if facts.unreadable:
-        raise HotplugError(facts.unreadable)
-    return facts
-
-
-def _parts(request: Request, snapshot: NodeSnapshot, shrink: Shrink) -> Parts:
-    """Those to take offline. The CPUs are chosen late, as a pod may have been pinned to one meanwhile."""
-    cpus = choose_cpus(
-        snapshot.machine.online, keep=shrink.to.cpus, named=request.cpu_ids, facts=_facts(snapshot)
-    )
-    chosen = Parts(cpus, shrink.memory_parts.blocks) & snapshot.present
-    return shrink.offlined | chosen if request.offline else Parts()
-
-
-def _offlining(shrink: Shrink, parts: Parts) -> Shrink:
-    """It is recorded a pass before any goes offline, so that whatever happens they can be put back."""
-    return structs.replace(shrink, offlined=parts, movable=parts.blocks - shrink.memory_parts.kernel_blocks)
 
 
 def _is_tightened(snapshot: NodeSnapshot, sizes: Assessment) -> bool:
@@ -239,7 +222,7 @@ def _make_fit(
         return structs.replace(state, shrink=structs.replace(shrink, ready=True)), response, ()
     if _is_stuck(fit, request):
         raise NoFitError(fit, snapshot)
-    facts, waiting = _facts(snapshot), "pods are still terminating"
+    facts, waiting = shrink_facts(snapshot), "pods are still terminating"
     if fit.victims:
         evictions.require_evictable(fit.victims, request, shrink.memory_parts, facts)
         waiting = evictions.budget_in_the_way(fit.victims, request, facts)
@@ -249,13 +232,16 @@ def _make_fit(
     if waiting or not fit.victims:
         return state, response.saying(f"Waiting: {waiting}."), ()
     if request.offline and shrink.early is None:
-        return _offline_early(request, response, state, snapshot, sizes, shrink)
+        shrink = take_early(request, snapshot, sizes, shrink)
+        if shrink.offlined:
+            response = response.saying(f"Taking {shrink.offlined} offline, before any eviction.")
+        return structs.replace(state, shrink=shrink), response, ()
     if shrink.offlined - snapshot.offline:
         tightened = _is_tightened(snapshot, sizes)
         return (
             state,
             response,
-            _take_offline(request, response, snapshot, shrink, overdue=overdue) * tightened,
+            take_offline(request, response, snapshot, shrink, overdue=overdue) * tightened,
         )
     victim = fit.victims[0]  # one at a time: should the shrink fail after all, the more important are spared
     warnings = response.warnings if response.evicting else evictions.warnings(fit.victims, request, facts)
@@ -264,44 +250,6 @@ def _make_fit(
         "EvictedForShrink", f"Evicted {victim.label} to shrink the node.{loss}", warning=True, always=True
     )
     return state, structs.replace(response, evicting=victim.label, warnings=warnings), (Evict(victim, event),)
-
-
-def _offline_early(
-    request: Request,
-    response: Response,
-    state: State,
-    snapshot: NodeSnapshot,
-    sizes: Assessment,
-    shrink: Shrink,
-) -> Progress:
-    """If the kernel refuses one of these parts, no pod has been evicted for nothing."""
-    parts, size = _parts(request, snapshot, shrink), _facts(snapshot).layout.block_size
-    parts = Parts(parts.cpus, blocks_to_spare(snapshot, sizes, parts.blocks, size))
-    memory = sizes.actual[MEMORY] - len(parts.blocks) * size if parts.blocks else None
-    shrink = structs.replace(_offlining(shrink, parts), early=Ceiling(cpus=shrink.to.cpus, memory=memory))
-    response = response.saying(f"Taking {parts} offline, before any eviction.") if parts else response
-    return structs.replace(state, shrink=shrink), response, ()
-
-
-def _take_offline(
-    request: Request, response: Response, snapshot: NodeSnapshot, shrink: Shrink, *, overdue: bool
-) -> tuple[TakeOffline, ...]:
-    left = shrink.offlined - snapshot.offline
-    stuck = max(left.blocks, default=0)  # they go from the top
-    dimms = "".join(
-        f" So the guest refuses {dimm}." for dimm in shrink.memory_parts.dimms if stuck in dimm.blocks
-    )
-    cure = f"{dimms} {ZONE_CURE}" * bool(left.blocks)
-    for failure in snapshot.failures:
-        if isinstance(failure.action, TakeOffline):
-            raise HotplugError(f"{failure.message.rstrip('.')}.{cure}")
-    if overdue:
-        what = f"memory block {stuck}" if left.blocks else f"CPU {max(left.cpus)}"
-        raise HotplugError(f"{what} did not go offline in time.{cure}")
-    remembered = snapshot.checkpoint.state.shrink if snapshot.checkpoint.state else None
-    if not remembered or left - remembered.offlined:  # a lost annotation must not strand them
-        return ()
-    return (TakeOffline(left, min(response.since + request.timeout - snapshot.uptime, _LONGEST_OFFLINING)),)
 
 
 def _is_stuck(fit: Fit, request: Request) -> bool:
