@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from hotplug.cluster.api import ApiError
+from hotplug.cluster.client import CONFLICT_TRIES
 from hotplug.host.probes import boot_id
 from hotplug.host.store import pass_lock
 from hotplug.host.sysroot import BusyError
@@ -165,13 +167,19 @@ class NodeReconciler:
 
     def end_fence(self, *, patience: float) -> None:
         """For a process that is ending. After `patience` seconds without proof, the raise is taken back."""
-        give_up_at = self._clock.uptime() + patience
+        give_up_at, conflicts = self._clock.uptime() + patience, 0
         while self.may_be_fenced:
             try:
                 self._lift(abandon=self._clock.uptime() >= give_up_at)
-            except HotplugError:
+            except HotplugError as error:
                 if self._clock.uptime() >= give_up_at + self._settings.api_timeout:
-                    raise
+                    # A conflict shows that the API server answers, so another try is likely to work.
+                    conflicts += 1
+                    if (
+                        not (isinstance(error, ApiError) and error.status == 409)
+                        or conflicts > CONFLICT_TRIES
+                    ):
+                        raise
             if self.may_be_fenced:
                 self._clock.sleep(self._settings.retry_min)
 

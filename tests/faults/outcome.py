@@ -84,7 +84,7 @@ def differences(node, story, settings):
         if offline & story.arrivals and not settings.online_cpus:
             reasons.add("OfflineArrivals")
         requested = sum((pod.workload.requests for pod in node.kubelet.pods.values()), Counter())
-        if requested - _bounded(story, machine, story.cap).allocatable:
+        if requested - Counter(_bounded(story, machine, story.cap).allocatable):
             reasons = (reasons - {"UpToDate"}) | {"PodsDoNotFit", "ContainersUnchecked"}
         if node.machine.memory.offline and story.forgot:
             reasons.add("OfflineAtStart")

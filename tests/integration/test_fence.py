@@ -377,3 +377,14 @@ def test_the_fence_annotation_names_its_format(late):
     rig = late()
     raise_cpus(rig)
     assert json.loads(rig.api.annotations[FENCE])["version"] == 1
+
+
+def test_a_late_conflict_does_not_make_an_ending_process_leave_the_node_closed(rig):
+    wiring = rig.wiring(api_timeout=5)
+    rig.node.kubelet.watch.pause()
+    rig.machine.plug_cpus(1)
+    wiring.one_shot.machine.run(Intent())
+    assert rig.node.observed().fence
+    rig.api.fail(409, 2, method="PATCH")
+    wiring.one_shot.machine.end_fence(patience=-60)  # its time is long over
+    assert (rig.node.observed().fence, rig.capacity("cpu")) == (None, "2")
