@@ -56,8 +56,9 @@ groups:
           summary: A kubelet restart on {{ $labels.instance }} would fail {{ $value }} running pods.
           description: "`hotplug status` names them. Move them, or give the node its size back."
 
+      # A node that uses the guarded restart instead needs none.
       - alert: HotplugPolicyMissing
-        expr: hotplug_hold_policy == 0
+        expr: hotplug_hold_policy == 0 and hotplug_hot_add_ready == 0
         for: 10m
         labels: {severity: warning}
         annotations:

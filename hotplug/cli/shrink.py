@@ -46,6 +46,7 @@ def command() -> None:
 @click.option(
     "--yes", "-y", is_flag=True, help="Do not ask before evicting a pod that would not come back whole."
 )
+@click.option("--ignore-warnings", is_flag=True, help="Evict even for parts that may be unable to leave.")
 @click.option("--offline", is_flag=True, help="Also take the CPUs and memory blocks offline.")
 @click.option("--timeout", type=DURATION, default="5m", show_default=True, help="For evicting and offlining.")
 @click.option(
@@ -63,6 +64,7 @@ def prepare(
     remove_dimm: tuple[int, ...],
     evict: bool,
     yes: bool,
+    ignore_warnings: bool,
     offline: bool,
     timeout: float,
     deadline: float,
@@ -84,6 +86,7 @@ def prepare(
         cpu_ids=remove_cpus,
         slots=IdSet.of(remove_dimm),
         evict=evict,
+        despite_doubts=ignore_warnings,
         offline=offline,
         timeout=float(timeout),
         lasts=float(deadline),
@@ -104,7 +107,7 @@ def prepare(
         _print_pods(response)
     elif response.error and response.must_go is not None:
         dump({"ready": False, "must_go": must_go})
-    warn(each for each in response.warnings if each not in response.error)
+    warn(each for each in response.warnings if each not in response.error and each not in response.progress)
     answer.raise_failure()
     if requests.unattended and not dry_run:
         say(f"note: {DAEMON} is not running, and only a daemon enforces the deadline.", fg="yellow", err=True)
@@ -125,10 +128,10 @@ def _ask_about_losses(requests: RequestClient, request: Request) -> tuple[str, .
     """The pods that may be evicted though they would not come back whole."""
     response = requests.send(structs.replace(request, dry_run=True)).response
     fragile = [pod for pod in response.must_go or () if pod.loses]
-    for pod in fragile:
-        say(f"Evicting {pod.name} destroys {pod.loses}.", fg="yellow", err=True)
-    if fragile and not click.confirm("Evict them all the same?", err=True):
-        raise HotplugError("nothing was changed.")
+    if fragile or (response.must_go and response.warnings and not response.error):
+        warn(response.warnings)
+        if not click.confirm("Evict all the same?", err=True):
+            raise HotplugError("nothing was changed.")
     return tuple(pod.name for pod in fragile)
 
 
@@ -185,11 +188,11 @@ def _instruction(response: Response) -> str:
     if virtio := memory.virtio_mem:
         size, less = format_binary(virtio.request_bytes), format_binary(virtio.reduce_by_bytes)
         orders.append(f"request {size} of virtio-mem, which is {less} less")
-    if not orders or (response.cpus and not response.parts):
+    if not orders or (response.cpus and not response.parts.cpus):
         keep = f", but leave it {machine.Parts(cpus=response.protected)}" if response.protected else ""
         what = (
-            f"the machine to {counted(response.cpus or 0, 'CPU')}"
-            if orders
+            f"the machine to {counted(response.cpus, 'CPU')}"
+            if response.cpus
             else "the machine in the hypervisor"
         )
         orders.append(f"shrink {what}{keep}")

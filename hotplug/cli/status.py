@@ -144,6 +144,7 @@ def _print(status: Status) -> None:
     if status.daemon == "running" and (verdict := status.hot_add):
         say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")
     size = f" ({human_bytes(status.offline_memory_bytes)})" * bool(status.offline_memory_bytes)
+    wake = "shrink abort" if status.shrink else "online --all"
     lost = status.pinned_containers_that_lost_cpus
     restart = status.last_restart
     notes = {
@@ -152,7 +153,7 @@ def _print(status: Status) -> None:
         "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "Plugged in but offline": status.offline - status.offline_arrivals
-        and f"{status.offline}{size}; `hotplug online --all` brings that up",
+        and f"{status.offline}{size}; `hotplug {wake}` brings that up",
         "A kubelet restart would refuse": ", ".join(status.refused_pods or ()),
         "Pinned containers that lost a CPU": ", ".join(f"{name} ({cpus})" for name, cpus in lost.items()),
         "Reserved CPUs that are gone": status.reserved_cpus_gone,

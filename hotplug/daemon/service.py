@@ -21,7 +21,7 @@ from hotplug.daemon.readiness import Examination
 from hotplug.daemon.recorder import EventRecorder
 from hotplug.host.notify import notify, watchdog_period
 from hotplug.host.probes import BOOT_ID
-from hotplug.host.store import DAEMON_LOCK, pass_lock
+from hotplug.host.store import DAEMON_LOCK, lock_name, pass_lock
 from hotplug.host.sysroot import BusyError, HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
@@ -64,6 +64,7 @@ class Daemon:
         self._stopped = threading.Event()
         self._alarm, self._bell = socket.socketpair()
         self._uevents: Uevents | None = None
+        self._presence = ExitStack()
         self._reopen_at = 0.0
         self._infeasible: set[str] = set()
 
@@ -80,7 +81,8 @@ class Daemon:
             stack.enter_context(self._alarm)
             stack.enter_context(self._bell)
             if not self._dry_run:
-                self._take_lock(stack)
+                stack.enter_context(self._presence)
+                self._take_lock()
             stack.callback(self._finish)
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
@@ -99,13 +101,14 @@ class Daemon:
             self._listen(last)
             notify("STOPPING=1")
 
-    def _take_lock(self, stack: ExitStack) -> None:
+    def _take_lock(self) -> None:
         """Two daemons with different settings would undo each other's writes for ever."""
         sysroot, holder = self._observer.sysroot, self._observer.records.holder
         boot = sysroot.read_optional(BOOT_ID) or ""
         try:
             # A command holds the lock for an instant, to see whether a daemon runs.
-            stack.enter_context(pass_lock(sysroot, DAEMON_LOCK, wait=self._settings.tick / 2))
+            self._presence.close()
+            self._presence.enter_context(pass_lock(sysroot, DAEMON_LOCK, wait=self._settings.tick / 2))
         except BusyError:
             first = holder.load(boot)
             named = f": PID {first.pid}, `{first.command}`" if first.pid else ""
@@ -133,6 +136,8 @@ class Daemon:
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + interval
+                if not (self._dry_run or self._observer.sysroot.exists(lock_name(DAEMON_LOCK))):
+                    self._take_lock()  # /run has been emptied
                 if self._uevents is None and now >= self._reopen_at:
                     self._open_uevents()
                 if (current := fingerprint(self._observer)) != last:

@@ -57,9 +57,9 @@ class Inventory:
             self._blocks = self._list_blocks() if stamp else IdSet()
         return Parts(present_cpus(self._sysroot), self._blocks)
 
-    def offline(self, present: Parts, machine: Machine, *, watched: IdSet) -> Parts:
+    def offline(self, present: Parts, machine: Machine, *, watched: Parts) -> Parts:
         """The `watched` blocks are always read; the rest only while memory is unaccounted for."""
-        sysroot, read = self._sysroot, (watched | self._offline) & present.blocks
+        sysroot, read = self._sysroot, (watched.blocks | self._offline) & present.blocks
         found = [block for block in read if block_state(sysroot, block) != "online"]
         if (mark := (self._stamp, machine.size[MEMORY] + (machine.ballooned or 0))) != self._searched:
             size = block_size(sysroot)
@@ -71,7 +71,10 @@ class Inventory:
             )
             self._searched = mark
         self._offline = IdSet.of(found)
-        return Parts(present.cpus - machine.online, self._offline)
+        cpus = present.cpus - machine.online
+        if cpus and sysroot.read_optional(f"{CPUS}/smt/control") in ("off", "forceoff"):
+            cpus &= watched.cpus  # the rest may be sibling threads, which are meant to be offline
+        return Parts(cpus, self._offline)
 
     def _list_blocks(self) -> IdSet:
         try:

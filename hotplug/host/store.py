@@ -17,14 +17,18 @@ _VERSION = 1
 T = TypeVar("T")
 
 
+def lock_name(name: str) -> str:
+    return f"{RUN_DIR}/{name}.lock"
+
+
 def pass_lock(sysroot: Sysroot, name: str, *, wait: float) -> AbstractContextManager[None]:
     """Keeps two processes from making the same kind of pass at once."""
-    return sysroot.lock(f"{RUN_DIR}/{name}.lock", wait=wait)
+    return sysroot.lock(lock_name(name), wait=wait)
 
 
 def is_locked(sysroot: Sysroot, name: str) -> bool:
     try:
-        with open(sysroot.path(f"{RUN_DIR}/{name}.lock"), "rb") as file:
+        with open(sysroot.path(lock_name(name)), "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

@@ -70,6 +70,10 @@ class Pod:
         return "its emptyDir data" if self.local_data else ""
 
     @property
+    def loss_note(self) -> str:
+        return f" That destroyed {self.loses}." if self.loses else ""
+
+    @property
     def critical(self) -> bool:
         return self.static or self.priority >= CRITICAL_PRIORITY
 

@@ -29,6 +29,8 @@ class Verb(StrEnum):
 
 
 class Phase(StrEnum):
+    CHECKING = "checking"
+    """It waits for disruption budgets, with nothing changed yet."""
     LOWERING = "lowering"
     FITTING = "fitting"
     TIGHTENING = "tightening"
@@ -66,6 +68,7 @@ class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     slots: IdSet = NONE
     """These two name the CPUs and DIMMs that must be the ones to go."""
     evict: bool = False
+    despite_doubts: bool = False
     may_lose: tuple[str, ...] | None = None
     """The only pods to evict that would not come back whole. None allows any."""
     budgets: tuple[Budget, ...] | None = None

@@ -57,6 +57,7 @@ class Shrink(Stored, frozen=True, kw_only=True):
     """The offlined blocks to put back in the movable zone, or they could never leave again."""
 
     memory_parts: MemoryParts = MemoryParts()
+    named_cpus: IdSet = NONE
     early: Ceiling | None = None
     """The size that taking parts offline leaves before any pod is evicted."""
 
@@ -106,6 +107,8 @@ class State(Stored, frozen=True, kw_only=True):
     """Every part that is plugged in but offline."""
     offline_at_start: IdSet = NONE
     """Memory blocks that have been offline since the first look, and that nobody has chosen to leave so."""
+    was_movable: IdSet = NONE
+    """Offline blocks that a shrink took from the movable zone, to which they must return."""
     block_size: Count = 0
     balloon: Count = 0
     """The balloon's share that is being followed."""
@@ -124,7 +127,7 @@ class State(Stored, frozen=True, kw_only=True):
     """The kubelet whose figures are known. A hold belongs to it."""
     cap: Ceiling | None = None
     cap_lifted: bool = False
-    """While a kubelet starts: it would fail the running pods that exceed the cap."""
+    """While a kubelet starts: it would fail the running pods that exceed a cap or an unready shrink."""
     shrink: Shrink | None = None
     cordon: Literal["ours", "overridden"] | None = None
     restart: Restart | None = None

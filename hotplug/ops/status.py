@@ -228,7 +228,7 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         offline=snapshot.offline,
         offline_memory_bytes=len(snapshot.offline.blocks) * sizes.state.block_size,
         problems=report.problems,
-        well=status.well and not (report.problems or report.errors),
+        well=status.well and not report.problems,
         refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(limits.max_cpus - len(online), None),

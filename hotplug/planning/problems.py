@@ -117,9 +117,9 @@ def offline_at_start(blocks: IdSet, block_size: int) -> Problem:
     return Problem(
         Reason.OFFLINE_AT_START,
         f"{human_bytes(len(blocks) * block_size)} is plugged in, but was offline when hotplug first looked "
-        f"({Parts(blocks=blocks)}). Run `hotplug online --all`, or `hotplug online --leave-offline` if "
-        "that is meant. To have it online at each boot, add memhp_default_state=online to the kernel's "
-        "command line.",
+        f"({Parts(blocks=blocks)}). Run `hotplug online --all`, or `hotplug online --leave-offline` to "
+        "keep it so for this boot. To have it online at each boot, add memhp_default_state=online to "
+        "the kernel's command line.",
     )
 
 
@@ -163,6 +163,6 @@ def settling() -> Problem:
 def pods_do_not_fit(pods: Sequence[str]) -> Problem:
     return Problem(
         Reason.PODS_DO_NOT_FIT,
-        f"The running pods exceed the node, so a restarted kubelet would fail {some(pods)}. "
+        f"The running pods exceed the machine or its cap, so a restarted kubelet would fail {some(pods)}. "
         "Move pods away, or give the node its size back.",
     )

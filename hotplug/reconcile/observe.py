@@ -20,7 +20,7 @@ from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import Machine, ResourceList
 from hotplug.model.node import Node, Problem, Reason
 from hotplug.model.reading import Reading
-from hotplug.model.request import PAST_CHOOSING, Verb
+from hotplug.model.request import PAST_CHOOSING, Phase, Verb
 from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, State
 from hotplug.planning import problems
@@ -90,8 +90,8 @@ class Observer:
         present = self.inventory.present()
         machine = self.machines.read(kubelet.config)
         state = load_state(node, checkpoint, machine.boot)
-        offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state).blocks)
-        actual = actual_size(machine, state, self.settings)
+        offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state))
+        actual = timers.actual(machine, state) if timers else actual_size(machine, state, self.settings)
         cap, cap_error = self._cap(state)
         snapshot = NodeSnapshot(
             now=self.clock.now(),
@@ -193,7 +193,7 @@ class Observer:
             followed, known = damping.followed, state.known_parts if state else reading.present
             steady = Settled(
                 size=snapshot.has_open_request or not damping.moving,
-                arrivals=timers.arrivals(followed.offline - known),
+                arrivals=timers.arrivals(reading.offline - known),
                 overdue=timers.overdue,
             )
             snapshot = replace(snapshot, followed=followed, overstated=damping.overstated, steady=steady)
@@ -245,7 +245,9 @@ class Observer:
         snapshot = self._with_pods(snapshot, errors, fresh=True, usage=True)
         try:
             cluster = self.cluster(snapshot.kubelet)
-            facts = read_shrink_facts(self.sysroot, cluster, snapshot, node, request, beginning=phase is None)
+            facts = read_shrink_facts(
+                self.sysroot, cluster, snapshot, node, request, beginning=phase in (None, Phase.CHECKING)
+            )
         except ApiError as error:
             errors.append(error)
         return replace(snapshot, shrinking=None if errors[before:] else facts)

@@ -47,7 +47,7 @@ def read_shrink_facts(
         return ShrinkFacts(
             has_policy=has_policy,
             protected=reduce(IdSet.__or__, pinned.values(), reserved_cpus(sysroot, config)) & online,
-            removable=removable_cpus(sysroot, online) if request.offline or request.cpu_ids else online,
+            removable=removable_cpus(sysroot, online),
             layout=read_layout(sysroot, snapshot.present.blocks, every_zone=True)
             if reads_memory
             else Layout(block_size=block_size(sysroot) or 0),

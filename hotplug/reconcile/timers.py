@@ -4,15 +4,17 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec import structs
 
 from hotplug.model.idset import IdSet
-from hotplug.model.machine import CPU, MEMORY, SWAP, Parts, ResourceList
+from hotplug.model.machine import CPU, MEMORY, SWAP, Machine, Parts, ResourceList
 from hotplug.model.reading import Actual, Reading
-from hotplug.model.settings import Settings
+from hotplug.model.settings import Bytes, Settings
 from hotplug.model.state import Extent, State
 from hotplug.planning.node.undone import PATIENCE
 from hotplug.planning.sizes.damping import CONTAINER_PACE, NODE_PACE, Damping, follow
+from hotplug.planning.sizes.rules import actual_size
 
 # Long enough for the kernel or a udev rule to bring a new part online by itself.
 _ARRIVAL_GRACE_IN_CHECKS = 3
@@ -26,6 +28,7 @@ class SettleTimers:
         self._marks: dict[str, tuple[object, float]] = {}
         self._node: Damping | None = None
         self._containers: Damping | None = None
+        self._ballooning = False
         self._overdue_at = math.inf
 
     def steady(self, name: str, value: object, period: float) -> bool:
@@ -40,12 +43,30 @@ class SettleTimers:
         period = _ARRIVAL_GRACE_IN_CHECKS * self._settings.check_interval
         return self.steady("arrivals", bool(parts), period if parts else 0)
 
+    def actual(self, machine: Machine, state: State | None) -> Actual:
+        """Once a balloon has rested, the last bit of a move that is being followed counts, however small."""
+        actual, settings = actual_size(machine, state, self._settings), self._settings
+        self._ballooning |= bool(state and actual.balloon != state.balloon)
+        if (
+            state
+            and self._ballooning
+            and self.steady("balloon", machine.size[MEMORY], settings.balloon_settle)
+        ):
+            actual = actual_size(machine, state, structs.replace(settings, balloon_hysteresis=Bytes(0)))
+            self._ballooning = actual.balloon != state.balloon
+        return actual
+
     def follow(self, reading: Reading, state: State | None, *, at_once: bool) -> Damping:
         """For the node's loop. A request is carried out on the machine as it is, so `at_once`."""
         self.follow_for_containers(reading.actual)
         with self._lock:
             damping = follow(self._node, reading, self._clock(), self._settings, NODE_PACE, state)
-            self._node = replace(damping, followed=reading) if at_once else damping
+            # Nor does what a request moves count as restlessness.
+            self._node = (
+                Damping(followed=reading, latest=reading, spent_until=damping.spent_until)
+                if at_once
+                else damping
+            )
             return self._node
 
     def follow_for_containers(self, actual: Actual) -> ResourceList:

@@ -112,7 +112,7 @@ def test_a_node_is_shrunk_from_outside_the_guest(lab):
         lab.remove_memory(dimm)
         assert "2 CPUs" in laptop("shrink finish")
         lab.wait_size(2, lab.boot_memory, timeout=0)
-    assert not raised(recorder)
+    assert raised(recorder) <= {("HotPlugPending", "Unfinished")}  # if the eviction takes over 15 s
     assert {name for name, pod in lab.pods().items() if pod["status"]["phase"] == "Running"} == {"db", "tiny"}
     lab.set_cpu(1, online=False)
     assert laptop("accept") == "Accepted the loss of CPU 1 on lab.\n"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.e2e import pods
-from tests.e2e.machine import GIB, MIB, RUN
+from tests.e2e.machine import GIB, MIB, ROOT, RUN
 from tests.e2e.test_shrink import BUDGETS, LOST, raised
 
 AUTO = "/sys/devices/system/memory/auto_online_blocks"
@@ -89,7 +89,7 @@ def test_it_is_known_beforehand_which_memory_can_leave(lab, movable):
     assert ("kernel zone" in dry.stderr, "which has no controller" in dry.stdout) == (not movable, True)
     if movable:
         return
-    laptop(lab, "shrink prepare --memory 2Gi --evict --offline", code=1)
+    laptop(lab, "shrink prepare --memory 2Gi --evict", code=1)
     assert lab.pod("big")["status"]["phase"] == "Running"
 
     lab.settings({"memory_zone": "online_movable"})
@@ -123,7 +123,10 @@ def test_evictions_come_last_and_nothing_is_left_hidden(lab, movable):
         },
     )
     lab.wait_equal("the budget", lambda: lab.api.get(f"{BUDGETS}/web")["status"].get("disruptionsAllowed"), 1)
-    assert "allows 1 eviction" in laptop(lab, "shrink prepare --cpus 2 --evict --timeout 3s", code=1).stderr
+    assert "allowed 1 eviction" in laptop(lab, "shrink prepare --cpus 2 --evict", code=1).stderr
+    lab.nodelab("kubectl", "apply", "-f", ROOT / "manifests/rbac-budgets.yaml")
+    assert "allowed 1 eviction" in lab.hotplug("shrink prepare --cpus 2 --evict", check=False).stderr
+    lab.nodelab("kubectl", "delete", "-f", ROOT / "manifests/rbac-budgets.yaml")
     assert lab.pods().keys() == {"bare", *web}
     lab.api.delete(f"{BUDGETS}/web")
 
@@ -147,7 +150,7 @@ def test_evictions_come_last_and_nothing_is_left_hidden(lab, movable):
         len(lab.events(reason))
         for reason in ("ShrinkStarted", "ShrinkUndone", "EvictedForShrink", "ShrinkFinished")
     ]
-    assert counts == [3, 2, 2, 1]
+    assert counts == [2, 1, 2, 1]
 
     laptop(lab, "online --all")
     lab.wait_size(3, lab.boot_memory + 768 * MIB)

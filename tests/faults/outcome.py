@@ -85,14 +85,11 @@ def differences(node, story, settings):
             reasons.add("OfflineArrivals")
         requested = sum((pod.workload.requests for pod in node.kubelet.pods.values()), Counter())
         if requested - Counter(_bounded(story, machine, story.cap).allocatable):
-            reasons = (reasons - {"UpToDate"}) | {"PodsDoNotFit", "ContainersUnchecked"}
+            reasons = (reasons - {"UpToDate"}) | {"PodsDoNotFit"}
         if node.machine.memory.offline and story.forgot:
             reasons.add("OfflineAtStart")
-        if "UpToDate" in reasons and node.expected().containers.keys() & {
-            "default/orphan/main",
-            "default/kata/main",
-        }:
-            reasons.add("ContainersUnchecked")  # they are never touched, so a resize may leave them stale
+        if reasons & {"UpToDate", "PodsDoNotFit"} and "default/orphan/main" in node.expected().containers:
+            reasons.add("ContainersUnchecked")  # it is never touched, so a resize may leave it stale
         if (reason := condition(node.api.node, "HotPlugPending").get("reason")) not in reasons:
             lines.append(f"HotPlugPending: {reason}, expected one of {sorted(reasons)}")
         return lines

@@ -107,6 +107,10 @@ tests:
     input_series:
       - {series: 'hotplug_hold_policy{instance="bad"}', values: 0x60}
       - {series: 'hotplug_hold_policy{instance="fine"}', values: 1 1 1 0 1x60}
+      - {series: 'hotplug_hold_policy{instance="restarts"}', values: 0x60}
+      - {series: 'hotplug_hot_add_ready{instance="bad"}', values: 0x60}
+      - {series: 'hotplug_hot_add_ready{instance="fine"}', values: 1 1 1 0 1x60}
+      - {series: 'hotplug_hot_add_ready{instance="restarts"}', values: 1x60}
       - {series: 'hotplug_paused{instance="bad"}', values: 1x60}
       - {series: 'hotplug_paused{instance="fine"}', values: 0x20 1x40}
     alert_rule_test:

@@ -272,7 +272,7 @@ def test_on_cri_o_a_sandbox_is_told_by_its_runtime_class(build):
     rig = build(runtime=RuntimeSettings(name="cri-o", version="1.36.3"), pods=(pod,))
     rig.machine.plug_memory("2Gi")
     rig.run("run --once")
-    assert (values(rig), rig.condition()["reason"]) == ((OLD_SCORE, OLD_SWAP), "ContainersUnchecked")
+    assert (values(rig), rig.condition()["reason"]) == ((OLD_SCORE, OLD_SWAP), "UpToDate")
 
 
 def test_under_crun_an_exec_process_is_corrected_but_not_one_that_chose_the_same_score(build):

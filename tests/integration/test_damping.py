@@ -84,3 +84,28 @@ def test_a_balloon_that_never_rests_is_followed_down(build):
         rig.machine.set_balloon(step * 32 * MI)
         rig.wait_for(lambda: (int(rig.capacity("memory")[:-2]) << 10) - rig.machine.memory.total < 64 * MI)
     assert not rig.conditions_ever_true()
+
+
+def test_no_pod_is_evicted_for_a_loss_that_damping_still_shows(build):
+    pods = (Pod("db", {"memory": "3Gi"}, disruptions_allowed=0),)
+    rig = build(memory="4Gi", pods=pods, settings={"on_unplug": "evict", "check_interval": "1s"})
+    daemon = rig.start()
+    for _ in range(3):
+        for change in (rig.machine.unplug_memory, rig.machine.plug_memory):
+            change("1Gi")
+            rig.wait_for(lambda: metric(daemon, "memory_bytes", size="actual") == rig.machine.memory.total)
+    rig.pods.set_budget("db", 1)
+    for _ in range(2):
+        last = metric(daemon, "last_pass_timestamp_seconds", loop="machine")
+        rig.wait_for(lambda last=last: metric(daemon, "last_pass_timestamp_seconds", loop="machine") > last)
+    assert (rig.condition("HotUnplugDetected")["status"], rig.pods.evictions) == ("True", [])
+
+
+def test_a_balloon_that_is_caught_in_mid_move_ends_exact(build):
+    rig = build(memory="4Gi", settings={"balloon_settle": "1s"})
+    daemon = rig.start()
+    for taken in (480, 512, 256, 230):
+        rig.machine.set_balloon(taken * MI)
+        rig.wait_for(lambda: metric(daemon, "memory_bytes", size="actual") == rig.machine.memory.total)
+        if taken in (512, 230):
+            rig.node.wait_converged()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from hotplug.planning.snapshot import Intent
 from hotplug.sim import Pod
 from hotplug.sim.api.errors import ApiError
 from hotplug.sim.kubelet.workload import amounts

@@ -43,9 +43,11 @@ def response(rig):
 
 @pytest.fixture
 def held_up(build):
-    """A daemon whose shrink waits on a disruption budget."""
+    """A daemon whose shrink has lowered the Node, and waits on a disruption budget that closed just then."""
     rig = build(cpus=4, pods=CROWD)
-    rig.pods.set_budget("batch", 0)
+    rig.api.node_handlers.append(
+        lambda _: rig.capacity("cpu") == "2" and "batch" in rig.pods and rig.pods.set_budget("batch", 0)
+    )
     start(rig)
     post(rig, verb="prepare-shrink", cpus=2, evict=True)
     rig.wait_for(lambda: "budget" in str(response(rig)))
@@ -60,11 +62,13 @@ def test_a_shrink_says_the_same_wherever_it_is_run(anywhere):
     assert "node      capacity cpu" in dry
     assert run(prepare).stdout.splitlines() == [
         "Lowered the Node: 4 CPUs → 2 CPUs, 3.86 GiB → 1.86 GiB.",
+        "Taking CPUs 2-3 and memory blocks 16-31 offline, before any eviction.",
+        "Evicting default/batch destroys the pod, which has no controller.",
         "Evicted default/batch.",
         "The running pods fit.",
         "Tightened kubepods.",
-        "Taking CPUs 2-3 and memory blocks 16-31 offline.",
-        "Ready. Unplug CPUs 2-3 and memory blocks 16-31, then run `hotplug shrink finish`.",
+        "Ready. Unplug CPUs 2-3 and the DIMM in slot 0 (2 GiB at 0x80000000), then run "
+        "`hotplug shrink finish`.",
     ]
     rig.machine.unplug_cpus([2, 3])
     rig.machine.unplug_memory(rig.blocks)
@@ -77,8 +81,10 @@ def test_a_refusal_and_an_abort_say_the_same_wherever_they_are_run(anywhere):
     rig, run = anywhere
     assert "more than the 4 online" in run("shrink prepare --cpus 9", code=2).stderr
     refused = run("shrink prepare --cpus 2", code=1)
-    assert "Everything that hotplug had changed is put back." in refused.stdout
-    assert ("WOULD HAVE TO GO" in refused.stdout, rig.capacity("cpu")) == (True, "4")
+    assert ("WOULD HAVE TO GO" in refused.stdout, "2" in rig.capacities("cpu")[1:]) == (True, False)
+    rig.machine.refuse_offline([31])
+    undone = run("shrink prepare --memory 2Gi --offline", code=1)
+    assert "Everything that hotplug had changed is put back." in undone.stdout
     run("shrink prepare --cpus 3")
     assert run("shrink abort").stdout == "The shrink is undone.\n"
     assert rig.capacity("cpu") == "4"
@@ -238,3 +244,14 @@ def test_a_shrink_whose_request_is_replaced_leaves_the_new_request_alone(build):
         client.send(Request(verb=Verb.PREPARE_SHRINK, cpus=2, evict=True, timeout=60))
     posted = (each.node["metadata"].get("annotations", {}).get(REQUEST, "") for each in rig.api.history)
     assert {json.loads(text)["id"] for text in posted if "abort" in text} == {"r1"}
+
+
+def test_a_kubelet_that_stops_while_room_is_being_made_finds_the_whole_node(held_up):
+    rig = held_up
+    rig.wait_reason("Unfinished")
+    rig.node.kubelet.stop()
+    rig.wait_for(lambda: rig.capacity("cpu") == "4")
+    rig.node.kubelet.start()
+    rig.wait_for(lambda: "kubelet is starting" in response(rig).get("error", ""))
+    assert {pod.phase for pod in rig.pods} == {"Running"}
+    rig.wait_reason("UpToDate")

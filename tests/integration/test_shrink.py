@@ -74,11 +74,11 @@ def test_dry_run_shows_it_all_and_changes_nothing(grown):
     assert "default/batch" in rig.run(f"{PREPARE} --dry-run", code=1).stdout
 
 
-def test_shrink_that_does_not_fit_names_the_pods_and_never_tightens(grown):
+def test_shrink_that_does_not_fit_names_the_pods_and_changes_nothing(grown):
     rig = grown(pods=CROWD)
     calls = len(rig.node.systemd.calls)
     assert rig.json(PREPARE, code=1) == {"ready": False, "must_go": ["default/batch"]}
-    assert rig.capacities("cpu")[-3:] == ["4", "2", "4"]
+    assert rig.capacities("cpu") == ["2", "4"]
     assert len(rig.node.systemd.calls) == calls
     assert_restored(rig)
 
@@ -121,9 +121,12 @@ def test_protected_pods_are_never_evicted(grown):
 def test_block_that_stays_online_is_reported_and_the_rest_put_back(grown):
     rig = grown()
     rig.machine.refuse_offline([20])
+    writes = []
+    rig.node.on_write(lambda write: write.target.endswith("memory31/state") and writes.append(write.value))
     assert "memory block 20" in rig.run(f"{PREPARE} --offline", code=1).stderr
     assert_restored(rig)
     assert rig.node.tree.read("sys/devices/system/memory/memory31/valid_zones").strip() == "Movable"
+    assert "offline" not in writes[writes.index("online_movable") :]
 
 
 def test_offline_spares_reserved_and_pinned_cpus(build):

@@ -26,14 +26,33 @@ def test_one_protected_pod_spares_those_before_it(build, flags):
         cpus=4, pods=(worker("a"), worker("b", priority=1, disruptions_allowed=0), worker("c", priority=2))
     )
     assert "budget forbids evicting default/b" in rig.run(f"{EVICT} {flags}", code=1).stderr
+    assert (rig.pods.evictions, rig.capacities("cpu")) == ([], ["4"])
+
+
+def test_a_budget_that_opens_in_time_lets_the_shrink_go_on(build):
+    rig = build(
+        cpus=4, pods=(worker("a"), worker("b", priority=1, disruptions_allowed=0), worker("c", priority=2))
+    )
+    rig.api.node_handlers.append(
+        lambda _: "Waiting" in str(rig.state()) and "b" in rig.pods and rig.pods.set_budget("b", 1)
+    )
+    assert rig.json(EVICT)["evicted"] == ["default/a", "default/b"]
+
+
+def test_no_pod_is_evicted_for_cpus_that_the_guest_cannot_give_up(build):
+    rig = build(cpus=4, pods=(worker("web", replicas=3),))
+    for cpu in (1, 2, 3):
+        rig.node.tree.remove(f"sys/devices/system/cpu/cpu{cpu}/online")
+    assert "cannot take CPUs offline below 4" in rig.run(EVICT, code=1).stderr
     assert rig.pods.evictions == []
+    assert len(rig.json(f"{EVICT} --ignore-warnings")["evicted"]) == 2
 
 
 def test_a_budget_that_allows_each_pod_but_not_all_evicts_none(build):
     rig = build(cpus=4, pods=(worker("web", replicas=3, disruptions_allowed=1),))
     rig.start()
     assert "cannot see whether one disruption budget" in rig.run(f"{EVICT} --dry-run").stderr
-    assert "default/web allows 1 eviction" in rig.from_laptop(f"{EVICT} --timeout 200ms", code=1).stderr
+    assert "default/web allowed 1 eviction" in rig.from_laptop(EVICT, code=1).stderr
     assert rig.pods.evictions == []
     rig.pods.set_budget("web-0", 2)
     assert len(json.loads(rig.from_laptop(f"{EVICT} -o json").stdout)["evicted"]) == 2
@@ -100,7 +119,8 @@ def test_pods_that_would_not_come_back_go_last_and_are_marked(build):
         {"default/cache": "its emptyDir data"},
     )
     assert "which has no controller" in rig.run("shrink prepare --cpus 1 --evict --dry-run").stdout
-    assert "Evicting default/cache destroys its emptyDir data" in rig.run(EVICT).stderr
+    said = rig.run(EVICT).stdout
+    assert said.index("Evicting default/cache destroys its emptyDir data") < said.index("Evicted default/web")
 
 
 def test_after_an_unplug_they_go_last_too(build):
@@ -125,7 +145,8 @@ def test_on_a_terminal_it_asks_first(build, answer, code, left):
 def test_each_eviction_and_each_stage_of_a_shrink_leaves_an_event(build):
     rig = build(cpus=4, pods=(Pod("web", {"cpu": "150m"}, replicas=24, owner="ReplicaSet"),))
     rig.start()
-    rig.run("shrink prepare --cpus 2", code=1)
+    rig.run("shrink prepare --memory 1920Mi")
+    rig.run("shrink abort")
     rig.run(EVICT)
     assert "A shrink to 2 CPUs is prepared" in rig.condition()["message"]
     rig.machine.unplug_cpus(2)
@@ -134,13 +155,14 @@ def test_each_eviction_and_each_stage_of_a_shrink_leaves_an_event(build):
     reasons = [each["reason"] for each in rig.api.events if "Shrink" in each["reason"]]
     assert reasons == [
         "ShrinkStarted",
+        "ShrinkPrepared",
         "ShrinkUndone",
         "ShrinkStarted",
         *["EvictedForShrink"] * 12,
         "ShrinkPrepared",
         "ShrinkFinished",
     ]
-    assert "running pods exceed" in rig.events("ShrinkUndone")[0]
+    assert "aborted" in rig.events("ShrinkUndone")[0]
 
 
 def test_accept_warns_and_the_alarm_stays_while_a_restart_would_refuse_a_pod(build):

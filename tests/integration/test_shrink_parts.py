@@ -148,9 +148,42 @@ def test_blocks_in_a_kernel_zone_are_never_called_safe_without_a_warning(plugged
 def test_no_pod_is_evicted_for_memory_in_a_kernel_zone(plugged):
     rig = plugged("2Gi", movable=False, pods=())
     rig.pods.add(Pod("big", {"memory": "3Gi"}))
-    for flags in ("--offline --dry-run", "--offline", ""):
-        assert "memory blocks 16-31" in rig.run(f"shrink prepare --memory 2Gi --evict {flags}", code=1).stderr
+    evict = "shrink prepare --memory 2Gi --evict"
+    for flags in ("--offline --dry-run", ""):
+        assert "memory blocks 16-31" in rig.run(f"{evict} {flags}", code=1).stderr
+    rig.pods.set_memory_use("big", "2Gi")  # so that not all of it can be tried first
+    rig.run(f"{evict} --offline", code=1)
+    rig.pods.set_memory_use("big", 0)
+    rig.machine.refuse_offline([17])
+    assert "memory block 17" in rig.run(f"{evict} --offline", code=1).stderr
     assert rig.pods.evictions == []
+    rig.node.heal()
+    assert rig.json(f"{evict} --offline")["evicted"] == ["default/big"]
+
+
+def test_named_cpus_are_given_back_and_checked_without_offline(plugged):
+    rig = plugged(cpus=4)
+    assert "Unplug CPU 1," in rig.run("shrink prepare --remove-cpus 1").stdout
+    rig.machine.unplug_cpus([3])
+    assert "still has CPU 1" in rig.run("shrink finish").stderr
+
+
+def test_a_nodes_own_shrinks_are_no_restlessness(plugged):
+    rig = plugged(cpus=3, settings={"check_interval": "1s"})
+    rig.start()
+    for _ in range(3):
+        rig.run("shrink prepare --cpus 2 --offline")
+        rig.run("shrink abort")
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: rig.state()["actual"]["cpus"] == "0-3")
+
+
+def test_sibling_threads_with_smt_off_are_not_reported(plugged):
+    rig = plugged(cpus=4)
+    rig.write("sys/devices/system/cpu/smt/control", "off\n")
+    rig.machine.offline_cpus([2, 3])
+    assert (rig.json("status")["offline"]["cpus"], rig.json("online --all")["problems"]) == ("", [])
+    assert rig.machine.cpus.online == {0, 1}
 
 
 def test_a_dimm_that_the_guest_refuses_is_named(plugged):
@@ -196,3 +229,4 @@ def test_parts_that_a_finished_shrink_left_plugged_in_stay_in_sight(plugged):
     assert (metric(daemon, "offline_cpus"), metric(daemon, "offline_memory_bytes")) == (1, GI)
     rig.run("online --all")
     rig.run("wait --cpus 3 --memory 3Gi")
+    assert rig.json("status")["range"]["min_memory_bytes"] == 2 * GI

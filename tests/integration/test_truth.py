@@ -66,6 +66,7 @@ def test_an_emptied_run_hides_no_unplug(build):
         shutil.rmtree(rig.node.sysroot / "run/hotplug")
         rig.api.annotate("hotplug.internal/state", None)
     assert rig.wait_for(rig.state)["accepted"]["cpus"] == "0-2"
+    rig.wait_for(rig.wiring().one_shot.daemon_runs)
 
 
 def test_memory_that_is_offline_from_boot_is_named_with_its_cure(build):

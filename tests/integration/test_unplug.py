@@ -260,7 +260,7 @@ def test_eviction_stops_at_a_budget_and_says_so(build):
     assert rig.pod_names() == {"agent", "db", "batch"}
     rig.pods.set_budget("batch", 1)
     rig.run("run --once")
-    assert "Evicted default/batch, which no longer fits." in rig.events(LOST)
+    assert any(each.startswith("Evicted default/batch, which no longer fits.") for each in rig.events(LOST))
 
 
 def test_lost_cpu_is_no_reason_to_evict_for_a_balloon(build):

@@ -8,7 +8,6 @@ from hotplug.host.parts import Inventory, auto_onlining, block_size, possible_cp
 from hotplug.host.probes import CPUS, read_ids, read_machine
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
-from hotplug.model.idset import NONE
 from hotplug.model.machine import Parts
 from hotplug.model.resources import describe_parts
 from hotplug.model.text import counted, human_bytes
@@ -87,9 +86,7 @@ def memory_onlining(context: DoctorContext) -> Finding:
 
 def offline_parts(context: DoctorContext) -> Finding:
     sysroot, inventory = context.sysroot, Inventory(context.sysroot)
-    parts = inventory.offline(inventory.present(), read_machine(sysroot), watched=NONE)
-    if sysroot.read_optional(f"{CPUS}/smt/control") in ("off", "forceoff"):  # those threads are meant to be
-        parts = Parts(blocks=parts.blocks)
+    parts = inventory.offline(inventory.present(), read_machine(sysroot), watched=Parts())
     return of_offline_parts(parts, block_size(sysroot) or 0)
 
 

@@ -30,7 +30,12 @@ def examine_node(node: Node) -> tuple[list[Check], Verdict]:
         return [*checks, Check("node-checks", found), conditions], verdict_of(
             [conditions]
         ) if newer else published
+    unknown = checks[0].finding
     checks.append(Check("conditions", of_conditions(node)))
+    if daemon_state(node, time.time()) == "running":
+        return checks, Verdict(
+            False, f"It cannot be told from here what a hot-add would do: {unknown.detail}", unknown.cure
+        )
     return checks, verdict_of(checks)
 
 

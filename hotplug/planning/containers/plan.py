@@ -87,7 +87,9 @@ def plan_containers(snapshot: ContainerSnapshot, settings: Settings) -> Containe
         if sandbox or container.cgroup is None:
             plan.skipped.append(Skipped(container.label, sandbox or _NO_CGROUP))
             # A cgroup that cannot be found is a fault to mend before the first resize.
-            if any(not sandbox or values.may_be_stale(name) for name in names):
+            if not _is_known_sandbox(container, pod) and any(
+                not sandbox or values.may_be_stale(name) for name in names
+            ):
                 plan.unchecked.append(plan.skipped[-1])
         else:
             hazard = "CRI-O would reset its CPU set on an update" if container.shares_cpus else runtime_hazard
@@ -102,6 +104,12 @@ def _is_followed(name: str, pod: Pod, settings: Settings) -> bool:
     if name == OOM_SCORE:
         return settings.update_oom_scores and pod.update_oom_scores
     return name != SWAP_MAX or (settings.update_swap_limits and pod.update_swap_limits)
+
+
+def _is_known_sandbox(container: Container, pod: Pod) -> bool:
+    """Its values are the sandbox's own business, so no work is left undone."""
+    name = container.handler or pod.runtime_class
+    return container.runtime_type not in _RUNC_TYPES or name.startswith(("kata", "gvisor", "runsc"))
 
 
 def _sandbox(container: Container, pod: Pod, settings: Settings) -> str | None:

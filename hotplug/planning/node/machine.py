@@ -49,16 +49,26 @@ def plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         sizes = replace(sizes, state=structs.replace(sizes.state, refused_pods=len(failing)))
         found += (problems.pods_do_not_fit(failing),) * bool(failing)
     passing = (*snapshot.errors, *["parts have just arrived offline"] * bool(waiting))
-    parts, kubepods = allowed | to_restore(snapshot, shrink), plan_kubepods(snapshot, sizes)
+    parts = allowed if _has_unstored_failure(snapshot) else allowed | to_restore(snapshot, shrink)
+    kubepods = plan_kubepods(snapshot, sizes)
     return NodePlan(
         sizes=sizes,
-        online=BringOnline(parts, settings.memory_zone, shrink.movable if shrink else NONE),
+        online=BringOnline(
+            parts, settings.memory_zone, sizes.state.was_movable | (shrink.movable if shrink else NONE)
+        ),
         kubepods=kubepods,
         skipped=kubepods.skipped,
         problems=found,
         undone=Undone(skipped=kubepods.skipped, passing=passing, moving=not snapshot.steady.size),
         fences=bool(snapshot.own_node and snapshot.own_node.fence_kind),
     )
+
+
+def _has_unstored_failure(snapshot: NodeSnapshot) -> bool:
+    """Bringing parts online ends the pass, and the next one would try the failed shrink all over again."""
+    stored = snapshot.own_node.current_state if snapshot.own_node else None
+    was, now = (state.response if state else None for state in (stored, snapshot.state))
+    return bool(was and now and was.is_preparing and now.error)
 
 
 def zone_steps(snapshot: NodeSnapshot, settings: Settings) -> tuple[Step, ...]:

@@ -74,7 +74,9 @@ def ordered_steps(goal: Goal, snapshot: NodeSnapshot) -> tuple[Step, ...]:
     evicted = published
     for pod in goal.evict:  # the least important first, so that a refusal spares those behind it
         change = Change("pod", pod.label, "phase", "running", "evicted")
-        event = Event(UNPLUGGED, f"Evicted {pod.label}, which no longer fits.", warning=True, always=True)
+        event = Event(
+            UNPLUGGED, f"Evicted {pod.label}, which no longer fits.{pod.loss_note}", warning=True, always=True
+        )
         evicted = steps.add(Evict(pod, event), needs=evicted, changes=(change,))
     for action in goal.for_shrink:
         steps.add(action, needs=published)

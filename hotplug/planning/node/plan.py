@@ -7,6 +7,7 @@ from msgspec import structs
 from hotplug.model.changes import Skipped
 from hotplug.model.hold import Hold
 from hotplug.model.node import Node
+from hotplug.model.request import Phase
 from hotplug.model.settings import Settings
 from hotplug.planning.node import fence as fencing
 from hotplug.planning.node.conditions import (
@@ -29,6 +30,7 @@ from hotplug.planning.steps import (
     TakeOffline,
 )
 
+_MAKING_ROOM = (Phase.CHECKING, Phase.FITTING)
 _SELF_RESIZING = "this kubelet resizes the node itself"
 
 
@@ -127,7 +129,8 @@ def _plan_resources(
     awaited = {
         "the kubelet has yet to see a raise": fence and not lifts,
         "a raise waits for its fence": publication.deferred,
-        "the cap is lifted while the kubelet starts": sizes.state.cap_lifted,
+        "the Node shows the whole machine while the kubelet starts": sizes.state.cap_lifted,
+        "a shrink is being prepared": sizes.state.response and sizes.state.response.phase in _MAKING_ROOM,
         "pods that no longer fit have yet to be evicted": response.evict,
         str(sizes.unreported): sizes.unreported and not snapshot.kubelet.config.resizes_itself,
     }

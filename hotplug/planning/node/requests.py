@@ -16,6 +16,7 @@ from hotplug.model.state import State
 from hotplug.planning import problems
 from hotplug.planning.node.unplug import would_be_refused
 from hotplug.planning.shrinking import prepare
+from hotplug.planning.shrinking.evictions import NoFitError
 from hotplug.planning.shrinking.finish import check_unplugged
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.state import first_state
@@ -69,12 +70,13 @@ def take_request(snapshot: NodeSnapshot, settings: Settings) -> RequestPlan:
         elif response.is_preparing:
             state, response, actions = prepare.advance(request, response, state, snapshot, node, sizes)
     except HotplugError as error:
-        must_go = error.must_go if isinstance(error, prepare.NoFitError) else None
-        phase = Phase.SETTLING if state.response else Phase.DONE
+        must_go = error.must_go if isinstance(error, NoFitError) else None
+        begun = state.response is not None and state.response.phase != Phase.CHECKING
+        phase = Phase.SETTLING if begun else Phase.DONE
         response = structs.replace(
             response, phase=phase, error=str(error), bad_input=isinstance(error, InputError), must_go=must_go
         )
-        state = state.expiring_shrink() if state.response else state
+        state = state.expiring_shrink() if begun else state
     return RequestPlan(_answering(snapshot, state, request, response), actions)
 
 

@@ -88,24 +88,20 @@ def check_fit(snapshot: NodeSnapshot, sizes: Assessment, ceiling: Ceiling) -> Fi
     return Fit(short=shortfall(pods, room, usage), victims=choose_victims(pods, room, usage))
 
 
-def blocks_to_spare(snapshot: NodeSnapshot, sizes: Assessment, blocks: IdSet, block_size: int) -> IdSet:
-    """As many of `blocks` as the pods' present use leaves free, whatever they have requested."""
+def blocks_to_spare(snapshot: NodeSnapshot, sizes: Assessment, most: int, block_size: int) -> int:
+    """How many the pods' present use leaves free, whatever they have requested."""
 
     def too_many(count: int) -> bool:
         return (
             USE in check_fit(snapshot, sizes, Ceiling(memory=sizes.actual[MEMORY] - count * block_size)).short
         )
 
-    count = bisect.bisect(range(1, len(blocks) + 1), False, key=too_many)
-    return IdSet.of(list(blocks)[len(blocks) - count :])
+    return bisect.bisect(range(1, most + 1), False, key=too_many)
 
 
-def choose_cpus(online: IdSet, *, keep: int | None, named: IdSet, facts: ShrinkFacts) -> IdSet:
+def choose_cpus(online: IdSet, *, keep: int | None, named: IdSet, free: IdSet) -> IdSet:
     """Unless they are named, the highest numbers, which are the last that a hypervisor added."""
-    candidates, count = (
-        (online & facts.removable) - facts.protected,
-        max(0, len(online) - (keep or len(online))),
-    )
+    candidates, count = online & free, max(0, len(online) - (keep or len(online)))
     if barred := (named & online) - candidates:
         raise HotplugError(f"{Parts(cpus=barred)} cannot go, being reserved, pinned or not removable.")
     if count > len(candidates):

@@ -29,7 +29,9 @@ def check_unplugged(snapshot: NodeSnapshot, sizes: Assessment) -> tuple[str, ...
         )
     stranded = describe_parts(shrink.offlined & snapshot.offline, sizes.state.block_size)
     offline = f"Still plugged in, but offline: {stranded}. Unplug that, or run `hotplug online --all`."
-    return tuple(filter(None, (wrong, offline * bool(stranded))))
+    kept = Parts(cpus=shrink.named_cpus & snapshot.machine.online)
+    wrong_cpus = f"The wrong CPUs were pulled: the machine still has {kept}." * bool(kept)
+    return tuple(filter(None, (wrong, wrong_cpus, offline * bool(stranded))))
 
 
 def wrong_dimm(snapshot: NodeSnapshot, shrink: Shrink | None) -> str:

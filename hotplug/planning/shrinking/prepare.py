@@ -1,4 +1,4 @@
-"""`shrink prepare`, phase by phase: lower the Node, make the pods fit, tighten kubepods, take parts offline.
+"""`shrink prepare`, phase by phase: check, lower the Node, make the pods fit, tighten, take parts offline.
 
 Evictions come as late as they can: after the budgets are checked, and what the pods do not use is offline.
 Each function raises HotplugError to have the shrink undone.
@@ -6,36 +6,32 @@ Each function raises HotplugError to have the shrink undone.
 
 from msgspec import structs
 
-from hotplug.model.arithmetic import pod_request
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import NONE, IdSet
-from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.memory import MemoryParts
 from hotplug.model.node import PAUSED, Event, Node, Reason
 from hotplug.model.pod import Pod
-from hotplug.model.request import Phase, Request, Response, Victim
-from hotplug.model.resources import describe, describe_move
+from hotplug.model.request import Phase, Request, Response
+from hotplug.model.resources import describe_move
 from hotplug.model.settings import Settings
 from hotplug.model.state import Shrink, State
-from hotplug.model.text import human_bytes, some
 from hotplug.planning import problems
 from hotplug.planning.shrinking import evictions
 from hotplug.planning.shrinking.choices import (
-    Fit,
     check_fit,
-    choose_cpus,
     shrink_to,
     slack_for,
 )
-from hotplug.planning.shrinking.memory import choose_memory, doubts
+from hotplug.planning.shrinking.memory import choose_memory
 from hotplug.planning.shrinking.offlining import (
     parts_to_take,
+    reasons_to_doubt,
     recording,
     shrink_facts,
     take_early,
     take_offline,
 )
-from hotplug.planning.sizes.admission import USE
 from hotplug.planning.sizes.assessment import Assessment, assess
 from hotplug.planning.sizes.kubepods import plan_kubepods
 from hotplug.planning.sizes.rules import under
@@ -46,21 +42,6 @@ _GRACE = 60
 """Past the timeout, after which a shrink is undone even if its response is lost."""
 
 Progress = tuple[State, Response, tuple[Evict | TakeOffline, ...]]
-
-
-class NoFitError(HotplugError):
-    def __init__(self, fit: Fit, snapshot: NodeSnapshot) -> None:
-        amounts = (
-            f"{human_bytes(count)} of {USE}" if name == USE else f"{describe(name, count)} requested"
-            for name, count in fit.short.items()
-        )
-        if fit.victims is None:
-            advice = "Its static, critical and DaemonSet pods alone do not fit. Keep more."
-        else:
-            names = some([pod.label for pod in fit.victims], 50)
-            advice = f"These would have to go: {names}. Move them, or add --evict."
-        super().__init__(f"the running pods exceed the smaller node by {', '.join(amounts)}. {advice}")
-        self.must_go = _victims(fit, snapshot)
 
 
 def begin(
@@ -86,7 +67,6 @@ def begin(
             "with no hold policy, the kubelet would undo the lower capacity and new pods could land. "
             "Run `hotplug install --cluster` as a cluster admin."
         )
-    choose_cpus(snapshot.machine.online, keep=ceiling.cpus, named=request.cpu_ids, facts=facts)
     parts = MemoryParts()
     if ceiling.memory:
         amount = sizes.actual[MEMORY] - ceiling.memory
@@ -97,7 +77,13 @@ def begin(
         slack=slack_for(sizes, ceiling),
         balloon=sizes.state.balloon,
         memory_parts=parts,
+        named_cpus=request.cpu_ids,
     )
+    parts_to_take(request, snapshot, shrink)  # it refuses CPUs that cannot go
+    # A kubelet that restarts under a lowered Node fails the pods that exceed it, so any wait comes first.
+    fit = check_fit(snapshot, sizes, ceiling)
+    if not request.dry_run and (cause := evictions.check(fit, request, shrink, snapshot, sizes)):
+        return state, structs.replace(_waiting(request, response, snapshot, cause), phase=Phase.CHECKING)
     move = describe_move(sizes.target, under(sizes.target, ceiling)) or "it was low enough"
     response = structs.replace(
         response, phase=Phase.LOWERING, cpus=ceiling.cpus, memory=ceiling.memory, memory_parts=parts
@@ -110,24 +96,19 @@ def foresee(
     request: Request, response: Response, shrink: Shrink, snapshot: NodeSnapshot, sizes: Assessment
 ) -> Response:
     """A dry run's answer."""
-    fit, facts = check_fit(snapshot, sizes, shrink.to), shrink_facts(snapshot)
+    fit = check_fit(snapshot, sizes, shrink.to)
+    doubts = reasons_to_doubt(snapshot, shrink)
     response = structs.replace(
         response,
         progress=(),
-        parts=parts_to_take(request, snapshot, shrink),
+        parts=parts_to_take(request, snapshot, shrink) | Parts(cpus=shrink.named_cpus),
         protected=_protected(snapshot, shrink),
-        must_go=_victims(fit, snapshot),
-        warnings=doubts(shrink.memory_parts) + evictions.warnings(fit.victims or (), request, facts),
+        must_go=evictions.describe_victims(fit, snapshot),
+        warnings=doubts + evictions.warnings(fit.victims or (), request, snapshot),
     )
     try:
-        if _is_stuck(fit, request):
-            raise NoFitError(fit, snapshot)
-        if fit.victims:
-            evictions.require_evictable(fit.victims, request, shrink.memory_parts, facts)
-            if budget := evictions.budget_in_the_way(fit.victims, request, facts):
-                raise HotplugError(
-                    f"{budget}. A real run would wait for that until --timeout, and evict none."
-                )
+        if cause := evictions.check(fit, request, shrink, snapshot, sizes):
+            raise HotplugError(f"{cause}. A real run would wait for that until --timeout, and evict none.")
     except HotplugError as error:
         return structs.replace(response, error=str(error))
     return response
@@ -150,19 +131,27 @@ def evictions_to_try(snapshot: NodeSnapshot, settings: Settings) -> list[Pod]:
 def advance(
     request: Request, response: Response, state: State, snapshot: NodeSnapshot, node: Node, sizes: Assessment
 ) -> Progress:
+    if response.phase == Phase.CHECKING:
+        return *begin(request, response, state, snapshot, node, sizes), ()
     shrink = sizes.state.shrink
     if shrink is None or shrink.deadline <= snapshot.now:
         raise HotplugError("the shrink was aborted while it was being prepared.")
+    if sizes.state.cap_lifted and not shrink.ready:
+        raise HotplugError("the kubelet is starting, and would fail the pods that do not fit yet. Try again.")
     _require_unpaused(node)
     _require_lowered(snapshot, node, shrink)
-    overdue = snapshot.uptime >= response.since + request.timeout
     if response.phase in (Phase.LOWERING, Phase.FITTING):
-        return _make_fit(request, response, state, snapshot, sizes, shrink, overdue=overdue)
+        return _make_fit(request, response, state, snapshot, sizes, shrink)
     if response.phase == Phase.TIGHTENING:
         if not _is_tightened(snapshot, sizes):
             return state, response, ()
         parts = parts_to_take(request, snapshot, shrink)
-        response = structs.replace(response, parts=parts, protected=_protected(snapshot, shrink))
+        response = structs.replace(
+            response,
+            parts=parts | Parts(cpus=shrink.named_cpus),
+            protected=_protected(snapshot, shrink),
+            warnings=response.warnings + reasons_to_doubt(snapshot, shrink, offline=parts.blocks),
+        )
         response = response.saying("Tightened kubepods.")
         if parts:
             response = structs.replace(response, phase=Phase.OFFLINING)
@@ -171,10 +160,9 @@ def advance(
             )
             return structs.replace(state, shrink=recording(shrink, parts)), response, ()
     elif shrink.offlined - snapshot.offline:
-        return state, response, take_offline(request, response, snapshot, shrink, overdue=overdue)
+        return state, response, take_offline(request, response, snapshot, shrink)
     shrink = structs.replace(shrink, deadline=snapshot.now + request.lasts)
-    warnings = response.warnings + doubts(shrink.memory_parts, offline=snapshot.offline.blocks)
-    response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline, warnings=warnings)
+    response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline)
     return structs.replace(state, shrink=shrink), response, ()
 
 
@@ -207,8 +195,6 @@ def _make_fit(
     snapshot: NodeSnapshot,
     sizes: Assessment,
     shrink: Shrink,
-    *,
-    overdue: bool,
 ) -> Progress:
     response, fit = structs.replace(response, phase=Phase.FITTING), check_fit(snapshot, sizes, shrink.to)
     for name in snapshot.evicted:
@@ -220,17 +206,9 @@ def _make_fit(
     if not fit.short:
         response = structs.replace(response, phase=Phase.TIGHTENING).saying("The running pods fit.")
         return structs.replace(state, shrink=structs.replace(shrink, ready=True)), response, ()
-    if _is_stuck(fit, request):
-        raise NoFitError(fit, snapshot)
-    facts, waiting = shrink_facts(snapshot), "pods are still terminating"
-    if fit.victims:
-        evictions.require_evictable(fit.victims, request, shrink.memory_parts, facts)
-        waiting = evictions.budget_in_the_way(fit.victims, request, facts)
-    if overdue and (waiting or response.evicting):
-        cause = waiting or "more pods would have to go"
-        raise HotplugError(f"timed out: {cause}. Raise --timeout, or move the pods yourself.")
-    if waiting or not fit.victims:
-        return state, response.saying(f"Waiting: {waiting}."), ()
+    cause = evictions.check(fit, request, shrink, snapshot, sizes)
+    if cause or not fit.victims:
+        return state, _waiting(request, response, snapshot, cause or "pods are still terminating"), ()
     if request.offline and shrink.early is None:
         shrink = take_early(request, snapshot, sizes, shrink)
         if shrink.offlined:
@@ -238,37 +216,27 @@ def _make_fit(
         return structs.replace(state, shrink=shrink), response, ()
     if shrink.offlined - snapshot.offline:
         tightened = _is_tightened(snapshot, sizes)
-        return (
-            state,
-            response,
-            take_offline(request, response, snapshot, shrink, overdue=overdue) * tightened,
-        )
+        return state, response, take_offline(request, response, snapshot, shrink) if tightened else ()
+    if response.evicting:
+        _require_time(request, response, snapshot, "more pods would have to go")
+    else:
+        for warning in evictions.warnings(fit.victims, request, snapshot):
+            response = structs.replace(response, warnings=(*response.warnings, warning)).saying(warning)
     victim = fit.victims[0]  # one at a time: should the shrink fail after all, the more important are spared
-    warnings = response.warnings if response.evicting else evictions.warnings(fit.victims, request, facts)
-    loss = f" That destroyed {victim.loses}." * bool(victim.loses)
-    event = Event(
-        "EvictedForShrink", f"Evicted {victim.label} to shrink the node.{loss}", warning=True, always=True
-    )
-    return state, structs.replace(response, evicting=victim.label, warnings=warnings), (Evict(victim, event),)
+    message = f"Evicted {victim.label} to shrink the node.{victim.loss_note}"
+    event = Event("EvictedForShrink", message, warning=True, always=True)
+    return state, structs.replace(response, evicting=victim.label), (Evict(victim, event),)
 
 
-def _is_stuck(fit: Fit, request: Request) -> bool:
-    return fit.victims is None or bool(fit.victims and not request.evict)
+def _waiting(request: Request, response: Response, snapshot: NodeSnapshot, cause: str) -> Response:
+    _require_time(request, response, snapshot, cause)
+    return response.saying(f"Waiting: {cause}.")
+
+
+def _require_time(request: Request, response: Response, snapshot: NodeSnapshot, cause: str) -> None:
+    if snapshot.uptime >= response.since + request.timeout:
+        raise HotplugError(f"timed out: {cause}. Raise --timeout, or move the pods yourself.")
 
 
 def _protected(snapshot: NodeSnapshot, shrink: Shrink) -> IdSet:
     return snapshot.shrinking.protected if snapshot.shrinking and shrink.to.cpus else NONE
-
-
-def _victims(fit: Fit, snapshot: NodeSnapshot) -> tuple[Victim, ...]:
-    return tuple(
-        Victim(
-            name=pod.label,
-            priority=pod.priority,
-            cpu=pod_request(pod, CPU),
-            memory=pod_request(pod, MEMORY),
-            memory_in_use=snapshot.usage.get(pod.uid, 0),
-            loses=pod.loses,
-        )
-        for pod in fit.victims or ()
-    )

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from hotplug.model.idset import NONE
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import Reason
 from hotplug.model.node_resources import NodeResources
@@ -35,6 +36,7 @@ def next_state(snapshot: NodeSnapshot, reading: Reading, kubelet_reported: NodeR
         arrived=offline - state.known_parts if snapshot.steady.arrivals else state.arrived & offline,
         offline=offline,
         offline_at_start=state.offline_at_start & offline.blocks,
+        was_movable=(state.was_movable | (shrink.movable if shrink else NONE)) & offline.blocks,
         block_size=snapshot.block_size or state.block_size,
         overhead=state.overhead if snapshot.overhead is None else snapshot.overhead,
         history=next_history(
@@ -53,11 +55,13 @@ def next_state(snapshot: NodeSnapshot, reading: Reading, kubelet_reported: NodeR
 
 def _lifts_cap(snapshot: NodeSnapshot, state: State, kubelet_reported: NodeResources | None) -> bool:
     """A starting kubelet admits every pod again, against whatever the Node then says."""
-    if not (state.cap and snapshot.node):
-        return state.cap_lifted and bool(state.cap)
+    lowered = bool(state.cap or (state.shrink and not state.shrink.ready))
+    if not snapshot.node:
+        return state.cap_lifted and lowered
     if kubelet_reported is None:
-        return state.cap_lifted or bool(refused(snapshot.pods or (), snapshot.node.resources.allocatable))
-    return state.cap_lifted and abs(snapshot.now - snapshot.kubelet.started_at) < _READMISSION
+        exceeded = lowered and bool(refused(snapshot.pods or (), snapshot.node.resources.allocatable))
+        return state.cap_lifted or exceeded
+    return state.cap_lifted and lowered and abs(snapshot.now - snapshot.kubelet.started_at) < _READMISSION
 
 
 def _balloon_at_start(
