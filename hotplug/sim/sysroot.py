@@ -54,7 +54,7 @@ class SimSysroot(Sysroot):
 
     def _run_fault(self) -> int:
         """The errno with which /run refuses a new file. Making a real one do that would need root."""
-        return self.read_number(f"/{RUN_FAULT}") if self.exists(f"/{RUN_FAULT}") else 0
+        return int(self.read_optional(f"/{RUN_FAULT}") or 0)
 
     def uevent_monitor(self, source: str) -> UeventMonitor:
         return _Monitor(self.path("/.sysroot/uevents"))

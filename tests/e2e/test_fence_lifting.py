@@ -78,6 +78,9 @@ def test_no_node_stays_closed_after_a_pause_a_kubelet_restart_or_a_reboot(lab, g
     lab.sh("systemctl restart kubelet")
     lab.lag(0)
     wait_lifted(lab, 4)
+    # A CPU that comes before the new kubelet has measured the machine needs no raise.
+    known = f'"pid":{lab.kubelet_pid()},'
+    lab.wait_for("the new kubelet's report", lambda: known in lab.annotations()["state"])
 
     stand_fence(lab, lab.add_cpu, "taint")
     kill_for_good(lab)  # or the shutdown's SIGTERM would lift it
