@@ -188,8 +188,7 @@ class DaemonLife(Life):
             try:
                 return None if self.stopping or self.dead else self.daemon.run()
             except HotplugError as error:
-                if "already runs" not in str(error):
-                    raise
+                assert "already runs" in str(error), f"the daemon ended by itself: {error}"  # noqa: PT017
         return None
 
 
