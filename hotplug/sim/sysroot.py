@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import stat
+from pathlib import Path
 from typing import NamedTuple
 
 from hotplug.host.sysroot import HostError, Sysroot, UeventMonitor
@@ -54,7 +55,10 @@ class SimSysroot(Sysroot):
 
     def _run_fault(self) -> int:
         """The errno with which /run refuses a new file. Making a real one do that would need root."""
-        return int(self.read_optional(f"/{RUN_FAULT}") or 0)
+        try:
+            return int(Path(self.root, RUN_FAULT).read_text())
+        except FileNotFoundError:
+            return 0
 
     def uevent_monitor(self, source: str) -> UeventMonitor:
         return _Monitor(self.path("/.sysroot/uevents"))
