@@ -8,7 +8,9 @@ from hotplug.sim.kubelet.workload import amounts
 from tests.faults import schedule
 from tests.faults.fence_referee import Violation
 from tests.faults.referee import PREFIX, figures
+from tests.faults.schedule import Step
 from tests.faults.seams import GatedApi, GatedSysroot, Seams
+from tests.faults.trial import Trial
 
 DRY_RUN = {"dryRun": "All"}
 
@@ -59,6 +61,28 @@ class DropsTheLastWrites(GatedApi):
         return super().request(method, path, query=query, **options)
 
 
+class HidesProblems(GatedApi):
+    """Whatever HotPlugPending is sent, it stores UpToDate."""
+
+    def request(self, method, path, *, body=None, **options):
+        for each in (body or {}).get("status", {}).get("conditions", ()):
+            if each["type"] == "HotPlugPending":
+                each |= {"status": "False", "reason": "UpToDate"}
+        return super().request(method, path, body=body, **options)
+
+
+class MissesFalls(GatedSysroot):
+    """MemTotal never seems to fall."""
+
+    most = ""
+
+    def read_file(self, path, **options):
+        text = super().read_file(path, **options)
+        if path.endswith("proc/meminfo"):
+            text = self.most = max(self.most or text, text, key=lambda each: int(each.split()[1]))
+        return text
+
+
 class MisreadsScores(GatedSysroot):
     """Every process seems to have chosen its own."""
 
@@ -98,3 +122,29 @@ def test_a_broken_seam_is_caught(name):
 
     assert complaint in str(caught.value)
     assert "Replay: python -m tests.faults --seed" in caught.value.__notes__[-1]
+
+
+def test_a_node_that_hides_undone_work_is_caught():
+    with Trial(patience=2, seams=Seams(api=HidesProblems)) as trial:
+        trial.start_daemon()
+        steps = [Step("settle"), Step("systemd-down"), Step("plug_cpu", 1), Step("settle")]
+        with pytest.raises(Violation, match="said UpToDate with work undone"):
+            schedule.play(trial, steps)
+
+
+def test_a_fall_that_is_not_followed_is_caught():
+    with Trial(seams=Seams(sysroot=MissesFalls)) as trial:
+        daemon = trial.start_daemon()
+        schedule.play(trial, [Step("settle"), Step("unplug_memory", 2)])
+        with pytest.raises(Violation, match="memory stayed above the machine's"):
+            trial.node.wait_for(daemon.wake, 30)
+
+
+def test_moves_that_are_followed_too_often_are_caught():
+    with Trial() as trial:
+        trial.referee.damping.period = 3600
+        trial.start_daemon()
+        trial.settle()
+        steps = [Step("plug_memory", 3), Step("settle")] * 12
+        with pytest.raises(Violation, match="followed 11 moves"):
+            schedule.play(trial, steps)
