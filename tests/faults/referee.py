@@ -117,7 +117,7 @@ class Referee:
             yield
             self._sent.pop(key, None)
         except HotplugError as error:
-            if getattr(error, "status", 409) != 409:
+            if getattr(error, "status", 409) not in (403, 404, 409):  # those are a sound server's answers
                 self._story.happened.add("api")
             raise
         finally:

@@ -124,27 +124,32 @@ def test_a_broken_seam_is_caught(name):
     assert "Replay: python -m tests.faults --seed" in caught.value.__notes__[-1]
 
 
-def test_a_node_that_hides_undone_work_is_caught():
-    with Trial(patience=2, seams=Seams(api=HidesProblems)) as trial:
+def play(steps, *, seams=None, period=None, then=lambda trial: None):
+    with Trial(seams=seams) as trial:
+        trial.referee.damping.period = period or trial.referee.damping.period
         trial.start_daemon()
-        steps = [Step("settle"), Step("systemd-down"), Step("plug_cpu", 1), Step("settle")]
-        with pytest.raises(Violation, match="said UpToDate with work undone"):
-            schedule.play(trial, steps)
+        trial.settle()
+        schedule.play(trial, steps)
+        then(trial)
+
+
+def test_a_node_that_hides_undone_work_is_caught():
+    def settle(trial):
+        trial.patience = 1
+        trial.settle()
+
+    with pytest.raises(Violation, match="said UpToDate with work undone"):
+        play([Step("systemd-down"), Step("plug_cpu", 1)], seams=Seams(api=HidesProblems), then=settle)
 
 
 def test_a_fall_that_is_not_followed_is_caught():
-    with Trial(seams=Seams(sysroot=MissesFalls)) as trial:
-        daemon = trial.start_daemon()
-        schedule.play(trial, [Step("settle"), Step("unplug_memory", 2)])
-        with pytest.raises(Violation, match="memory stayed above the machine's"):
-            trial.node.wait_for(daemon.wake, 30)
+    def keep_waking(trial):
+        trial.node.wait_for(trial.daemons[0].wake, 30)
+
+    with pytest.raises(Violation, match="memory stayed above the machine's"):
+        play([Step("unplug_memory", 2)], seams=Seams(sysroot=MissesFalls), then=keep_waking)
 
 
 def test_moves_that_are_followed_too_often_are_caught():
-    with Trial() as trial:
-        trial.referee.damping.period = 3600
-        trial.start_daemon()
-        trial.settle()
-        steps = [Step("plug_memory", 3), Step("settle")] * 12
-        with pytest.raises(Violation, match="followed 11 moves"):
-            schedule.play(trial, steps)
+    with pytest.raises(Violation, match="followed 11 moves"):
+        play([Step("plug_memory", 3), Step("settle")] * 12, period=3600)
