@@ -9,6 +9,7 @@ from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.service import Daemon
 from hotplug.ops.doctor import examine_from_daemon
+from hotplug.reconcile.shrinking import RangeWatcher
 from hotplug.reconcile.timers import SettleTimers
 
 
@@ -40,11 +41,11 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
 
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
-    timers = SettleTimers(wiring.settings)
+    timers, ranges = SettleTimers(wiring.settings), RangeWatcher(wiring.sysroot)
     return Daemon(
         wiring.observer,
         *wiring.reconcilers(timers),
         timers,
-        lambda: examine_from_daemon(wiring.context()),
+        lambda: examine_from_daemon(wiring.context(), ranges),
         dry_run=dry_run,
     )

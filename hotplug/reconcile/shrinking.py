@@ -12,7 +12,7 @@ from hotplug.host.layout import read_layout
 from hotplug.host.nominal import nominal_memory
 from hotplug.host.numa import read_topology
 from hotplug.host.offline import removable_cpus
-from hotplug.host.parts import Inventory, block_size, possible_cpus
+from hotplug.host.parts import Inventory, block_size, blocks_stamp, online_bytes, possible_cpus
 from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.pinned import pinned_cpus
@@ -84,3 +84,20 @@ def read_range(sysroot: Sysroot, config: KubeletConfig) -> SizeRange:
         min_memory_bytes=rounded(nominal) - removable_bytes(layout) if nominal and layout.is_known else None,
         free_slots=layout.free_slots,
     )
+
+
+class RangeWatcher:
+    """For the daemon: on a large machine, reading the range costs too much to do at every check."""
+
+    def __init__(self, sysroot: Sysroot) -> None:
+        self._sysroot = sysroot
+        self._marks: tuple[object, object] = (None, None)
+        self._range: SizeRange | None = None
+
+    def read(self, config: KubeletConfig) -> SizeRange | None:
+        sysroot = self._sysroot
+        mark = read_ids(sysroot, f"{CPUS}/online"), blocks_stamp(sysroot), online_bytes(sysroot), config
+        # Twice after each change, as a DIMM is linked to its blocks only once they are online.
+        if self._marks != (mark, mark):
+            self._range, self._marks = read_range(sysroot, config), (self._marks[1], mark)
+        return self._range

@@ -1,6 +1,7 @@
 """Would a hot-add work here? Each check only reads, and one that cannot be made is a finding too."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
@@ -8,6 +9,7 @@ from hotplug.model.state import Readiness, Verdict
 from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
+from hotplug.reconcile.shrinking import RangeWatcher
 
 __all__ = ["Check", "Verdict", "examine", "examine_from_daemon", "verdict_of"]
 
@@ -41,6 +43,7 @@ _NO_PART_IN_VERDICT = (
     "runtime",
     "swap-updates",
     "pods",
+    "room-to-shrink",
     "memory-zone",
     "offline-parts",
     "udev",
@@ -54,14 +57,16 @@ def examine(context: DoctorContext) -> list[Check]:
     return [Check(name, found[name]) for name in _CHECKS]
 
 
-def examine_from_daemon(context: DoctorContext) -> tuple[Readiness, bool]:
+def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[Readiness, bool]:
     """Only what the verdict depends on, and whether the Node could be read."""
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
     verdict = verdict_of([Check(name, _make(_CHECKS[name], context)) for name in names])
-    return Readiness(
-        verdict=verdict, policy=context.policy, range=context.range
-    ), context.found_node is not None and not context.api_failed
+    limits = None
+    with suppress(HotplugError):  # the verdict says what cannot be read
+        limits = ranges.read(context.kubelet.config)
+    saw_node = context.found_node is not None and not context.api_failed
+    return Readiness(verdict=verdict, policy=context.policy, range=limits), saw_node
 
 
 def _make(check: Callable[[DoctorContext], Finding], context: DoctorContext) -> Finding:

@@ -4,7 +4,6 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import Kubelet
-from hotplug.model.memory import SizeRange
 from hotplug.model.node import Node
 from hotplug.model.pod import Pod, Runtime
 from hotplug.model.settings import Settings
@@ -31,7 +30,6 @@ class DoctorContext:
         self.found_runtime: Runtime | None = None
         self.pods: list[Pod] = []
         self.policy = ""
-        self.range: SizeRange | None = None
         self.api_failed = False
         self.watching = False
         """In the daemon, whose watches make a list of the Node and its pods needless."""

@@ -14,8 +14,7 @@ _FOR_GOOD = "Add movable_node to the kernel's command line, which keeps DIMMs mo
 
 def room_to_shrink(context: DoctorContext) -> Finding:
     sysroot = context.sysroot
-    context.range = read_range(sysroot, context.kubelet.config)
-    detail = f"it can shrink to {describe_floor(context.range)}."
+    detail = f"it can shrink to {describe_floor(read_range(sysroot, context.kubelet.config))}."
     layout = read_layout(sysroot, Inventory(sysroot).present().blocks)
     if stuck := [str(dimm) for dimm in layout.dimms if dimm.blocks & layout.kernel]:
         return warn(
