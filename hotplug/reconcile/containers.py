@@ -26,6 +26,7 @@ from hotplug.runtime.containers import Containers, RuntimeFailure, label
 
 LOCK = "containers"
 _LONGEST_PASS = 10
+_UNRECORDED = "neither /run nor the Node has a record of the new size yet"
 _SLOW = "the container runtime is slow to answer"
 
 
@@ -47,6 +48,8 @@ class ContainerResult:
     running: Collection[str] = ()
     unread: set[str] = field(default_factory=set)
     resized: bool = False
+    size_is_stored: bool = True
+    """In the history on the Node."""
     applied: list[Change] = field(default_factory=list)
     pending: int = 0
     failures: list[Failure] = field(default_factory=list)
@@ -97,6 +100,8 @@ class ContainerReconciler:
             began=began,
             boot=machine.boot,
             page_size=machine.page_size,
+            size_is_stored=(known := node.current_state) is not None
+            and remember(known.history, size) == known.history,
             resized=len(history.memory) > 1
             or any(kubelet_size.get(name, size[name]) != size[name] for name in (CPU, MEMORY, SWAP)),
         )
@@ -176,6 +181,11 @@ class ContainerReconciler:
     def _apply(self, result: ContainerResult, outdated: Callable[[bool], bool]) -> None:
         plan, edge = result.plan, self._runtime()
         self._remember(result)
+        if plan.updates and self._records.scores.failure and not result.size_is_stored:
+            # With no record anywhere, the next process would take these values for somebody's choice.
+            plan.stale += [Skipped(each.container.label, _UNRECORDED) for each in plan.updates]
+            result.retry_in = self._settings.retry_min
+            return
         open_ids = result.unread | {update.container.id for update in plan.updates}
         self._failed = {name: failure for name, failure in self._failed.items() if name in open_ids}
         due = {name for name in open_ids if self._is_due(name)}

@@ -233,3 +233,14 @@ def test_an_error_whose_text_holds_a_time_is_logged_once(rig, logged):
     for second in range(10, 30):
         recorder.failing("machine", f"certificate has expired: current time 2026-12-01T10:00:{second}Z")
     assert len(logged) == 1
+
+
+def test_without_run_no_container_gets_values_that_a_later_daemon_would_not_know(rig):
+    rig.start()
+    rig.stop()
+    rig.node.inject("run-full")
+    rig.machine.plug_memory("1Gi")
+    rig.wiring().reconcilers()[1].run()  # and then it dies, before any pass over the Node
+    rig.machine.plug_memory("1Gi")
+    rig.start()
+    rig.node.wait_converged()
