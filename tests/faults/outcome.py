@@ -27,10 +27,11 @@ def _shown(rules, swap):
 
 
 def figure_differences(node, story):
-    return _compare(node, story)[0]
+    """A Node that cannot be held at these figures has work undone, too."""
+    return _compare(node, story, held=True)[0]
 
 
-def _compare(node, story):
+def _compare(node, story, *, held=False):
     """With a fresh kubelet's figures, less what is withheld. Also gives three sets of figures."""
     with node.lock:
         wanted, stale, policy = node.expected(), node.kubelet.rules, node.api.policy.state
@@ -38,7 +39,7 @@ def _compare(node, story):
         usable = _bounded(story, machine, story.withheld(stale), story.shrink)
         rules = _bounded(story, machine, story.withheld(stale), story.shrink, story.cap)
         own, target = _shown(stale, stale.machine.swap), _shown(rules, machine.swap)
-        shown = own if policy == "absent" else target
+        shown = own if policy == "absent" and not held else target
         top = usable.kubepods()
         found = node.observed()
         containers = dict(wanted.containers)
