@@ -55,4 +55,5 @@ version: 1
 #api_timeout: 10s
 #watch_timeout: 1m
 #cri_timeout: 10s
+#pending_after: 15s
 #verdict_interval: 25s

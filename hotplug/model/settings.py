@@ -84,6 +84,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     api_timeout: Duration = Duration(10)
     watch_timeout: Duration = Duration(60)
     cri_timeout: Duration = Duration(10)
+    pending_after: Duration = Duration(15)
     verdict_interval: Duration = Duration(25)
 
     @property

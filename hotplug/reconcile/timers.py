@@ -12,7 +12,6 @@ from hotplug.model.machine import CPU, MEMORY, SWAP, Machine, Parts, ResourceLis
 from hotplug.model.reading import Actual, Reading
 from hotplug.model.settings import Bytes, Settings
 from hotplug.model.state import Extent, State
-from hotplug.planning.node.undone import PATIENCE
 from hotplug.planning.sizes.damping import CONTAINER_PACE, NODE_PACE, Damping, follow
 from hotplug.planning.sizes.rules import actual_size
 
@@ -92,7 +91,7 @@ class SettleTimers:
         return CONTAINER_PACE.period * self._settings.tick if held else self._settings.check_interval
 
     def note_undone(self, undone: bool) -> None:
-        limit = self._clock() + PATIENCE * self._settings.tick
+        limit = self._clock() + self._settings.pending_after
         self._overdue_at = min(self._overdue_at, limit) if undone else math.inf
 
     @property

@@ -113,15 +113,15 @@ BREAKS = {
 def test_a_broken_seam_is_caught(name):
     seams, complaint, first = BREAKS[name]
 
-    def soak():
-        for seed in range(first, first + 200):
-            schedule.run(seed, patience=10, seams=seams)
+    def caught(seed):
+        try:
+            schedule.run(seed, patience=5, seams=seams)
+        except Violation as violation:  # a fault may break some other rule first
+            return violation if complaint in str(violation) else None
 
-    with pytest.raises(Violation) as caught:
-        soak()
+    violation = next(filter(None, map(caught, range(first, first + 200))))
 
-    assert complaint in str(caught.value)
-    assert "Replay: python -m tests.faults --seed" in caught.value.__notes__[-1]
+    assert "Replay: python -m tests.faults --seed" in violation.__notes__[-1]
 
 
 def play(steps, *, seams=None, period=None, then=lambda trial: None):

@@ -138,7 +138,7 @@ def test_a_clock_set_back_does_not_hide_the_kubelets_first_report(trial):
         wiring.kubelets.current()
         do(trial, "clock-back")
         do(trial, "kubelet_reports")
-        return wiring.one_shot.machine.run(Intent())
+        return wiring.one_shot.run_node()
 
     trial.command(across_the_jump).join()
 

@@ -28,6 +28,7 @@ QUICK = {
     "api_timeout": 0.1,
     "cri_timeout": 0.1,
     "balloon_settle": 0.02,
+    "pending_after": 0.45,
     "fence_timeout": 20.0,
 }
 CAP = "etc/hotplug/cap.yaml"
@@ -318,7 +319,10 @@ class Trial:
                 if not left and "memo" in self.story.happened and time.monotonic() > report_at:
                     self.let_pass(0)  # an idle daemon mends a garbled record only in its periodic pass
             if time.monotonic() > deadline:
-                raise Violation(f"did not converge: {left or 'the state annotation is behind'}")
+                cause = (
+                    "a pass is always under way" if self._caught_up() else "the state annotation is behind"
+                )
+                raise Violation(f"did not converge: {left or cause}")
             self.pause()
 
     def await_commands(self):

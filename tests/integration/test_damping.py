@@ -42,7 +42,15 @@ def move(machine, kind, level):
 )
 def test_writes_updates_log_lines_and_flips_are_bounded_under_any_pattern(pattern):
     with capture_logs() as logged, ExitStack() as stack:
-        rig, updates = Rig(stack, memory="4Gi", pods=FLOCK, settings={"balloon_settle": "600ms"}), []
+        rig, updates = (
+            Rig(
+                stack,
+                memory="4Gi",
+                pods=FLOCK,
+                settings={"balloon_settle": "600ms", "pending_after": "300ms"},
+            ),
+            [],
+        )
         rig.start()
         rig.node.on_write(lambda write: write.kind == "cri" and updates.append(write))
         writes, lines, began = rig.api.stored_writes["hotplug"], len(logged), time.monotonic()
@@ -63,7 +71,7 @@ def test_writes_updates_log_lines_and_flips_are_bounded_under_any_pattern(patter
 
 
 def test_a_restless_device_says_so_and_its_metric_is_never_damped(build):
-    rig = build(memory="4Gi", settings={"check_interval": "150ms"})
+    rig = build(memory="4Gi", settings={"check_interval": "150ms", "pending_after": "1s"})
     daemon, full = rig.start(), rig.machine.memory.total
 
     def toggle():

@@ -175,7 +175,7 @@ def test_bad_settings_or_a_masked_unit_change_nothing(idler):
         node.tree.link(UNIT, "/dev/null")
         before = tree(node.sysroot)
         assert "systemctl unmask" in hotplug(node, "install", *idler, code=1).stderr
-        error = hotplug(node, "install", *idler, env={"HOTPLUG_ONLINE_CPU": "1"}, code=2).stderr
+        error = hotplug(node, "install", *idler, env={"HOTPLUG_ONLINE_CPUS": "perhaps"}, code=2).stderr
         assert "HOTPLUG_ONLINE_CPUS" in error
         assert tree(node.sysroot) == before
 

@@ -44,7 +44,7 @@ def response(rig):
 @pytest.fixture
 def held_up(build):
     """A daemon whose shrink has lowered the Node, and waits on a disruption budget that closed just then."""
-    rig = build(cpus=4, pods=CROWD)
+    rig = build(cpus=4, pods=CROWD, settings={"pending_after": "300ms"})
     rig.api.node_handlers.append(
         lambda _: rig.capacity("cpu") == "2" and "batch" in rig.pods and rig.pods.set_budget("batch", 0)
     )

@@ -16,6 +16,14 @@ from tests.integration.test_damping import metric
 LOST = "HotUnplugDetected"
 
 
+@pytest.fixture
+def build(build):
+    """Undone work is reported soon."""
+    return lambda settings=(), **description: build(
+        settings={"pending_after": "300ms", **dict(settings)}, **description
+    )
+
+
 def assert_shown_everywhere(rig, daemon, reason, words):
     assert words in rig.wait_reason(reason)["message"]
     rig.wait_for(lambda: metric(daemon, "condition", type="HotPlugPending", reason=reason) == 1)

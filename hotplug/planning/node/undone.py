@@ -8,9 +8,6 @@ from hotplug.planning import problems
 from hotplug.planning.sizes.assessment import Assessment
 from hotplug.planning.snapshot import NodeSnapshot
 
-PATIENCE = 15
-"""The ticks for which work that usually ends by itself, such as a fence, goes unreported."""
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Undone:
