@@ -64,15 +64,18 @@ class Subject:
                 text=True,
             )
         )
+        self._undamped_at = 0
         self._replay([])  # opens its channel
 
     def take_turn(self):
         node, daemon = self._node, self._daemon
+        time.sleep(max(0, self._undamped_at - time.monotonic()))
         daemon.resume()
         daemon.settle()
         node.runtime.updates.clear()
         stopwatch = node.runtime.calls = Stopwatch(self.count)
         node.machine.plug_memory("1Gi")
+        self._undamped_at = time.monotonic() + 21  # containers follow one change in 20 s
         self.daemon_seconds.append(stopwatch.read())
         daemon.settle()
         daemon.suspend()

@@ -9,6 +9,8 @@ from tests.bench.product import capacity, describe, running, seconds_until
 from tests.bench.results import Series, at_most
 
 ROUNDS = 20
+DAMPING_PERIOD = 5
+"""Changes that come any closer together are damped, and the targets are for one alone."""
 
 
 def measure(programs):
@@ -18,7 +20,7 @@ def measure(programs):
 
         def moves(read, action):
             # The daemon looks once a second, so a change must fall anywhere in that second.
-            time.sleep(pauses.random())
+            time.sleep(DAMPING_PERIOD + pauses.random())
             before = read()
             return seconds_until(lambda: read() != before, action)
 

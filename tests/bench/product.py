@@ -59,14 +59,15 @@ def describe(*, status_period=10, **machine):
 class Daemon:
     """`hotplug run` with its default settings, and the environment that its unit gives it."""
 
-    def __init__(self, programs, node):
-        self._node = node
+    def __init__(self, programs, node, **settings):
+        self._node, self._settings = node, settings
         self._command = [programs / "hotplug", "run", "--sysroot", node.sysroot]
 
     def __enter__(self):
         unit = (ROOT / "manifests/hotplug.service").read_text()
         environment = clean_environment() | dict(re.findall(r"^Environment=(\w+)=(.*)$", unit, re.MULTILINE))
         environment["HOTPLUG_METRICS_ADDRESS"] = "127.0.0.1:0"  # several run at once
+        environment |= {f"HOTPLUG_{name.upper()}": value for name, value in self._settings.items()}
         # A fence lifts only on a status write, so a kubelet with no timer must answer each marker.
         self._node.kubelet.prompt = not self._node.description.kubelet.status_period
         self._log = tempfile.TemporaryFile()
@@ -114,8 +115,8 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def running(programs, description):
-    with SimNode(description) as node, Daemon(programs, node) as daemon:
+def running(programs, description, **settings):
+    with SimNode(description) as node, Daemon(programs, node, **settings) as daemon:
         yield node, daemon
 
 

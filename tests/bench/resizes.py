@@ -58,7 +58,8 @@ def burst(machine):
 
 def memory(programs, resizes=RESIZES):
     resident = []
-    with running(programs, describe(status_period=0)) as (node, daemon):
+    # At the default interval, damping would spread these resizes over hours.
+    with running(programs, describe(status_period=0), check_interval="10ms") as (node, daemon):
         for _ in range(resizes):
             node.runtime.updates.clear()
             seconds_until(lambda: len(node.runtime.updates) >= 110, lambda: node.machine.plug_memory("128Mi"))
