@@ -53,7 +53,7 @@ def writes(programs):
 def burst(machine):
     """Block by block, as a kernel does it: MemTotal rises 512 times, each with an `add` and an `online`."""
     for _ in range(512):
-        machine.plug_memory("128Mi")
+        machine.plug_memory("128Mi", virtio_mem=True)
 
 
 def memory(programs, resizes=RESIZES):
