@@ -21,8 +21,12 @@ def block_size(sysroot: Sysroot) -> int | None:
 
 def present_cpus(sysroot: Sysroot) -> IdSet:
     # On arm64 every possible CPU is present from boot, and a hot-add shows in `enabled`.
-    name = next((n for n in ("enabled", "present") if sysroot.exists(f"{CPUS}/{n}")), "online")
-    return read_ids(sysroot, f"{CPUS}/{name}")
+    for name in (f"{CPUS}/enabled", f"{CPUS}/present"):
+        if sysroot.exists(name):
+            return read_ids(sysroot, name)
+    # Not only those online: an offline CPU would be forgotten, and then pass for one that has just arrived.
+    numbers = (name.removeprefix("cpu") for name in sysroot.names(CPUS))
+    return IdSet.of(int(n) for n in numbers if n.isdecimal()) | read_ids(sysroot, f"{CPUS}/online")
 
 
 def blocks_stamp(sysroot: Sysroot) -> tuple[int, int] | None:

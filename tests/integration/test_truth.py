@@ -252,3 +252,14 @@ def test_without_run_no_container_gets_values_that_a_later_daemon_would_not_know
     rig.machine.plug_memory("1Gi")
     rig.start()
     rig.node.wait_converged()
+
+
+def test_an_offline_cpu_is_not_taken_for_an_arrival_after_a_file_was_missing(build):
+    rig = build(cpus=3, settings={"online_cpus": True})
+    rig.run("run --once")
+    rig.machine.offline_cpus([1])
+    rig.node.tree.hide("sys/devices/system/cpu/present")
+    rig.run("run --once")
+    rig.node.heal()
+    rig.run("run --once")
+    assert rig.machine.cpus.online == {0, 2}
