@@ -102,7 +102,7 @@ BREAKS = {
     "a dry run that lies": (Seams(api=FakesTheHold), "advertised what the kubelet would take back", 0),
     "a lowering that is lost": (Seams(api=DropsLowerings), "was lowered before the Node's", 0),
     "a false proof": (Seams(api=DropsTheMarker), "neither proved nor taken back", 0),
-    "a last lift that is lost": (Seams(api=DropsTheLastWrites), "left closed by a daemon that ended", 0),
+    "a last lift that is lost": (Seams(api=DropsTheLastWrites), "left closed by a daemon that ended", 51),
     "scores that are misread": (Seams(sysroot=MisreadsScores), "oom_score_adj", 0),
     "a daemon that commands cannot see": (Seams(sysroot=HidesTheDaemon), "more than its request", 0),
 }
