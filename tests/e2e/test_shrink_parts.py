@@ -153,7 +153,8 @@ def test_evictions_come_last_and_nothing_is_left_hidden(lab, movable):
     assert counts == [2, 1, 2, 1]
 
     laptop(lab, "online --all")
-    lab.wait_size(3, lab.boot_memory + 768 * MIB)
+    plugged = sum("qom-path" in slot for slot in lab.qmp("query-hotpluggable-cpus"))  # earlier tests' too
+    lab.wait_size(plugged, lab.boot_memory + 768 * MIB)
     lab.wait_ready(*lab.pods())
     lab.sh("for cpu in /sys/devices/system/cpu/cpu[2-7]; do echo 0 >$cpu/online; done")
     lab.wait_size(2)
