@@ -1,7 +1,9 @@
 """One pass over the containers: every score first, then the runtime's updates, one at a time."""
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import math
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from hotplug.host.cgroups import require_v2
@@ -166,9 +168,10 @@ class ContainerReconciler:
         """`outdated` is asked between the runtime's updates whether to give way to a new pass."""
         try:
             with pass_lock(self._observer.sysroot, LOCK, wait=wait):
-                result = self.preview()
-                if result.error is None:
-                    self._apply(result, outdated)
+                with self._reporting_a_hang():
+                    result = self.preview()
+                    if result.error is None:
+                        self._apply(result, outdated)
                 self._report(result)
         except Exception as error:
             if self._observer.timers:  # a command shows the error itself
@@ -177,6 +180,24 @@ class ContainerReconciler:
             raise
         self._failing_since = None
         return result
+
+    @contextmanager
+    def _reporting_a_hang(self) -> Iterator[None]:
+        """A pass reports as it ends, which under a long cri_timeout one call can put off for too long."""
+        if self._observer.timers is None or self._settings.cri_timeout <= self._settings.pending_after:
+            yield
+            return
+        timer = threading.Timer(self._settings.pending_after, self._report_hang)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _report_hang(self) -> None:
+        with suppress(HotplugError):
+            self._report_no_check(f"{_SLOW}.", since=-math.inf)
 
     def _apply(self, result: ContainerResult, outdated: Callable[[bool], bool]) -> None:
         plan, edge = result.plan, self._runtime()
@@ -269,9 +290,12 @@ class ContainerReconciler:
         since = self._failing_since = self._failing_since or self._clock.uptime()
         if self._clock.uptime() - since < self._patience / 2:
             return
+        cause = str(error) if isinstance(error, HotplugError) else "an internal error. Read hotplug's log."
+        self._report_no_check(cause, since=since)
+
+    def _report_no_check(self, cause: str, *, since: float) -> None:
         boot = boot_id(self._observer.sysroot)
         before = self._records.container_problems.load(boot).problems
-        cause = str(error) if isinstance(error, HotplugError) else "an internal error. Read hotplug's log."
         kept = [each for each in before if each.reason is not Reason.CONTAINERS_UNCHECKED]
         self._publish(boot, [*kept, problems.pass_failed(cause)], since=since)
 

@@ -32,8 +32,8 @@ def change(trial, action, form=1):
         action(trial, form)
 
 
-def test_a_stuck_container_never_delays_the_node():
-    with Trial(describe(pods=PODS)) as trial:
+def test_a_stuck_container_never_delays_the_node_and_is_reported_before_its_deadline():
+    with Trial(describe(pods=PODS), quick_settings(cri_timeout=60.0)) as trial:
         node = trial.node
         trial.start_daemon()
         trial.settle()
@@ -44,6 +44,7 @@ def test_a_stuck_container_never_delays_the_node():
         change(trial, plug_cpu)
 
         node.wait_for(lambda: figures(node.api.node)["capacity", "cpu"] == 4000)
+        node.wait_for(lambda: "runtime is slow" in node.api.condition("HotPlugPending")["message"])
         assert (node.runtime.calls[UPDATE], node.runtime.updates) == (1, [])  # that call has yet to end
         trial.conclude()
 

@@ -73,7 +73,7 @@ def test_one_failing_container_blocks_no_other_and_is_retried(build, fault):
     rig.start()
     rig.machine.plug_memory("2Gi")
     assert MAIN in rig.wait_reason("ContainerUpdateFailed")["message"]
-    assert values(rig, "default/zed/main") == (NEW_SCORE, NEW_SWAP)
+    rig.wait_for(lambda: values(rig, "default/zed/main") == (NEW_SCORE, NEW_SWAP))
     rig.node.heal()
     rig.node.wait_converged()
     rig.wait_reason("UpToDate")
