@@ -1,6 +1,5 @@
 """From bytes to a mapping: YAML or JSON, within limits that the daemon's memory can bear."""
 
-import codecs
 import io
 import json
 from collections.abc import Hashable, Iterable, Iterator
@@ -60,9 +59,9 @@ def read_mapping(data: bytes, source: str, strict: bool, limits: Limits) -> dict
 
 
 def _syntax_cure(data: bytes, at: int) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace")
     before = line = ""
-    for number, each in enumerate(islice(io.TextIOWrapper(io.BytesIO(data), encoding, "replace"), at + 1), 1):
+    for number, each in enumerate(islice(lines, at + 1), 1):
         before, line = line, each
         # The parser may stumble only on a line after one of these.
         if "\xa0" in line.partition("#")[0]:
