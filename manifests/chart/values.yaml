@@ -1,0 +1,69 @@
+image:
+  # Required: where you pushed the archive that `nox -s image` builds. docs/chart.md says how.
+  repository: ""
+  # The chart's version, if empty.
+  tag: ""
+  # In place of the tag: sha256:...
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The daemon's config.yaml; see docs/settings.md. A change rolls the pods. Most machines need:
+#   settings: {online_cpus: true, online_memory: true}
+settings: {}
+
+policy:
+  # The hold policy's version: auto, v1, v1beta1, v1alpha1 or none. `auto` asks the cluster. Where
+  # `helm template` has none to ask, it gives v1 for Kubernetes 1.36 and later, and otherwise none.
+  apiVersion: auto
+
+rbac:
+  # Let the daemon evict pods, for `shrink prepare --evict` and `on_unplug: evict`. No policy can confine
+  # that right to the daemon's own node.
+  eviction: false
+
+metrics:
+  port: 9953
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+uninstall:
+  # The Job by which `helm uninstall` releases the Nodes: auto, always or never. `auto` leaves it out of
+  # `helm template`, whose output would run it at once.
+  hook: auto
+  # If running pods would not fit the size that a Node falls back to: warn or refuse.
+  whenPodsDoNotFit: warn
+
+nodeSelector: {kubernetes.io/os: linux}
+affinity: {}
+# It must run on a node that is cordoned, fenced or under pressure.
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+resources:
+  # At this priority, any request could have a running pod preempted on a full node.
+  requests: {cpu: "0", memory: "0"}
+  limits: {memory: 256Mi}
+# With it, the daemon works before the pod network does, and where that has failed.
+hostNetwork: true
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 10%}
+
+podLabels: {}
+podAnnotations: {}
+# For every container, such as HTTPS_PROXY or KUBERNETES_SERVICE_HOST.
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+
+nameOverride: ""
+fullnameOverride: ""
