@@ -1,0 +1,178 @@
+"""A Node as the autoscaler sees it, and the machine behind it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hotplug.model.errors import HotplugError
+from hotplug.model.fence import TAINT_KEY
+from hotplug.model.hold import PREFIX
+from hotplug.model.machine import CPU, MEMORY, ResourceList
+from hotplug.model.node import UNPLUGGED, Node, Taint
+from hotplug.model.quantity import MIB, parse_memory, parse_milli
+from hotplug.model.state import State
+from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
+from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, decode_record
+
+MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY = (
+    f"{PREFIX}{end}-{name}" for name in ("cpus", "memory") for end in ("min", "max")
+)
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_MEMORY_NOISE = 100 * MIB
+_NOT_MOVABLE = "its kernel may use new memory for itself. Boot it with movable_node."
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """A resource with no `most` is never moved."""
+
+    least: int | None = None
+    most: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Scaling:
+    """What is known only of a node that has a `max-cpus` or `max-memory` annotation."""
+
+    cpus: Bounds = Bounds()
+    memory: Bounds = Bounds()
+    error: str = ""
+    """What is wrong with its annotations."""
+    record: Record = NO_RECORD
+    obstacle: str = ""
+    """Why it is left alone, even in the middle of one of the autoscaler's own resizes."""
+    moving: bool = False
+    """Its size is being changed, by whomever."""
+    fenced: bool = False
+    eviction_percent: float = 0
+    least_cpus: int = 0
+    least_memory: int = 0
+    """These two are as far as the guest could shrink."""
+    one_way: str = ""
+    """Why the guest could not give back what it gets."""
+    identity: tuple[object, ...] = ()
+    """When this changes, the hypervisor must be asked about the machine again."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ClusterNode:
+    name: str
+    labels: Labels
+    allocatable: ResourceList
+    taints: tuple[Taint, ...] = ()
+    """Those that keep pods off. The fence is not among them, as it is lifted within seconds."""
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Machine:
+    hypervisor: str
+    cpus: int
+    memory: int
+    cpu_steps: Sequence[int]
+    memory_steps: Sequence[int]
+    """These two are the sizes that it can be given now, in rising order and with the present one."""
+    host: str = ""
+    one_way: str = ""
+    """Why the hypervisor could not take back what it gives."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Inventory:
+    """What the hypervisors last said."""
+
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    """By node. One that is still being asked about is left out."""
+    problems: Mapping[str, str] = field(default_factory=dict)
+    """By node: why it has no machine."""
+    free_memory: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """By hypervisor and host, for those that tell."""
+
+
+def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
+    """`allocatable` has the resources of device plugins too."""
+    cordoned = node.cordon_owner not in (None, "fence")
+    taints = (
+        Taint(each.key, each.effect, each.value)
+        for each in node.taints
+        if each.effect != "PreferNoSchedule" and each.key not in (TAINT_KEY, _CORDON.key)
+    )
+    return ClusterNode(
+        name=node.name,
+        labels={**node.labels, NODE_NAME: node.name},
+        allocatable=allocatable,
+        taints=(*taints, *[_CORDON] * cordoned),
+        scaling=_scaling(node, cordoned) if node.annotations.keys() & {MAX_CPUS, MAX_MEMORY} else None,
+    )
+
+
+def _scaling(node: Node, cordoned: bool) -> Scaling:
+    try:
+        cpus, memory = _bounds(node, MIN_CPUS, MAX_CPUS), _bounds(node, MIN_MEMORY, MAX_MEMORY)
+        record, state = decode_record(node.annotations.get(RECORD, "")), node.current_state
+    except (ValueError, HotplugError) as error:
+        return Scaling(error=str(error), obstacle="with a bad annotation")
+    if not (state and state.daemon and state.readiness) or state.stopped:
+        return Scaling(cpus=cpus, memory=memory, record=record, obstacle="with no hotplug daemon")
+    readiness, size = state.readiness, node.resources.size
+    usable = readiness.resizable
+    if usable is None:
+        usable = (CPU, MEMORY) if readiness.verdict.reaches_scheduler else ()
+    cpus, memory = (cpus if CPU in usable else Bounds()), (memory if MEMORY in usable else Bounds())
+    request, limits = node.request, readiness.range
+    unanswered = request and not (state.response and state.response.id == request.id and state.response.done)
+    return Scaling(
+        cpus=cpus,
+        memory=memory,
+        record=record,
+        obstacle=_obstacle(node, state, cordoned, usable=bool(cpus.most or memory.most)),
+        moving=bool(unanswered or state.shrink or node.fence_kind)
+        or state.size[CPU] != size.get(CPU)
+        or abs(state.size[MEMORY] - size.get(MEMORY, 0)) > _MEMORY_NOISE + state.balloon,
+        fenced=node.fence_kind is not None,
+        eviction_percent=min(readiness.eviction_percent, 99),
+        one_way="" if readiness.movable_memory or not memory.most else _NOT_MOVABLE,
+        least_cpus=limits.min_cpus if limits else 0,
+        least_memory=(limits and limits.min_memory_bytes) or 0,
+        identity=(node.provider_id, node.system_uuid, node.boot, state.actual),
+    )
+
+
+def _obstacle(node: Node, state: State, cordoned: bool, *, usable: bool) -> str:
+    def is_true(condition: str) -> bool:
+        return condition in node.conditions and node.conditions[condition].active
+
+    causes = {
+        "paused": node.paused,
+        "cordoned": cordoned,
+        "not Ready": not is_true("Ready"),
+        "with an unplug to accept": is_true(UNPLUGGED),
+        "capped": state.cap is not None,
+        "unable to use a hot-add": not usable,
+    }
+    return next((cause for cause, holds in causes.items() if holds), "")
+
+
+def _bounds(node: Node, least_name: str, most_name: str) -> Bounds:
+    least, most = _bound(node, least_name), _bound(node, most_name)
+    if least and most and least > most:
+        raise ValueError(f"{least_name} is more than {most_name}. Lower the one, or raise the other.")
+    return Bounds(least, most)
+
+
+def _bound(node: Node, name: str) -> int | None:
+    if (text := node.annotations.get(name)) is None:
+        return None
+    try:
+        return parse_memory(text) if name in (MIN_MEMORY, MAX_MEMORY) else _parse_cpus(text)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _parse_cpus(text: str) -> int:
+    try:
+        cpus, rest = divmod(parse_milli(text), 1000)
+    except ValueError:
+        cpus = rest = 0
+    if rest or not 1 <= cpus <= 65536:
+        raise ValueError(f'"{text[:64]}" is not a number of CPUs. Write a whole number, such as 8.')
+    return cpus

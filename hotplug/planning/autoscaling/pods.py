@@ -1,0 +1,133 @@
+"""Pods and their volumes, cut down to what the scheduler's filters read.
+
+A large cluster has 150,000 pods, so replicas share one `PodSpec` and one mapping of labels.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from hotplug.model.machine import ResourceList
+from hotplug.model.node import Taint
+from hotplug.model.placement import Placement, Requirement
+
+Labels = Mapping[str, str]
+Selector = tuple[Requirement, ...]
+"""All must be met, so an empty one matches everything."""
+NOTHING = Requirement("", "In")
+"""Nothing meets it."""
+NODE_NAME = " name"
+"""A key that no label can have, under which a node's name is matched as if it were one."""
+_ANY_ADDRESS = "0.0.0.0"
+
+
+def matches(selector: Selector, labels: Labels) -> bool:
+    return all(each.met_by(labels) for each in selector)
+
+
+class Toleration(NamedTuple):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str = "TCP"
+    address: str = _ANY_ADDRESS
+
+    def clashes_with(self, other: "HostPort") -> bool:
+        addresses = {self.address, other.address}
+        return self[:2] == other[:2] and (len(addresses) == 1 or _ANY_ADDRESS in addresses)
+
+
+class AffinityTerm(NamedTuple):
+    topology_key: str
+    selector: Selector
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+
+
+class SpreadConstraint(NamedTuple):
+    topology_key: str
+    selector: Selector
+    max_skew: int = 1
+    min_domains: int = 1
+    match_label_keys: tuple[str, ...] = ()
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PodSpec:
+    cpu: int = 0
+    memory: int = 0
+    """These two are requests, as the scheduler counts them."""
+    other_requests: ResourceList = field(default_factory=dict)
+    priority: int = 0
+    placement: Placement = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    has_resource_claims: bool = False
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    namespace: str = "default"
+    name: str
+    uid: str
+    spec: PodSpec
+    labels: Labels = {}
+    node: str = ""
+    """Where it is bound, or nominated."""
+    waits: Literal["", "unschedulable", "preempting", "deferred"] = ""
+    since: float = 0
+    """When it began to wait."""
+    terminating: bool = False
+    claims: tuple[str, ...] = ()
+    """Its PersistentVolumeClaims, while it is unschedulable."""
+    deferred: tuple[int, int] = (0, 0)
+    """How much of its CPU and memory requests the kubelet has yet to grant."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Claim(NamedTuple):
+    volume: str
+    """Empty until it is bound."""
+    storage_class: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Storage:
+    claims: Mapping[tuple[str, str], Claim] = field(default_factory=dict)
+    """By namespace and name."""
+    volumes: Mapping[str, Placement] = field(default_factory=dict)
+    classes: Mapping[str, Placement | None] = field(default_factory=dict)
+    """Where each makes a volume for a pod that has been given a node. None if it does not wait for that."""
+
+    def placements(self, pod: Pod) -> tuple[Placement, ...] | None:
+        """Where each of the pod's volumes can be. None if the pod waits for one, whatever the nodes' size."""
+        found = []
+        for name in pod.claims:
+            if (claim := self.claims.get((pod.namespace, name))) is None:
+                return None
+            where = self.volumes.get(claim.volume) if claim.volume else self.classes.get(claim.storage_class)
+            if where is None:
+                return None
+            found.append(where)
+        return tuple(found)

@@ -1,0 +1,110 @@
+"""One node's room for pods, as a plan fills it and makes it larger."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from math import ceil
+
+from hotplug.model.machine import CPU, MEMORY, PODS
+from hotplug.model.quantity import GIB
+from hotplug.planning.autoscaling.nodes import ClusterNode, Machine, Scaling
+from hotplug.planning.autoscaling.pods import HostPort, Pod, PodSpec
+from hotplug.planning.autoscaling.record import Size
+
+BYTES_PER_MILLICORE = 4 * GIB // 1000
+"""To compare two growths, a CPU is worth as much memory as a general-purpose machine has for each."""
+_UNMANAGED = Scaling()
+
+
+def step_up(steps: Sequence[int], wanted: int) -> int | None:
+    index = bisect_left(steps, wanted)
+    return steps[index] if index < len(steps) else None
+
+
+class Room:
+    def __init__(self, node: ClusterNode, machine: Machine | None) -> None:
+        self.name, self.node, self.machine = node.name, node, machine
+        self.managed, self.scaling = node.scaling is not None, node.scaling or _UNMANAGED
+        self.record = self.scaling.record
+        self.cpu = self.memory = self.pods = 0
+        """What its pods request."""
+        self.other: Counter[str] = Counter()
+        self.ports: list[HostPort] = []
+        self.size = self.base = Size(machine.cpus, machine.memory) if machine else None
+        """The size that the plan gives it, and the one that it has or is being given already."""
+        self.offered_cpu, self.offered_memory = node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0)
+        """At `size`."""
+        self.frozen = ""
+        """Why it cannot be resized now."""
+        self.shrinking = False
+        self.placed: list[Pod] = []
+        """The pods that this plan has found room for here."""
+        self._kept = 1 - self.scaling.eviction_percent / 100
+
+    def take(self, spec: PodSpec) -> None:
+        self.cpu += spec.cpu
+        self.memory += spec.memory
+        self.pods += 1
+        if spec.other_requests:
+            self.other.update(spec.other_requests)
+        if spec.host_ports:
+            self.ports += spec.host_ports
+
+    def obstacle(self, spec: PodSpec) -> str:
+        """What keeps the pod out at any size."""
+        allocatable = self.node.allocatable
+        if self.pods >= allocatable.get(PODS, 0):
+            return "at the pod limit"
+        for name, count in spec.other_requests.items():
+            if self.other[name] + count > allocatable.get(name, 0):
+                return f"short of {name}"
+        if spec.host_ports and any(new.clashes_with(old) for new in spec.host_ports for old in self.ports):
+            return "using its host port"
+        return ""
+
+    def lacks(self, cpu: int, memory: int) -> tuple[int, int]:
+        """As for the scheduler, a pod that requests none of a resource is never short of it."""
+        return (
+            max(0, self.cpu + cpu - self.offered_cpu) if cpu else 0,
+            max(0, self.memory + memory - self.offered_memory) if memory else 0,
+        )
+
+    def size_with(self, cpu: int, memory: int) -> Size | str:
+        """The least size that offers so much more, or why there is none."""
+        if self.frozen or not (self.machine and self.size):
+            return self.frozen
+        cpus, total = self.size.cpus, self.size.memory
+        if cpu:
+            step = step_up(self.machine.cpu_steps, cpus + ceil(cpu / 1000))
+            if step is None or step > (self.scaling.cpus.most or 0):
+                return "limited by max-cpus" if step else "limited by the hypervisor's ceiling of CPUs"
+            cpus = step
+        if memory:
+            step = step_up(self.machine.memory_steps, total + self.bytes_for(memory))
+            if step is None or step > (self.scaling.memory.most or 0):
+                return "limited by max-memory" if step else "limited by the hypervisor's ceiling of memory"
+            total = step
+        return Size(cpus, total)
+
+    def bytes_for(self, allocatable: int) -> int:
+        """A percentage for eviction takes its share of every byte that comes or goes."""
+        return ceil(allocatable / self._kept)
+
+    def offered_at(self, size: Size) -> tuple[int, int]:
+        assert self.size
+        return (
+            self.offered_cpu + (size.cpus - self.size.cpus) * 1000,
+            self.offered_memory + int((size.memory - self.size.memory) * self._kept),
+        )
+
+    def cost(self, size: Size) -> int:
+        assert self.size
+        return (size.cpus - self.size.cpus) * 1000 * BYTES_PER_MILLICORE + size.memory - self.size.memory
+
+    def grow(self, size: Size) -> None:
+        self.offered_cpu, self.offered_memory = self.offered_at(size)
+        self.size = size
+
+    @property
+    def grows(self) -> bool:
+        return self.size != self.base

@@ -1,0 +1,1 @@
+"""`hotplug autoscale`: watch the cluster, and resize nodes as `planning.autoscaling` decides."""

@@ -1,0 +1,321 @@
+"""Pods on the wire, read as the scheduler reads them. No field beyond those is decoded."""
+
+import functools
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from hotplug.cluster.api import decode
+from hotplug.model import pod as model
+from hotplug.model.arithmetic import pod_request
+from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.node_resources import parse_quantity
+from hotplug.planning.autoscaling.pods import (
+    AffinityTerm,
+    HostPort,
+    Labels,
+    Pod,
+    PodSpec,
+    SpreadConstraint,
+    Toleration,
+)
+from hotplug.resize.autoscale.selectors import (
+    LabelSelector,
+    NodeSelector,
+    equal_to,
+    read_placement,
+    read_selector,
+)
+
+_Table = dict[str, str | int]
+_SHARED = 16384
+"""How many distinct specs, and sets of labels, are remembered for the next replica."""
+
+
+class _Wire(msgspec.Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class _Resources(_Wire):
+    requests: _Table | None = None
+
+
+class _Port(_Wire):
+    host_port: int = 0
+    protocol: str = "TCP"
+    address: str = msgspec.field(default="", name="hostIP")
+
+
+class _Container(_Wire):
+    name: str
+    resources: _Resources | None = None
+    restart_policy: str | None = None
+    ports: list[_Port] = []
+
+
+class _Toleration(_Wire):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class _Term(_Wire):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class _PodAffinity(_Wire):
+    terms: list[_Term] = msgspec.field(default=[], name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class _NodeAffinity(_Wire):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class _Affinity(_Wire):
+    node_affinity: _NodeAffinity | None = None
+    pod_affinity: _PodAffinity | None = None
+    pod_anti_affinity: _PodAffinity | None = None
+
+
+class _Spread(_Wire):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+
+
+class _Named(_Wire):
+    claim_name: str = ""
+
+
+class _Volume(_Wire):
+    name: str = ""
+    persistent_volume_claim: _Named | None = None
+    ephemeral: _Wire | None = None
+
+
+class _Spec(_Wire):
+    node_name: str = ""
+    containers: list[_Container] = []
+    init_containers: list[_Container] = []
+    resources: _Resources | None = None
+    overhead: _Table | None = None
+    priority: int = 0
+    node_selector: dict[str, str] = {}
+    affinity: _Affinity | None = None
+    tolerations: list[_Toleration] = []
+    topology_spread_constraints: list[_Spread] = []
+    resource_claims: list[_Wire] = []
+    volumes: list[_Volume] = []
+
+
+class _ContainerStatus(_Wire):
+    name: str
+    allocated_resources: _Table | None = None
+    resources: _Resources | None = None
+
+
+class _Condition(_Wire):
+    type: str = ""
+    reason: str | None = None
+    last_transition_time: datetime | None = None
+
+
+class _Status(_Wire):
+    conditions: list[_Condition] = []
+    nominated_node_name: str = ""
+    resize: str | None = None
+    allocated_resources: _Table | None = None
+    container_statuses: list[_ContainerStatus] = []
+    init_container_statuses: list[_ContainerStatus] = []
+
+
+class _Metadata(_Wire):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    labels: msgspec.Raw = msgspec.Raw(b"{}")
+    deletion_timestamp: str | None = None
+
+
+class _Pod(_Wire):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def read_pod(raw: bytes) -> Pod:
+    wire = decode(raw, _Pod)
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    conditions = {each.type: each for each in status.conditions}
+    node, waits, cause = spec.node_name, _waits(wire, conditions), conditions.get("PodScheduled")
+    claims = tuple(
+        each.persistent_volume_claim.claim_name
+        if each.persistent_volume_claim
+        else f"{meta.name}-{each.name}"
+        for each in (spec.volumes if waits == "unschedulable" else ())
+        if each.persistent_volume_claim or each.ephemeral
+    )
+    if node:
+        cause = conditions.get("PodResizePending")
+        # Before 1.33 a field says what has become of a resize, and since then a condition.
+        status.resize = cause.reason if cause else status.resize
+        # What chose its node no longer matters, and differs between the pods of a DaemonSet.
+        spec.node_selector, spec.tolerations, spec.topology_spread_constraints = {}, [], []
+        spec.affinity = spec.affinity and _Affinity(pod_anti_affinity=spec.affinity.pod_anti_affinity)
+    node = node or status.nominated_node_name
+    spec.node_name, spec.volumes, status.conditions, status.nominated_node_name = "", [], [], ""
+    shared, deferred = _read_spec(meta.namespace, msgspec.json.encode((spec, status)))
+    return Pod(
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid,
+        spec=shared,
+        labels=_read_labels(bytes(meta.labels)),
+        node=sys.intern(node),
+        waits=waits,
+        since=cause.last_transition_time.timestamp() if waits and cause and cause.last_transition_time else 0,
+        terminating=meta.deletion_timestamp is not None,
+        claims=claims,
+        deferred=deferred,
+    )
+
+
+def _waits(
+    wire: _Pod, conditions: dict[str, _Condition]
+) -> Literal["", "unschedulable", "preempting", "deferred"]:
+    def reason(kind: str) -> str | None:
+        return conditions[kind].reason if kind in conditions else None
+
+    if wire.spec.node_name:
+        return "deferred" if "Deferred" in (wire.status.resize, reason("PodResizePending")) else ""
+    if reason("PodScheduled") != "Unschedulable":  # a gated pod has another reason
+        return ""
+    return "preempting" if wire.status.nominated_node_name else "unschedulable"
+
+
+@functools.lru_cache(maxsize=_SHARED)
+def _read_labels(raw: bytes) -> Labels:
+    labels = msgspec.json.decode(raw, type=dict[str, str] | None) or {}
+    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
+
+
+@functools.lru_cache(maxsize=_SHARED)
+def _read_spec(namespace: str, raw: bytes) -> tuple[PodSpec, tuple[int, int]]:
+    spec, status = decode(raw, tuple[_Spec, _Status])
+    requests, ungranted = _requests(spec, status)
+    affinity = spec.affinity or _Affinity()
+    required = (
+        affinity.node_affinity and affinity.node_affinity.required_during_scheduling_ignored_during_execution
+    )
+    lasting = spec.containers + [each for each in spec.init_containers if each.restart_policy == "Always"]
+    shared = PodSpec(
+        cpu=requests.pop(CPU, 0),
+        memory=requests.pop(MEMORY, 0),
+        other_requests=requests,
+        priority=spec.priority,
+        placement=read_placement(required, equal_to(spec.node_selector)),
+        tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
+        host_ports=tuple(
+            HostPort(port.host_port, port.protocol, *filter(None, [port.address]))
+            for each in lasting
+            for port in each.ports
+            if port.host_port
+        ),
+        affinity=_terms(affinity.pod_affinity, namespace),
+        anti_affinity=_terms(affinity.pod_anti_affinity, namespace),
+        spread=tuple(
+            _spread(each)
+            for each in spec.topology_spread_constraints
+            if each.when_unsatisfiable == "DoNotSchedule"
+        ),
+        has_resource_claims=bool(spec.resource_claims),
+    )
+    return shared, ungranted
+
+
+def _terms(wire: _PodAffinity | None, namespace: str) -> tuple[AffinityTerm, ...]:
+    return tuple(
+        AffinityTerm(
+            term.topology_key,
+            read_selector(term.label_selector),
+            term.namespaces or ((namespace,) if term.namespace_selector is None else ()),
+            None if term.namespace_selector is None else read_selector(term.namespace_selector),
+        )
+        for term in (wire.terms if wire else ())
+    )
+
+
+def _spread(wire: _Spread) -> SpreadConstraint:
+    return SpreadConstraint(
+        wire.topology_key,
+        read_selector(wire.label_selector),
+        wire.max_skew,
+        wire.min_domains or 1,
+        wire.match_label_keys,
+        honours_affinity=wire.node_affinity_policy != "Ignore",
+        honours_taints=wire.node_taints_policy == "Honor",
+    )
+
+
+def read_amounts(table: _Table | None) -> dict[str, int]:
+    amounts = {}
+    for name, text in (table or {}).items():
+        try:
+            amounts[sys.intern(name)] = parse_quantity(name, str(text))
+        except ValueError:  # only an absurdly large one gets past the API server
+            amounts[name] = (1 << 63) - 1
+    return amounts
+
+
+def _requests(spec: _Spec, status: _Status) -> tuple[dict[str, int], tuple[int, int]]:
+    """During an in-place resize the scheduler counts the most of what is asked, granted and applied.
+
+    The second part is how much of the CPU and memory is asked and not yet granted.
+    """
+    statuses = {each.name: each for each in status.container_statuses + status.init_container_statuses}
+    overhead, own = read_amounts(spec.overhead), read_amounts(spec.resources and spec.resources.requests)
+    totals = read_amounts(status.allocated_resources)  # with the overhead
+    own_granted = {
+        name: totals[name] - overhead.get(name, 0) if name in totals else own[name] for name in own
+    }
+
+    def total(
+        reported: Callable[[_ContainerStatus], _Table | None], pod_level: dict[str, int]
+    ) -> dict[str, int]:
+        def container(wire: _Container, kind: Literal["regular", "init", "sidecar"]) -> model.ContainerSpec:
+            table = reported(statuses[wire.name]) if wire.name in statuses else None
+            requests = read_amounts(table or (wire.resources and wire.resources.requests))
+            return model.ContainerSpec(name=wire.name, kind=kind, requests=requests)
+
+        containers = (
+            *(
+                container(c, "sidecar" if c.restart_policy == "Always" else "init")
+                for c in spec.init_containers
+            ),
+            *(container(each, "regular") for each in spec.containers),
+        )
+        pod = model.Pod(name="", uid="", qos="", containers=containers, requests=pod_level, overhead=overhead)
+        names = {*overhead, *pod_level}.union(*(each.requests for each in containers))
+        return {name: pod_request(pod, name) for name in names}
+
+    granted = total(lambda each: each.allocated_resources, own_granted)
+    applied = total(
+        lambda each: (each.resources and each.resources.requests) or each.allocated_resources, own_granted
+    )
+    asked = {} if status.resize == "Infeasible" else total(lambda _: None, own)
+    held = {name: max(granted.get(name, 0), applied.get(name, 0)) for name in {*asked, *granted, *applied}}
+    most = {name: max(count, asked.get(name, 0)) for name, count in held.items()}
+    cpu, memory = (most.get(name, 0) - held.get(name, 0) for name in (CPU, MEMORY))
+    return {name: count for name, count in most.items() if count}, (cpu, memory)
