@@ -8,6 +8,12 @@ version: 1
 #node_name:
 #cri_endpoint:
 
+# The context to use in `kubeconfig`, if not its current one.
+#context:
+
+# Only the chart sets this: the pod that the daemon runs in.
+#pod:
+
 # Bring up CPUs and memory that arrive offline. Use online_movable if the memory is to leave again.
 #online_cpus: false
 #online_memory: false

@@ -8,7 +8,6 @@ import click
 
 from hotplug import __version__
 from hotplug.model.errors import HotplugError
-from hotplug.model.text import printable
 
 # The summaries stand here so that --help and completion import no command.
 _SECTIONS = {
@@ -23,6 +22,7 @@ _SECTIONS = {
         "run": "Follow the machine's size: as a daemon, or --once.",
         "accept": "Take the present size as normal, after an unplug.",
         "online": "Bring up CPUs and memory that arrived offline.",
+        "resize": "Resize a node in its hypervisor, from anywhere.",
         "shrink": "Give CPUs or memory back without hurting pods.",
         "repair-state": "Fit the static managers' checkpoints to this machine.",
         "devices": "Offer hot-plugged devices and startup slots to pods.",
@@ -64,7 +64,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except HotplugError as error:
-            click.echo(f"error: {printable(error)}", err=True)
+            from hotplug.cli.render import say
+
+            say(f"error: {error}", err=True)
             ctx.exit(error.exit_code)
 
 
@@ -76,8 +78,14 @@ def cli() -> None:
     """Resize a running Kubernetes node without restarting its kubelet."""
 
 
-def main() -> None:
+def main(name: str = "hotplug") -> None:
     # gRPC reads these at import. Our only forks are followed by exec, and its own log lines are not JSON.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    cli(prog_name="hotplug")
+    cli(prog_name=name)
+
+
+def kubectl_plugin() -> None:
+    from hotplug.cli.render import PLUGIN
+
+    main(PLUGIN)

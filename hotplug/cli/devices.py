@@ -3,7 +3,7 @@ import threading
 
 import click
 
-from hotplug.cli.installed import vital
+from hotplug.cli.installed import refuse_in_pod, vital
 from hotplug.cli.logs import configure_logging
 from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say, table
@@ -66,6 +66,7 @@ def list_(call: Invocation, *, rules_file: str | None) -> None:
 @vital
 def run(call: Invocation, *, rules_file: str | None) -> None:
     """Serve the rules to the kubelet until stopped."""
+    refuse_in_pod(call, "the device plugin", "Run `hotplug install --devices` on the host itself.")
     rules = load_rules(call.sysroot, rules_file)
     configure_logging(call.settings, json=call.json)
     stop = threading.Event()

@@ -4,9 +4,8 @@ import textwrap
 import click
 
 from hotplug.cli.options import Invocation
-from hotplug.cli.render import dump, say
+from hotplug.cli.render import dump, hinted, say
 from hotplug.cli.wiring import Wiring, wired
-from hotplug.model.text import printable
 from hotplug.ops.doctor import Check, Verdict, examine, verdict_of
 from hotplug.ops.doctor.remote import examine_node
 
@@ -29,7 +28,12 @@ def command(call: Invocation, wiring: Wiring) -> None:
         verdict = verdict_of(checks)
     if call.json:
         rows = [
-            {"name": c.name, "status": c.finding.status, "detail": c.finding.detail, "cure": c.finding.cure}
+            {
+                "name": c.name,
+                "status": c.finding.status,
+                "detail": c.finding.detail,
+                "cure": hinted(c.finding.cure),
+            }
             for c in checks
         ]
         dump({"checks": rows, "verdict": verdict})
@@ -56,7 +60,7 @@ def _print_checks(checks: list[Check]) -> None:
             line
             for text in (found.detail, found.cure and f"→ {found.cure}")
             for line in textwrap.wrap(
-                printable(text), _WIDTH - width - 8, break_long_words=False, break_on_hyphens=False
+                hinted(text), _WIDTH - width - 8, break_long_words=False, break_on_hyphens=False
             )
         ]
         status = click.style(f"{found.status:4}", fg=_COLOURS[found.status])

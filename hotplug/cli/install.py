@@ -7,7 +7,7 @@ from click.shell_completion import get_completion_class
 from msgspec import structs
 
 from hotplug.cli.doctor import print_verdict
-from hotplug.cli.installed import Account, as_installed, given, refuse_with_cluster
+from hotplug.cli.installed import Account, as_installed, given, refuse_in_pod, refuse_with_cluster
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring
@@ -53,6 +53,7 @@ def command(
     Safe to repeat, and to run before the node has joined. The flags and HOTPLUG_* variables that it is
     given go into the unit, and stay there until --reset.
     """
+    refuse_in_pod(call, "install", "Use `helm upgrade`, or install the bundle on the host itself.")
     if api_version and not (cluster and dry_run):
         raise click.UsageError("--api-version goes with --cluster --dry-run.")
     if cluster:

@@ -21,6 +21,8 @@ def given(call: Invocation) -> Choices:
 
 def as_installed(call: Invocation, top: Choices | None = None) -> Settings:
     """With the flags that the daemon runs with, under any given to this command."""
+    if call.settings.pod:  # every command in the pod has the daemon's variables
+        return call.settings
     try:
         return settings_for(call.sysroot, overlaid(running_choices(call.sysroot), top or given(call)))
     except InputError:
@@ -37,6 +39,11 @@ def vital(function: Callable[..., None]) -> Callable[..., None]:
         function(replace(call, settings=as_installed(call)), **arguments)
 
     return common(wrapper, vital=True)
+
+
+def refuse_in_pod(call: Invocation, what: str, cure: str) -> None:
+    if call.settings.pod:
+        raise InputError(f"{what} cannot work from the DaemonSet's pod. {cure}")
 
 
 def refuse_with_cluster(**flags: object) -> None:

@@ -7,12 +7,20 @@ from typing import Any
 
 import structlog
 
+from hotplug.model.hints import for_pod
 from hotplug.model.settings import Settings
 from hotplug.model.text import printable
 
 
 def _as_text(_logger: object, _method: str, line: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
     return {k: printable(v) if isinstance(v, str) and k != "exception" else v for k, v in line.items()}
+
+
+def _hints(pod: str | None) -> Any:
+    def adapt(_logger: object, _method: str, line: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+        return {k: for_pod(v, pod) if isinstance(v, str) else v for k, v in line.items()}
+
+    return adapt
 
 
 def configure_logging(settings: Settings, *, json: bool = False) -> None:
@@ -27,6 +35,7 @@ def configure_logging(settings: Settings, *, json: bool = False) -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="%H:%M:%S" if text else "iso", utc=not text),
+            _hints(settings.pod),
             structlog.processors.format_exc_info,
             *renderers,
         ],

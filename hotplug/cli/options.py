@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from hotplug.cli.render import say
+from hotplug.cli.render import adapt_hints, warn
 from hotplug.cli.sysroot import open_sysroot
 from hotplug.host.clock import Clock
 from hotplug.host.files import load_settings
@@ -22,7 +22,7 @@ from hotplug.model.settings import Duration, Settings, environment_warnings
 from hotplug.model.text import human_bytes
 
 CHANGES_PENDING = 3
-_SETTING_FLAGS = ("kubelet_config", "kubeconfig", "node_name", "cri_endpoint")
+_SETTING_FLAGS = ("kubelet_config", "kubeconfig", "context", "node_name", "cri_endpoint")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +54,7 @@ class _Parsed(click.types.StringParamType):
 def _parse_memory(value: object) -> int:
     count, text = parse_memory(value), str(value).strip()
     if text.endswith(("M", "G", "T")):
-        warning = f"warning: {text} is {human_bytes(count)}. Hypervisors count as {text}i does."
-        say(warning, fg="yellow", err=True)
+        warn([f"{text} is {human_bytes(count)}. Hypervisors count as {text}i does."])
     return count
 
 
@@ -78,6 +77,7 @@ _OPTIONS = (
     ),
     click.option("--kubelet-config", type=_FILE, metavar="FILE", help="The kubelet's configuration file."),
     click.option("--kubeconfig", type=_FILE, metavar="FILE", help="Credentials, if not the kubelet's."),
+    click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one."),
     click.option("--node-name", metavar="NAME", help="The Node, if not the kubelet's."),
     click.option("--cri-endpoint", metavar="SOCKET", help="The container runtime, if not the kubelet's."),
     click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format."),
@@ -102,15 +102,15 @@ def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..
         root = open_sysroot(sysroot)
         flags = {name: arguments.pop(name) for name in _SETTING_FLAGS}
         lenient = vital or bool(arguments.get("force"))
-        for warning in environment_warnings(os.environ):
-            say(f"warning: {warning}", fg="yellow", err=True)
+        warn(environment_warnings(os.environ))
         try:
             settings = load_settings(root, path=config, environment=os.environ, flags=flags)
         except InputError as error:
             if not lenient:
                 raise
-            say(f"warning: {error} Going on with the default settings.", fg="yellow", err=True)
+            warn([f"{error} Going on with the default settings."])
             settings = load_settings(root, path=os.devnull, environment={}, flags=flags)
+        adapt_hints(pod=settings.pod, node=settings.node_name, context=settings.context)
         function(Invocation(root, settings, output == "json", config, lenient), **arguments)
 
     decorated: Callable[..., None] = wrapper

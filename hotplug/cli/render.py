@@ -5,11 +5,29 @@ from collections.abc import Collection, Iterable, Sequence
 import click
 import msgspec
 
+from hotplug.model.hints import for_plugin, for_pod
 from hotplug.model.text import printable
+
+PLUGIN = "kubectl hotplug"
+_HINTS = "hotplug.hints"
+
+
+def adapt_hints(*, pod: str | None, node: str | None, context: str | None) -> None:
+    """From here on, the commands that messages suggest are given as this user has to type them."""
+    running = click.get_current_context()
+    if running.find_root().info_name == PLUGIN:
+        running.meta[_HINTS] = lambda text: for_plugin(text, node=node, context=context)
+    else:
+        running.meta[_HINTS] = lambda text: for_pod(text, pod)
+
+
+def hinted(text: object) -> str:
+    running = click.get_current_context(silent=True)
+    return printable((running.meta if running else {}).get(_HINTS, str)(str(text)))
 
 
 def say(text: object = "", *, fg: str | None = None, bold: bool | None = None, err: bool = False) -> None:
-    click.secho(printable(text), fg=fg, bold=bold, err=err)
+    click.secho(hinted(text), fg=fg, bold=bold, err=err)
 
 
 def warn(warnings: Iterable[str]) -> None:

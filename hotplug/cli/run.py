@@ -1,6 +1,8 @@
 import signal
+from contextlib import suppress
 
 import click
+import structlog
 
 from hotplug.cli.logs import configure_logging
 from hotplug.cli.options import Invocation, unwind_on_signals
@@ -8,9 +10,13 @@ from hotplug.cli.plan import show_plan
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.service import Daemon
-from hotplug.ops.doctor import examine_from_daemon
+from hotplug.model.errors import HotplugError
+from hotplug.ops.doctor import examine_from_daemon, pod
+from hotplug.ops.install.release import leave_if_asked
 from hotplug.reconcile.shrinking import RangeWatcher
 from hotplug.reconcile.timers import SettleTimers
+
+log = structlog.get_logger()
 
 
 @click.command()
@@ -26,10 +32,14 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
         raise click.UsageError("--restart-kubelet goes with --once. For the daemon, set restart_kubelet.")
     if not once:
         configure_logging(wiring.settings, json=call.json)
+        if wiring.settings.pod:
+            _check_pod(wiring)
         daemon = build_daemon(wiring, dry_run=dry_run)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: daemon.stop())
         daemon.run()
+        if wiring.settings.pod and not dry_run:
+            leave_if_asked(wiring.observer, wiring.one_shot, did=log.info, note=log.warning)
     elif dry_run:
         show_plan(call, wiring, restart=restart_kubelet)
     else:
@@ -38,6 +48,15 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
         if report.changes or not report.errors:
             print_report(report, json=call.json, applied=True)
         report.raise_failure()
+
+
+def _check_pod(wiring: Wiring) -> None:
+    pod.require_host(wiring.sysroot)
+    context = wiring.context()
+    with suppress(HotplugError):  # the daemon waits for a kubelet, and says so
+        context.found_kubelet = wiring.kubelets.current()
+        for what, cure in pod.refusals(context):
+            log.warning("refused", what=what, cure=cure)
 
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:

@@ -9,6 +9,7 @@ from hotplug.cli.report import print_changes
 from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
+from hotplug.model.hints import for_pod
 from hotplug.model.memory import SizeRange
 from hotplug.model.text import counted, human_bytes
 from hotplug.ops.status import Amounts, Status, from_node, local_status, remembered_status, remote_status
@@ -107,6 +108,7 @@ def _row(status: Status) -> tuple[str, ...]:
 
 def _print(status: Status) -> None:
     daemon = f"hotplug {status.daemon_version}" if status.daemon_version else "no daemon has run"
+    daemon += f" in the pod {status.pod}" * bool(status.pod)
     daemon += " (stopped)" * (status.daemon == "stopped")
     age = _age(status.heartbeat_age_seconds)
     say(f"Node {status.node}: kubelet {status.kubelet_version}, {daemon}, heartbeat {age}", bold=True)
@@ -139,7 +141,7 @@ def _print(status: Status) -> None:
         detail = f" ({each.reason}): {each.message}" if each.status else ""
         say(f"{each.type} is {each.status}{detail}", fg="yellow" if each.status else None)
     for problem in status.problems or ():  # no daemon may be there to put them on the Node
-        if not any(problem.message[:100] in each.message for each in status.conditions):
+        if not any(for_pod(problem.message, status.pod)[:100] in each.message for each in status.conditions):
             say(f"{problem.reason}: {problem.message}", fg="yellow")
     if status.daemon == "running" and (verdict := status.hot_add):
         say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")

@@ -1,30 +1,66 @@
+import re
 from contextlib import closing
 
 import click
 
-from hotplug.cli.installed import Account, as_installed, refuse_with_cluster
+from hotplug.cli.installed import Account, as_installed, refuse_in_pod, refuse_with_cluster
 from hotplug.cli.options import Invocation, common, unwind_on_signals
 from hotplug.cli.render import dump
 from hotplug.cli.wiring import Wiring
 from hotplug.ops.install.cluster import uninstall_policy
+from hotplug.ops.install.daemonset import uninstall_daemonset
 from hotplug.ops.install.removal import uninstall
 
 
 @click.command()
 @click.option("--cluster", is_flag=True, help="Remove the hold policy instead, as a cluster admin.")
+@click.option(
+    "--daemonset",
+    metavar="NAMESPACE/NAME",
+    help="Remove the chart's DaemonSet instead, and release its Nodes.",
+)
+@click.option("--allow-unfit", is_flag=True, help="With --daemonset: only warn where pods would not fit.")
+@click.option("--dry-run", is_flag=True, help="With --daemonset: say what each Node would fall back to.")
 @click.option("--force", is_flag=True, help="Go on where pods would not fit, or nodes are held.")
 @click.option(
     "--restart-kubelet", is_flag=True, help="First restart the kubelet, so the node keeps its size."
 )
 @common
-def command(call: Invocation, *, cluster: bool, force: bool, restart_kubelet: bool) -> None:
+def command(
+    call: Invocation,
+    *,
+    cluster: bool,
+    daemonset: str | None,
+    allow_unfit: bool,
+    dry_run: bool,
+    force: bool,
+    restart_kubelet: bool,
+) -> None:
     """Release this node's hold, and remove hotplug's conditions, annotations and files.
 
     Refuses if running pods would no longer fit the size that the kubelet started with.
     """
+    refuse_in_pod(call, "uninstall", "Use `helm uninstall`.")
+    if daemonset is None and (allow_unfit or dry_run):
+        raise click.UsageError("--allow-unfit and --dry-run go with --daemonset.")
     unwind_on_signals()
     account = Account(quiet=call.json)
-    if cluster:
+    if daemonset is not None:
+        if cluster or restart_kubelet:
+            raise click.UsageError("--daemonset goes with neither --cluster nor --restart-kubelet.")
+        if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9][a-z0-9.-]*", daemonset):
+            raise click.UsageError("Give --daemonset as NAMESPACE/NAME, such as kube-system/hotplug.")
+        with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
+            uninstall_daemonset(
+                api,
+                daemonset,
+                allow_unfit=allow_unfit,
+                force=force,
+                dry_run=dry_run,
+                did=account.did,
+                note=account.note,
+            )
+    elif cluster:
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)
         with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
             uninstall_policy(api, force=force, did=account.did)

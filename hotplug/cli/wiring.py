@@ -10,7 +10,7 @@ from hotplug.cli.installed import as_installed
 from hotplug.cli.options import Invocation, common
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster
-from hotplug.cluster.kubeconfig import user_kubeconfigs
+from hotplug.cluster.kubeconfig import admin_kubeconfigs, user_kubeconfigs
 from hotplug.host.clock import Clock
 from hotplug.host.daemons import systemd_runs, unit_state
 from hotplug.host.parts import Inventory
@@ -89,12 +89,8 @@ class Wiring:
 
     def admin_api(self) -> Api:
         """With the credentials that kubectl would use."""
-        paths = self.settings.kubeconfig or user_kubeconfigs()
-        if not paths:
-            raise InputError(
-                "this needs a cluster admin's kubeconfig. Give it with --kubeconfig or KUBECONFIG."
-            )
-        return self._connect_api(paths, timeout=self.settings.api_timeout)
+        paths = admin_kubeconfigs(self.settings.kubeconfig)
+        return self._connect_api(paths, context=self.settings.context, timeout=self.settings.api_timeout)
 
     @property
     def names_any_node(self) -> bool:

@@ -15,7 +15,7 @@ import urllib3
 
 from hotplug.cluster.kubeconfig import Entry, read_context, service_account, unusable
 from hotplug.cluster.plugin import run_plugin
-from hotplug.host.sysroot import read_user_file
+from hotplug.host.sysroot import Sysroot, read_user_file
 from hotplug.model.errors import InputError
 
 _Stamp = tuple[int, int, int] | None
@@ -30,18 +30,19 @@ class Credentials:
     authorization: str | None = field(repr=False)
     impersonation: tuple[tuple[str, str], ...]
     expires: float | None
+    sysroot: Sysroot
     sources: tuple[tuple[str, _Stamp], ...]
 
     @property
     def expired(self) -> bool:
         """Also once a file behind them is replaced, as when the kubelet rotates its certificate."""
         lapsed = self.expires is not None and time.time() > self.expires - 10
-        return lapsed or any(_stamp(path) != stamp for path, stamp in self.sources)
+        return lapsed or any(_stamp(self.sysroot, path) != stamp for path, stamp in self.sources)
 
 
-def _stamp(path: str) -> _Stamp:
+def _stamp(sysroot: Sysroot, path: str) -> _Stamp:
     try:
-        facts = os.stat(path)
+        facts = os.stat(sysroot.follow(path))
     except OSError:
         return None
     return facts.st_ino, facts.st_mtime_ns, facts.st_size
@@ -51,8 +52,8 @@ def load_credentials(
     paths: Sequence[str], *, context: str | None, root: str, rotated_certificate: str | None
 ) -> Credentials:
     # Each stamp is taken before its file is read, so that a change between the two is seen.
-    rotated = rotated_certificate and root + rotated_certificate
-    stamps = {path: _stamp(path) for path in (*paths, rotated) if path}
+    sysroot, rotated = Sysroot(root or "/"), rotated_certificate and root + rotated_certificate
+    stamps = {path: _stamp(sysroot, path) for path in (*paths, rotated) if path}
     try:
         cluster, user = read_context(paths, context) if paths else service_account()
         if rotated and stamps[rotated]:
@@ -60,14 +61,16 @@ def load_credentials(
             user = Entry(user.path, dict.fromkeys(("client-certificate", "client-key"), rotated_certificate))
         # OpenSSL reads keys only from files.
         with tempfile.TemporaryDirectory(prefix="hotplug-") as scratch:
-            return _load(cluster, user, root=root, scratch=scratch, stamps=stamps)
+            return _load(cluster, user, sysroot=sysroot, scratch=scratch, stamps=stamps)
     except InputError:
         raise
     except Exception:  # its text could quote the file
         raise unusable(os.pathsep.join(paths)) from None
 
 
-def _load(cluster: Entry, user: Entry, *, root: str, scratch: str, stamps: dict[str, _Stamp]) -> Credentials:
+def _load(
+    cluster: Entry, user: Entry, *, sysroot: Sysroot, scratch: str, stamps: dict[str, _Stamp]
+) -> Credentials:
     def locate(entry: Entry, name: str) -> str | None:
         if data := entry.fields.get(f"{name}-data"):
             with open(f"{scratch}/{name}", "wb") as file:
@@ -76,11 +79,11 @@ def _load(cluster: Entry, user: Entry, *, root: str, scratch: str, stamps: dict[
         if not (given := str(entry.fields.get(name) or "")):
             return None
         folder = os.path.dirname(os.path.abspath(entry.path))
-        path = root + given if os.path.isabs(given) else f"{folder}/{given}"
-        if not os.access(path, os.R_OK):
+        path = sysroot.root + given if os.path.isabs(given) else f"{folder}/{given}"
+        if not os.access(sysroot.follow(path), os.R_OK):
             raise InputError(f"{entry.path}: {name}: cannot read {path}. Check it, and run as root.")
-        stamps[path] = _stamp(path)
-        return path
+        stamps[path] = _stamp(sysroot, path)
+        return sysroot.follow(path)
 
     server = str(cluster.fields.get("server")).rstrip("/")
     if not server.startswith(("http://", "https://")) or not urllib3.util.parse_url(server).host:
@@ -116,6 +119,7 @@ def _load(cluster: Entry, user: Entry, *, root: str, scratch: str, stamps: dict[
         authorization=authorization,
         impersonation=tuple((name, str(value)) for name, value in _impersonation(user.fields) if value),
         expires=expiry.timestamp() if expiry else None,
+        sysroot=sysroot,
         sources=tuple(stamps.items()),
     )
 

@@ -67,6 +67,15 @@ def user_kubeconfigs() -> list[str]:
     return list(filter(os.path.exists, listed or [os.path.expanduser("~/.kube/config")])) or listed[:1]
 
 
+def admin_kubeconfigs(given: str | None) -> list[str]:
+    """For `Api`, by kubectl's rules. In a pod with no kubeconfig it is empty: the service account."""
+    paths = [given] if given else user_kubeconfigs()
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(f"{SERVICE_ACCOUNT}/token")
+    if not (paths or in_pod):
+        raise InputError("this needs a cluster admin's kubeconfig. Give it with --kubeconfig or KUBECONFIG.")
+    return paths
+
+
 def unusable(source: str) -> InputError:
     cure = "Check its current-context, and that context's cluster and user."
     return InputError(f"{source}: not a usable kubeconfig. {cure}")

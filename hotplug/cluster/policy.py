@@ -17,6 +17,7 @@ from hotplug.model.node_resources import NodeResources
 
 GROUP = "admissionregistration.k8s.io"
 VERSIONS = ("v1", "v1beta1", "v1alpha1")
+CHARTS_SUFFIX = "-chart-hold"
 _PLURALS = {
     "MutatingAdmissionPolicy": "mutatingadmissionpolicies",
     "MutatingAdmissionPolicyBinding": "mutatingadmissionpolicybindings",
@@ -31,6 +32,14 @@ class _Resource(msgspec.Struct):
 
 class _Resources(msgspec.Struct):
     resources: list[_Resource] | None = None
+
+
+class _Named(msgspec.Struct):
+    metadata: _Resource
+
+
+class _Policies(msgspec.Struct):
+    items: list[_Named] = []
 
 
 class _Server(msgspec.Struct, rename="camel"):
@@ -93,6 +102,14 @@ def apply_policy(api: Api, version: str, *, dry_run: bool = False) -> list[tuple
 def delete_policy(api: Api, version: str) -> list[str]:
     """The kinds that were there."""
     return [kind for kind in reversed(_PLURALS) if _unless_missing(api, "DELETE", _path(version, kind))]
+
+
+def installed(api: Api) -> list[str]:
+    """The names of the cluster's mutating policies."""
+    if not (version := served_version(api)):
+        return []
+    listed = api.request("GET", f"/apis/{GROUP}/{version}/{_PLURALS['MutatingAdmissionPolicy']}")
+    return [each.metadata.name for each in decode(listed, _Policies).items]
 
 
 def can_probe(node: Node) -> bool:

@@ -125,7 +125,10 @@ class Loops:
         self.unplugged = bool(plan.sizes.lost)
         state = node.state if node else None
         self._announced = bool(
-            state and state.daemon == __version__ and state.takes_requests and not state.stopped
+            state
+            and (state.daemon, state.pod) == (__version__, self._settings.pod or "")
+            and state.takes_requests
+            and not state.stopped
         )
         self.readiness.notice(result.snapshot)
         inputs = self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused
@@ -154,7 +157,8 @@ class Loops:
     @property
     def _intent(self) -> Intent:
         version = "" if self._announced else __version__
-        return Intent(daemon=version, answers=ANY_REQUEST, readiness=self.readiness.last)
+        pod = self._settings.pod or ""
+        return Intent(daemon=version, pod=pod, answers=ANY_REQUEST, readiness=self.readiness.last)
 
     def _report_failure(self, cause: str) -> None:
         """A pass that cannot be made is work undone too."""

@@ -1,34 +1,30 @@
 """The daemon: everything that wakes the two workers, and the watchdog that depends on them."""
 
-import os
 import select
-import shlex
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import structlog
+from prometheus_client import CollectorRegistry
 
 from hotplug import __version__
 from hotplug.daemon.endpoint import Endpoint
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.poll import fingerprint
+from hotplug.daemon.presence import Presence
 from hotplug.daemon.readiness import Examination
 from hotplug.daemon.recorder import EventRecorder
 from hotplug.host.notify import notify, watchdog_period
-from hotplug.host.probes import BOOT_ID
-from hotplug.host.store import DAEMON_LOCK, lock_name, pass_lock
-from hotplug.host.sysroot import BusyError, HostError
+from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
 from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
-from hotplug.reconcile.records import Holder
 from hotplug.reconcile.timers import SettleTimers
 
 _DEFAULT_PATIENCE = 60
@@ -64,7 +60,7 @@ class Daemon:
         self._stopped = threading.Event()
         self._alarm, self._bell = socket.socketpair()
         self._uevents: Uevents | None = None
-        self._presence = ExitStack()
+        self._presence = Presence(observer)
         self._reopen_at = 0.0
         self._infeasible: set[str] = set()
 
@@ -81,8 +77,9 @@ class Daemon:
             stack.enter_context(self._alarm)
             stack.enter_context(self._bell)
             if not self._dry_run:
-                stack.enter_context(self._presence)
-                self._take_lock()
+                stack.callback(self._presence.close)
+                if not self._await_turn():
+                    return
             stack.callback(self._finish)
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
@@ -91,29 +88,32 @@ class Daemon:
                 worker.thread.start()
             for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
                 threading.Thread(target=self._keep, args=(source, watch), name=source, daemon=True).start()
-            if address := self._settings.metrics_address:
-                try:
-                    stack.callback(Endpoint(address, self.metrics.registry, self.healthy).close)
-                except HotplugError as error:  # no reason to leave the node unattended
-                    self._recorder.failing("metrics", str(error))
+            self._serve(stack, self.metrics.registry)
             log.info("started", version=__version__, dry_run=self._dry_run)
             notify("READY=1")
             self._listen(last)
             notify("STOPPING=1")
 
-    def _take_lock(self) -> None:
-        """Two daemons with different settings would undo each other's writes for ever."""
-        sysroot, holder = self._observer.sysroot, self._observer.records.holder
-        boot = sysroot.read_optional(BOOT_ID) or ""
-        try:
-            # A command holds the lock for an instant, to see whether a daemon runs.
-            self._presence.close()
-            self._presence.enter_context(pass_lock(sysroot, DAEMON_LOCK, wait=self._settings.tick / 2))
-        except BusyError:
-            first = holder.load(boot)
-            named = f": PID {first.pid}, `{first.command}`" if first.pid else ""
-            raise HotplugError(f"a hotplug daemon already runs on this node{named}. Stop it first.") from None
-        holder.save(boot, Holder(pid=os.getpid(), command=shlex.join(sys.argv)))
+    def _await_turn(self) -> bool:
+        """False if it is stopped first. Meanwhile it is healthy, and has no figures to show."""
+        if not (other := self._presence.take()):
+            return True
+        log.info("standing by", running=other)
+        with ExitStack() as stack:
+            if self._settings.pod:  # for its probe
+                self._serve(stack, CollectorRegistry())
+            while self._presence.take():
+                notify("READY=1\nWATCHDOG=1")
+                if select.select([self._alarm], [], [], self._settings.tick)[0]:
+                    return False
+        return True
+
+    def _serve(self, stack: ExitStack, registry: CollectorRegistry) -> None:
+        if address := self._settings.metrics_address:
+            try:
+                stack.callback(Endpoint(address, registry, self.healthy).close)
+            except HotplugError as error:  # no reason to leave the node unattended
+                self._recorder.failing("metrics", str(error))
 
     def _finish(self) -> None:
         self._stopped.set()
@@ -136,8 +136,9 @@ class Daemon:
             now = time.monotonic()
             if now >= check_at:
                 check_at = now + interval
-                if not (self._dry_run or self._observer.sysroot.exists(lock_name(DAEMON_LOCK))):
-                    self._take_lock()  # /run has been emptied
+                if not self._dry_run and (other := self._presence.successor()):
+                    log.info("giving way", to=other)
+                    return
                 if self._uevents is None and now >= self._reopen_at:
                     self._open_uevents()
                 if (current := fingerprint(self._observer)) != last:

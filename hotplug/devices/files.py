@@ -73,12 +73,14 @@ class DevFolder:
                 raise OutsideDevError
             if there not in self._folders:
                 try:
-                    facts = os.lstat(self._sysroot.path(there))
-                    target = os.readlink(self._sysroot.path(there)) if stat.S_ISLNK(facts.st_mode) else ""
+                    facts = os.lstat(self._sysroot.link_path(there))
+                    target = (
+                        os.readlink(self._sysroot.link_path(there)) if stat.S_ISLNK(facts.st_mode) else ""
+                    )
                 except OSError as error:
                     if is_gone(error):
                         return None
-                    raise HostError(f"{self._sysroot.path(there)}: {error.strerror}.") from None
+                    raise HostError(f"{self._sysroot.link_path(there)}: {error.strerror}.") from None
                 if target:
                     if (links := links + 1) > _MOST_LINKS:
                         return None

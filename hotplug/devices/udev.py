@@ -79,7 +79,7 @@ class Udev:
 
     def _link(self, name: str) -> str:
         with suppress(OSError):
-            return os.readlink(self._sysroot.path(name))
+            return os.readlink(self._sysroot.link_path(name))
         return ""
 
     def _attribute(self, name: str) -> str | None:

@@ -21,7 +21,7 @@ class _CapFile(msgspec.Struct, forbid_unknown_fields=True):
 def read_cap(sysroot: Sysroot, name: str) -> Ceiling | None:
     """None if there is no file. Raises InputError for one that is half-written or senseless."""
     path = sysroot.path(name)
-    if not os.path.lexists(path):
+    if not os.path.lexists(sysroot.link_path(name)):
         return None
     data = read_user_file(path, cure="Write the cap as a plain file, or remove it.")
     # `cpus: 16` cut short is a valid `cpus: 1`; only the missing line end gives it away.

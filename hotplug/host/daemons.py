@@ -3,8 +3,6 @@
 import time
 from dataclasses import dataclass
 
-from jeepney import DBusAddress
-
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.systemd import Systemd
 
@@ -39,9 +37,11 @@ def unit_state(sysroot: Sysroot, unit: str) -> UnitState:
 
 
 def started_at(sysroot: Sysroot, state: UnitState) -> float:
-    address = DBusAddress(state.path, "org.freedesktop.systemd1", "org.freedesktop.DBus.Properties")
     wanted = ("org.freedesktop.systemd1.Service", "ExecMainStartTimestamp")
-    return float(Systemd(sysroot).call("Get", "ss", wanted, address=address)[0][1]) / 1e6
+    reply = Systemd(sysroot).call(
+        "Get", "ss", wanted, path=state.path, interface="org.freedesktop.DBus.Properties"
+    )
+    return float(reply[0][1]) / 1e6
 
 
 def restart(sysroot: Sysroot, unit: str) -> None:

@@ -13,6 +13,8 @@ from hotplug.model.stored import decode, encode
 RUN_DIR = "/run/hotplug"
 DAEMON_LOCK = "daemon"
 """The daemon holds it, so that commands leave the passes to it and no second daemon starts."""
+POD_LOCK = "pod"
+"""A DaemonSet's pod holds it also while it stands by, so that `uninstall` knows that it has an heir."""
 _VERSION = 1
 T = TypeVar("T")
 

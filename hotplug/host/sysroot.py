@@ -15,6 +15,10 @@ from typing import Protocol, cast
 from hotplug.model.documents import MAX_BYTES
 from hotplug.model.errors import HotplugError, InputError
 
+_KERNEL_FOLDERS = ("/sys/", "/proc/")
+"""Their links never lead out of them by an absolute path that is read, and a pass reads thousands."""
+_MOST_LINKS = 40
+
 
 class HostError(HotplugError):
     """The kernel's files could not be read or written."""
@@ -47,10 +51,40 @@ class Sysroot:
         self.root = os.path.abspath(root).rstrip("/")
 
     def path(self, name: str) -> str:
-        return self.root + name
+        return self.root + self.resolve(name) if self.root else name
+
+    def link_path(self, name: str) -> str:
+        """Like `path`, but if `name` is a symbolic link, of the link itself."""
+        folder, slash, last = name.rpartition("/")
+        return self.path(folder) + slash + last
+
+    def follow(self, path: str) -> str:
+        """For a path that begins with the root already. Any other is this process's own, and stays."""
+        return self.path(path.removeprefix(self.root)) if path.startswith(f"{self.root}/") else path
+
+    def resolve(self, name: str) -> str:
+        """With its links followed as the machine would: an absolute one starts again from the root."""
+        if name.startswith(_KERNEL_FOLDERS):
+            return name
+        here, steps, links = "", name.split("/")[::-1], 0
+        while steps:
+            step = steps.pop()
+            if step in ("", ".", ".."):
+                here = here.rpartition("/")[0] if step == ".." else here
+                continue
+            try:
+                target = os.readlink(f"{self.root}{here}/{step}")
+            except (OSError, ValueError):
+                here += f"/{step}"
+                continue
+            if (links := links + 1) > _MOST_LINKS:
+                raise HostError(f"{self.root}{name}: {os.strerror(errno.ELOOP)}. Mend the link.")
+            steps += target.split("/")[::-1]
+            here = "" if target.startswith("/") else here
+        return here
 
     def exists(self, name: str) -> bool:
-        return os.path.exists(self.root + name)
+        return os.path.exists(self.path(name))
 
     def read(self, name: str) -> str:
         text = self.read_optional(name)
@@ -61,7 +95,7 @@ class Sysroot:
     def read_optional(self, name: str, *, word: bool = False) -> str | None:
         """None if the file, or the process or device behind it, has gone."""
         try:
-            return self.read_file(self.root + name, word=word)
+            return self.read_file(self.path(name), word=word)
         except OSError as error:
             if is_gone(error):
                 return None
@@ -76,7 +110,7 @@ class Sysroot:
 
     def names(self, directory: str) -> list[str]:
         try:
-            return os.listdir(self.root + directory)
+            return os.listdir(self.path(directory))
         except OSError as error:
             if is_gone(error):
                 return []
@@ -84,7 +118,7 @@ class Sysroot:
 
     def write(self, name: str, text: str) -> None:
         try:
-            self.write_file(self.root + name, text)
+            self.write_file(self.path(name), text)
         except OSError as error:
             raise HostError(f"{self.path(name)}: cannot write {text}: {error.strerror}.") from error
 
@@ -148,7 +182,7 @@ class Sysroot:
 
     def is_live(self) -> bool:
         """False for a copy of a machine, which never changes."""
-        return not self.root
+        return not self.root or os.path.ismount(f"{self.root}/proc")
 
     def page_size(self) -> int:
         return os.sysconf("SC_PAGE_SIZE")

@@ -6,16 +6,12 @@ import struct
 import time
 from typing import Any
 
-from jeepney import DBusAddress, HeaderFields, Message, MessageType, message_bus, new_method_call
-
 from hotplug.host.sysroot import HostError, Sysroot
 
 Property = tuple[str, tuple[str, object]]
 """A name, then a D-Bus signature and its value."""
 
-_MANAGER = DBusAddress(
-    "/org/freedesktop/systemd1", "org.freedesktop.systemd1", "org.freedesktop.systemd1.Manager"
-)
+_NAME = "org.freedesktop.systemd1"
 _PRIVATE, _BUS = "/run/systemd/private", "/run/dbus/system_bus_socket"
 _SERIAL = 2
 _HEADER = 16
@@ -26,11 +22,13 @@ class NoAnswerError(HostError):
     """systemd may yet do what was asked."""
 
 
-def _ask(sysroot: Sysroot, message: Message, timeout: float) -> Message:
+def _ask(sysroot: Sysroot, message: Any, timeout: float) -> Any:
     """A connection for each call, since systemd floods a lasting one with signals.
 
     jeepney's own connections always greet a bus, and systemd's private socket has none.
     """
+    from jeepney import HeaderFields, Message, MessageType, message_bus
+
     by_bus = not sysroot.exists(_PRIVATE) and sysroot.exists(_BUS)
     path = sysroot.path(_BUS if by_bus else _PRIVATE)
     request = message_bus.Hello().serialise(serial=1) * by_bus + message.serialise(serial=_SERIAL)
@@ -77,8 +75,12 @@ class Systemd:
         body: tuple[object, ...],
         *,
         timeout: float = _TIMEOUT,
-        address: DBusAddress = _MANAGER,
+        path: str = "/org/freedesktop/systemd1",
+        interface: str = f"{_NAME}.Manager",
     ) -> Any:
+        from jeepney import DBusAddress, HeaderFields, MessageType, new_method_call  # a laptop has none
+
+        address = DBusAddress(path, _NAME, interface)
         reply = _ask(self._sysroot, new_method_call(address, method, signature, body), timeout)
         if reply.header.message_type is MessageType.error:
             detail = reply.body[0] if reply.body else reply.header.fields[HeaderFields.error_name]

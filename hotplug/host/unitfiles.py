@@ -84,11 +84,7 @@ def _value(name: str | None, environment: Mapping[str, str]) -> str:
 
 
 def _read(sysroot: Sysroot, name: str) -> str | None:
-    for _ in range(8):  # an absolute link must not lead out of the sysroot
-        if not os.path.islink(sysroot.path(name)):
-            break
-        name = os.path.normpath(os.path.join(os.path.dirname(name), os.readlink(sysroot.path(name))))
-    return "" if name == os.devnull else sysroot.read_optional(name)
+    return "" if sysroot.resolve(name) == os.devnull else sysroot.read_optional(name)
 
 
 def _texts(sysroot: Sysroot, unit: str) -> Iterator[str]:

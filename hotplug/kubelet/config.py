@@ -40,7 +40,7 @@ def load_config(
         if emptied := merged.get(_ENFORCE) == []:
             del merged[_ENFORCE]
         for path in _drop_ins(directory):
-            merged = _merge(merged, _read(path))
+            merged = _merge(merged, _read(sysroot.follow(path)))
     fields = overrides(flags)
     fields["featureGates"] = merged.get("featureGates", {}) | fields.get("featureGates", {})
     config = interpret(merged | fields, source=_COMMAND_LINE)

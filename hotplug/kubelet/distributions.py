@@ -40,7 +40,8 @@ def identify(sysroot: Sysroot, *, name: str, command: Sequence[str], unit: str |
     for distribution, controller in (("rke2", "rke2-server.service"), ("k0s", "k0scontroller.service")):
         if any(f"/{distribution}/" in argument for argument in command):
             return Launch(distribution, command[1:], unit == controller)
-    return Launch("kubeadm", command[1:])
+    talos = "ID=talos" in (sysroot.read_optional("/etc/os-release") or "").split()
+    return Launch("talos" if talos else "kubeadm", command[1:])
 
 
 def _running_k3s(sysroot: Sysroot, words: Sequence[str], unit: str | None) -> Launch | None:

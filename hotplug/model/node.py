@@ -11,10 +11,12 @@ from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.request import REQUEST, Request, decode_request
 from hotplug.model.state import STATE, State, decode_state
-from hotplug.model.stored import decode, encode_over
+from hotplug.model.stored import Stored, decode, encode_over
 
 PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
+LEAVING = f"{PREFIX}leaving"
+"""Names the pod that is to release the Node when it stops, because its DaemonSet is being uninstalled."""
 HEARTBEAT = 300
 
 
@@ -99,6 +101,10 @@ class Taint:
 FENCE_TAINT = Taint(TAINT_KEY, "NoSchedule")
 
 
+class _Served(Stored, frozen=True):
+    pod: str = ""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
     name: str
@@ -115,6 +121,10 @@ class Node:
     """The API server names another writer for the cordon, so it has been lifted and set again since ours."""
     taints: tuple[Taint, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+    provider_id: str = ""
+    system_uuid: str = ""
+    annotators: frozenset[str] = frozenset()
+    """The prefixes of all its annotations, which show what else manages it."""
 
     @property
     def version(self) -> Version:
@@ -163,6 +173,12 @@ class Node:
     @property
     def state(self) -> State | None:
         return decode_state(self.annotations.get(STATE, ""))
+
+    @property
+    def pod(self) -> str:
+        """The DaemonSet's pod that last served it, in whatever boot or format. Empty for a unit."""
+        served = decode(self.annotations.get(STATE, ""), _Served)
+        return served.pod if served else ""
 
     @property
     def current_state(self) -> State | None:

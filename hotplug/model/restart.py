@@ -23,3 +23,4 @@ class RestartPreflight:
     asked: bool = False
     settled: bool = False
     under_way: bool = False
+    reaches_systemd: bool = True

@@ -47,8 +47,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     kubelet_config: Text | None = None
     kubeconfig: Text | None = None
+    context: Text | None = None
     node_name: Text | None = None
     cri_endpoint: Text | None = None
+    pod: Text | None = None
+    """NAMESPACE/NAME of the DaemonSet's pod that this runs in. The chart sets it."""
 
     update_oom_scores: bool = True
     update_swap_limits: bool = True
@@ -97,6 +100,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             split_address(self.metrics_address)
         if not self.cap_file.startswith("/"):
             raise ValueError("cap_file: give an absolute path")
+        if self.pod and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", self.pod):
+            raise ValueError("pod: not NAMESPACE/NAME. Leave it to the chart")
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -153,7 +158,7 @@ def _tidy(name: str, value: object) -> object:
         return ""
     if name == "balloon" and switch is not None:
         return "follow" if switch else "ignore"
-    if name == "node_name" and type(value) is int:
+    if name in ("node_name", "context") and type(value) is int:
         return str(value)
     if not isinstance(value, str):
         return value

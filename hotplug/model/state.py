@@ -60,6 +60,8 @@ class Shrink(Stored, frozen=True, kw_only=True):
     named_cpus: IdSet = NONE
     early: Ceiling | None = None
     """The size that taking parts offline leaves before any pod is evicted."""
+    request: str = ""
+    """The ID of the request that began it, by which a resize knows its own."""
 
     @property
     def granted(self) -> Ceiling | None:
@@ -92,6 +94,12 @@ class Readiness(Stored, frozen=True, kw_only=True):
     policy: str = ""
     """`current`, `older` or `none`. Empty if it is not known, or the kubelet needs none."""
     range: SizeRange | None = None
+    eviction_percent: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0
+    """The share of any new memory that the kubelet would keep from pods."""
+    movable_memory: bool = False
+    """Whether new memory would go where it can leave again."""
+    resizable: tuple[str, ...] | None = None
+    """Which of `cpu` and `memory` the kubelet could follow. The verdict is about both together."""
 
 
 class State(Stored, frozen=True, kw_only=True):
@@ -118,6 +126,8 @@ class State(Stored, frozen=True, kw_only=True):
     """How far MemTotal falls short of the nominal size."""
     history: SizeHistory = SizeHistory()
     daemon: str = ""
+    pod: str = ""
+    """NAMESPACE/NAME, if that daemon is a DaemonSet's."""
     stopped: bool = False
     """That daemon has ended, and none has run since."""
     readiness: Readiness | None = None

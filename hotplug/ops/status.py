@@ -58,6 +58,8 @@ class Status:
     kubelet_version: str
     daemon_version: str | None
     daemon: DaemonState
+    pod: str | None
+    """NAMESPACE/NAME, if the daemon is a DaemonSet's."""
     heartbeat_age_seconds: int | None
     hot_add: Verdict | None
     """The daemon's last verdict."""
@@ -130,6 +132,7 @@ def from_node(node: Node) -> Status:
         kubelet_version=node.kubelet_version,
         daemon_version=(state and state.daemon) or None,
         daemon=daemon,
+        pod=(state and state.pod) or None,
         hot_add=readiness.verdict if readiness else None,
         hold_policy=(readiness and readiness.policy) or None,
         range=readiness.range if readiness else None,

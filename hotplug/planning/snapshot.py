@@ -40,6 +40,8 @@ class Intent:
 
     daemon: str = ""
     """A version to announce."""
+    pod: str = ""
+    """The pod to announce with it."""
     asked_at: float = float("-inf")
     """The uptime at which a person asked. They get one fence without waiting their turn."""
     restart: RestartTrigger = "later"

@@ -15,21 +15,22 @@ from hotplug.runtime.containers import Containers
 
 
 class ClusterConnection:
-    """This node's view, with the kubelet's credentials unless others were given."""
+    """This node's view, with the kubelet's credentials or a pod's, unless others were given."""
 
     def __init__(
         self, sysroot: Sysroot, settings: Settings, kubelets: KubeletFinder, connect: Callable[..., Api]
     ) -> None:
         self._sysroot, self._settings, self._kubelets, self._connect = sysroot, settings, kubelets, connect
         self._lock = threading.Lock()
-        self._files: tuple[str, str | None] | None = None
+        self._files: tuple[str | None, str | None] | None = None
         self.last: Cluster | None = None
         """It outlasts a kubelet whose files can no longer be read."""
 
     def __call__(self, kubelet: Kubelet | None = None) -> Cluster:
         kubelet = kubelet or self._kubelets.current()
         path, root, rotated = self._settings.kubeconfig, "", None
-        if path is None:
+        context = self._settings.context if path else None
+        if path is None and not self._settings.pod:
             if kubelet.config.kubeconfig is None:
                 raise InputError("no kubeconfig is known from a running kubelet. Give one with --kubeconfig.")
             path, root = self._sysroot.path(kubelet.config.kubeconfig), self._sysroot.root
@@ -38,7 +39,11 @@ class ClusterConnection:
             # The name is kept, as the kubelet keeps its own: a hostname can change under both.
             if self.last is None or self._files != (path, rotated):
                 api = self._connect(
-                    path, root=root, rotated_certificate=rotated, timeout=self._settings.api_timeout
+                    path or [],
+                    context=context,
+                    root=root,
+                    rotated_certificate=rotated,
+                    timeout=self._settings.api_timeout,
                 )
                 self.last, self._files = Cluster(api, self.node_name(kubelet)), (path, rotated)
             return self.last

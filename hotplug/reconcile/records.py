@@ -32,6 +32,7 @@ class Holder(Stored, frozen=True):
 
     pid: int = 0
     command: str = ""
+    pod: str = ""
 
 
 class Records:

@@ -1,11 +1,13 @@
 """See what a kubelet restart would meet, and hand one to systemd."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hotplug.host.bundle import COPY, copy_bundle
+from hotplug.host.daemons import systemd_runs
+from hotplug.host.files import HOST_PATHS
 from hotplug.host.sysroot import Sysroot
 from hotplug.host.systemd import Property, Systemd
 from hotplug.kubelet.checkpoints import assess
@@ -56,6 +58,7 @@ def read_preflight(
         asked=trigger == "asked",
         settled=settled,
         under_way=under_way(sysroot),
+        reaches_systemd=not settings.pod or systemd_runs(sysroot),
     )
 
 
@@ -67,14 +70,19 @@ class RestartUnit:
 
     def launch(self, unit: str, restart: Restart, *, asked: bool = False) -> None:
         """In a unit of its own, whose last act is to start the kubelet, whoever is killed and whenever."""
-        hotplug = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "hotplug"]
+        # systemd runs it on the host, which has none of a pod's files.
+        python = copy_bundle(self.sysroot) if self.settings.pod else sys.executable
+        hotplug = [python, "-I" if sys.flags.isolated else "-P", "-m", "hotplug"]
         work = [*hotplug, "restart-kubelet", *([] if asked else [f"--size={restart.size}"])]
         repair = [*hotplug, "repair-state", "--if-stopped", f"--unit={unit}", "--timeout=45s"]
-        start = [shutil.which("systemctl") or "/usr/bin/systemctl", "start", "--no-block", "--", unit]
+        start = [self._program("systemctl"), "start", "--no-block", "--", unit]
+        last = [(repair[0], repair, True), (start[0], start, False)]
+        if self.settings.pod:
+            last.append((self._program("rm"), ["rm", "-rf", COPY], True))
         properties: list[Property] = [
             ("Description", ("s", "Restart the kubelet at the machine's new size")),
             ("ExecStart", ("a(sasb)", [(work[0], work, False)])),
-            ("ExecStopPost", ("a(sasb)", [(repair[0], repair, True), (start[0], start, False)])),
+            ("ExecStopPost", ("a(sasb)", last)),
             ("Environment", ("as", list(self._environment()))),
             ("RuntimeMaxUSec", ("t", LONGEST_RESTART * 1_000_000)),
             ("OOMScoreAdjust", ("i", -999)),
@@ -82,15 +90,23 @@ class RestartUnit:
         ]
         self.systemd.call("StartTransientUnit", "ssa(sv)a(sa(sv))", (RESTART_UNIT, "fail", properties, []))
 
+    def _program(self, name: str) -> str:
+        folders = ("/usr/bin", "/bin", *os.get_exec_path())
+        found = (f"{each}/{name}" for each in folders if self.sysroot.exists(f"{each}/{name}"))
+        return next(found, f"/usr/bin/{name}")
+
     def _environment(self) -> Iterator[str]:
-        """This process's settings, wherever they came from."""
-        yield from (f"{name}={os.environ[name]}" for name in ("PATH", "PYTHONPATH") if name in os.environ)
+        """This process's settings, wherever they came from. A pod's are given as the host knows them."""
+        defaults, pod = Settings(), self.settings.pod
         yield f"HOTPLUG_CONFIG={os.devnull}"
-        yield f"HOTPLUG_SYSROOT={self.sysroot.root or '/'}"
-        defaults = Settings()
+        if not pod:
+            yield from (f"{name}={os.environ[name]}" for name in ("PATH", "PYTHONPATH") if name in os.environ)
+            yield f"HOTPLUG_SYSROOT={self.sysroot.root or '/'}"
         for name in Settings.__struct_fields__:
-            if (value := getattr(self.settings, name)) != getattr(defaults, name):
-                if name in ("kubelet_config", "kubeconfig"):
+            if name != "pod" and (value := getattr(self.settings, name)) != getattr(defaults, name):
+                if pod and name in HOST_PATHS:
+                    value = value.removeprefix(self.sysroot.root)
+                elif name in ("kubelet_config", "kubeconfig"):
                     value = os.path.abspath(value)
                 elif isinstance(value, Duration):
                     value = f"{value:.6f}"

@@ -6,6 +6,12 @@ from structlog.testing import capture_logs
 from tests.integration.rig import Rig
 
 
+@pytest.fixture(autouse=True)
+def outside_any_cluster(monkeypatch):
+    """Where the tests run in a pod, a command with no kubeconfig would turn to that cluster."""
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
 @pytest.fixture
 def logged():
     """The log lines of an in-process daemon, which would otherwise land in a command's output."""

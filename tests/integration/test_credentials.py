@@ -254,8 +254,13 @@ def test_an_embedded_certificate_gives_way_to_the_one_that_the_kubelet_rotates(
         api = connection(Kubelet(config=config)).api
         assert whoami(api) == "old"
         (tmp_path / folder).mkdir(parents=True)
-        (tmp_path / folder / "kubelet-client-current.pem").symlink_to(pki / "new.pem")
-        assert whoami(api) == name
+        current = tmp_path / folder / "kubelet-client-current.pem"
+        for issued, expected in (("new", name), ("old", "old")):
+            # As the kubelet does it: a new file, and a link to it by the host's absolute path.
+            (tmp_path / folder / f"{issued}.pem").write_bytes((pki / f"{issued}.pem").read_bytes())
+            current.unlink(missing_ok=True)
+            current.symlink_to(f"/{folder}/{issued}.pem")
+            assert whoami(api) == expected
 
 
 def test_a_token_file_outranks_a_token(connect, tmp_path):

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from msgspec import structs
+
 from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
+from hotplug.model.hints import for_pod
+from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.state import Readiness, Verdict
-from hotplug.ops.doctor import cluster, kubelet, machine, runtime, service, shrinking
+from hotplug.ops.doctor import cluster, kubelet, machine, pod, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
+from hotplug.planning.sizes.rules import managed_statically
 from hotplug.reconcile.shrinking import RangeWatcher
 
 __all__ = ["Check", "Verdict", "examine", "examine_from_daemon", "verdict_of"]
@@ -52,21 +57,35 @@ _NO_PART_IN_VERDICT = (
 
 def examine(context: DoctorContext) -> list[Check]:
     # Before gRPC is there: looking for libudev may fork.
-    order: Iterable[str] = sorted(_CHECKS, key=lambda name: name != "udev")
-    found = {name: _make(_CHECKS[name], context) for name in order}
-    return [Check(name, found[name]) for name in _CHECKS]
+    checks = _CHECKS | ({"daemon": pod.daemon, "pod": pod.rights} if context.settings.pod else {})
+    order: Iterable[str] = sorted(checks, key=lambda name: name != "udev")
+    found = {name: _make(checks[name], context) for name in order}
+    return [Check(name, found[name]) for name in checks]
 
 
 def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[Readiness, bool]:
     """Only what the verdict depends on, and whether the Node could be read."""
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
-    verdict = verdict_of([Check(name, _make(_CHECKS[name], context)) for name in names])
+    checks = [Check(name, _make(_CHECKS[name], context)) for name in names]
+    verdict = structs.replace(verdict, cure=for_pod(verdict.cure, context.settings.pod))
     limits = None
     with suppress(HotplugError):  # the verdict says what cannot be read
         limits = ranges.read(context.kubelet.config)
     saw_node = context.found_node is not None and not context.api_failed
-    return Readiness(verdict=verdict, policy=context.policy, range=limits), saw_node
+    readiness = Readiness(
+        verdict=verdict_of(checks), policy=context.policy, range=limits, resizable=_resizable(checks, context)
+    )
+    return readiness, saw_node
+
+
+def _resizable(checks: list[Check], context: DoctorContext) -> tuple[str, ...]:
+    """A resize judges the room and the conditions for itself."""
+    failed = {each.name for each in checks if each.finding.status == "fail"} - {"room-to-grow", "conditions"}
+    if failed == {"static-managers"}:
+        static = managed_statically({}, context.kubelet.config)
+        return tuple(name for name in (CPU, MEMORY) if name not in static)
+    return () if failed else (CPU, MEMORY)
 
 
 def _make(check: Callable[[DoctorContext], Finding], context: DoctorContext) -> Finding:

@@ -1,5 +1,6 @@
 """What several checks need, read once. The check that reads it first reports a failure; the rest skip."""
 
+from hotplug.host.daemons import systemd_runs
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
@@ -56,7 +57,11 @@ class DoctorContext:
     def may_restart(self) -> bool:
         kubelet, settings = self.kubelet, self.settings
         consent = settings.restart_control_plane or not kubelet.hosts_control_plane
-        return settings.restart_kubelet and consent and kubelet.unit is not None
+        return settings.restart_kubelet and consent and self.can_restart
+
+    @property
+    def can_restart(self) -> bool:
+        return self.kubelet.unit is not None and (not self.settings.pod or systemd_runs(self.sysroot))
 
     @property
     def restart_settings(self) -> str:

@@ -41,13 +41,16 @@ def examine_node(node: Node) -> tuple[list[Check], Verdict]:
 
 def _daemon(node: Node, *, has_verdict: bool) -> Finding:
     there = f"Run `hotplug doctor` on {node.name} itself."
+    start = "Run `systemctl start hotplug` there."
+    if namespace := node.pod.partition("/")[0]:
+        there = start = f"See `kubectl get pods -n {namespace} --field-selector spec.nodeName={node.name}`."
     match daemon_state(node, time.time()):
         case "none":
-            return fail(f"no daemon has run on {node.name}.", "Run `hotplug install` there.")
-        case "stopped":
             return fail(
-                f"the daemon on {node.name} has been stopped.", "Run `systemctl start hotplug` there."
+                f"no daemon has run on {node.name}.", "Install the chart, or run `hotplug install` there."
             )
+        case "stopped":
+            return fail(f"the daemon on {node.name} has been stopped.", start)
         case "silent":
             return fail(f"the daemon on {node.name} has stopped reporting.", there)
         case _ if not has_verdict:

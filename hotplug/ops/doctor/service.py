@@ -4,6 +4,7 @@ import time
 
 from hotplug import __version__
 from hotplug.host import daemons
+from hotplug.host.store import DAEMON_LOCK, is_locked
 from hotplug.host.unitfiles import is_enabled, read_service
 from hotplug.model.node import HEARTBEAT, PENDING
 from hotplug.ops.doctor.context import DoctorContext
@@ -40,6 +41,8 @@ def daemon(context: DoctorContext) -> Finding:
 def _without_unit(context: DoctorContext) -> Finding:
     node = context.found_node
     beat = node.conditions.get(PENDING) if node else None
+    if node and node.pod and is_locked(context.sysroot, DAEMON_LOCK):
+        return ok(f"the pod {node.pod} is the daemon.")
     if node and node.state and node.state.daemon and beat and time.time() - beat.heartbeat < HEARTBEAT + 60:
         return warn(f"a daemon has reported lately, but not from {DAEMON}.", _CURE)
     if not daemons.systemd_runs(context.sysroot):

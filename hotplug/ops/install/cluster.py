@@ -49,7 +49,9 @@ def policy_verdict(api: Api) -> Verdict:
 
 
 def uninstall_policy(api: Api, *, force: bool, did: Tell) -> None:
-    held = sorted(node.name for node in all_nodes(api) if node.has_hold_annotations)
+    # The chart has a policy of its own for its nodes.
+    covered = any(name.endswith(policy.CHARTS_SUFFIX) for name in policy.installed(api))
+    held = sorted(n.name for n in all_nodes(api) if n.has_hold_annotations and not (covered and n.pod))
     if held and not force:
         raise HotplugError(
             f"{counted(len(held), 'node')} would fall back to a stale size: {some(held)}. Run `hotplug "

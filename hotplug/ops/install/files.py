@@ -39,11 +39,11 @@ def installed(sysroot: Sysroot) -> list[str]:
     """Every file that some `install` has left."""
     paths = [path for unit in (DAEMON, DEVICES) for path in (enabling_link(unit).path, f"{FOLDER}/{unit}")]
     paths += [*repair_hooks(sysroot), *COMPLETIONS.values()]
-    return [path for path in paths if os.path.lexists(sysroot.path(path))]
+    return [path for path in paths if os.path.lexists(sysroot.link_path(path))]
 
 
 def differs(sysroot: Sysroot, file: File) -> bool:
-    path = sysroot.path(file.path)
+    path = sysroot.link_path(file.path)
     try:
         if file.link:
             return os.readlink(path) != file.link
@@ -54,7 +54,7 @@ def differs(sysroot: Sysroot, file: File) -> bool:
 
 
 def write(sysroot: Sysroot, file: File) -> None:
-    path = sysroot.path(file.path)
+    path = sysroot.link_path(file.path)
     if not file.link:
         replace_file(path, os.fsencode(file.content))
         return
@@ -68,7 +68,7 @@ def write(sysroot: Sysroot, file: File) -> None:
 
 
 def remove(sysroot: Sysroot, name: str) -> None:
-    path = sysroot.path(name)
+    path = sysroot.link_path(name)
     try:
         os.unlink(path)
     except OSError as error:

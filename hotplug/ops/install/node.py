@@ -78,7 +78,7 @@ def require_reachable(
     sysroot: Sysroot, settings: Settings, choices: Choices, command: tuple[str, ...]
 ) -> None:
     """Refuse what would give a daemon that cannot start, before anything is written."""
-    if os.path.realpath(sysroot.path(f"{FOLDER}/{DAEMON}")) == os.devnull:
+    if sysroot.resolve(f"{FOLDER}/{DAEMON}") == os.devnull:
         raise HotplugError(f"{DAEMON} is masked. Run `systemctl unmask {DAEMON}` first.")
     if sysroot.root:
         return

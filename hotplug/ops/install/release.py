@@ -1,15 +1,18 @@
 """Take everything of hotplug's off the Node, and leave it saying what its kubelet says."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host.probes import boot_id
+from hotplug.host.store import RUN_DIR, pass_lock
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError, NoKubeletError
 from hotplug.model.hold import HOLD_ANNOTATIONS
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.node import PENDING, UNPLUGGED, Node, NodePatch
+from hotplug.model.node import LEAVING, PENDING, UNPLUGGED, Node, NodePatch
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
 from hotplug.model.resources import describe_move
@@ -20,6 +23,7 @@ from hotplug.planning.sizes.admission import refused
 from hotplug.planning.sizes.kubelet_report import Unreported, learn_kubelet_report
 from hotplug.planning.sizes.rules import UNPLUG_TOLERANCE
 from hotplug.planning.snapshot import Intent
+from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
 
@@ -86,7 +90,7 @@ def require_fit(pods: Iterable[Pod], node: Node, resources: NodeResources) -> No
         )
 
 
-def raise_to_kubelets_size(
+def _raise_to_kubelets_size(
     observer: Observer, one_shot: OneShot, cluster: Cluster, *, force: bool, did: Tell
 ) -> None:
     """The end of a hold that keeps the Node low is a raise like any other, and is fenced."""
@@ -113,17 +117,42 @@ def raise_to_kubelets_size(
         did(f"raised Node {after.name} to its kubelet's size: {move}")
 
 
-def release(observer: Observer, cluster: Cluster, *, force: bool, did: Tell, note: Tell) -> None:
+def release_this_node(
+    observer: Observer, one_shot: OneShot, cluster: Cluster, *, force: bool, did: Tell, note: Tell
+) -> None:
+    _raise_to_kubelets_size(observer, one_shot, cluster, force=force, did=did)
+    with pass_lock(observer.sysroot, LOCK, wait=30):
+        own = partial(resources_without_hold, observer)
+        release(cluster, own, boot=boot_id(observer.sysroot), force=force, did=did, note=note)
+
+
+def leave_if_asked(observer: Observer, one_shot: OneShot, *, did: Tell, note: Tell) -> None:
+    """For a pod that has been stopped. Whoever asked has made the checks, and sweeps up after a failure."""
+    cluster = observer.cluster.last
+    if cluster and cluster.fetch_node().annotations.get(LEAVING) == observer.settings.pod:
+        release_this_node(observer, one_shot, cluster, force=True, did=did, note=note)
+        shutil.rmtree(observer.sysroot.path(RUN_DIR), ignore_errors=True)
+
+
+def release(
+    cluster: Cluster,
+    without_hold: Callable[[Node], NodeResources],
+    *,
+    boot: str,
+    force: bool,
+    did: Tell,
+    note: Tell,
+) -> None:
     def uncordon(node: Node) -> NodePatch:
         state = stored_state(node)  # an unplug's cordon is the operator's after a reboot
-        ours = ("fence", "unplug") if state and state.boot == boot_id(observer.sysroot) else ("fence",)
+        ours = ("fence", "unplug") if state and state.boot == boot else ("fence",)
         return NodePatch(
             unschedulable=False if node.cordon_owner in ours else None,
             taints=node.taints_without_fence,
         )
 
     def clear(node: Node) -> NodePatch:
-        resources = resources_without_hold(observer, node)
+        resources = without_hold(node)
         if not force:  # pods may have come since the first look
             require_fit(cluster.pods.refresh(), node, resources)
         return NodePatch(
@@ -155,3 +184,8 @@ def overstates(node: Node, resources: NodeResources) -> bool:
     return (
         shown[CPU] > len(state.actual.cpus) * 1000 or shown[MEMORY] > state.actual.memory + UNPLUG_TOLERANCE
     )
+
+
+def is_shrinking(node: Node) -> bool:
+    state = stored_state(node)
+    return bool(state and state.shrink and state.boot == node.boot)

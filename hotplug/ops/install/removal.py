@@ -6,26 +6,24 @@ from contextlib import suppress
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host import daemons
-from hotplug.host.store import RUN_DIR, pass_lock
+from hotplug.host.store import POD_LOCK, RUN_DIR, is_locked
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FENCE, TAINT_KEY
-from hotplug.model.node import Node
 from hotplug.model.request import Request, Verb
 from hotplug.ops.install import files
 from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
     UnsafeError,
+    is_shrinking,
     joined_cluster,
     overstates,
-    raise_to_kubelets_size,
-    release,
     release_line,
+    release_this_node,
     require_fit,
     resources_without_hold,
-    stored_state,
 )
 from hotplug.ops.install.units import DAEMON, DEVICES
 from hotplug.ops.requests import RequestClient
@@ -47,12 +45,13 @@ def uninstall(
     note: Tell,
 ) -> None:
     sysroot = observer.sysroot
-    cluster = _reach(observer, force=force, note=note)
+    has_heir = is_locked(sysroot, POD_LOCK)
+    cluster = None if has_heir else _reach(observer, force=force, note=note)
     if not force:
         _require_safe(observer, cluster, restarting=restart_kubelet)
     was_running = _stop(sysroot, DAEMON, did)
     try:
-        if cluster and _shrinking(cluster.fetch_node()):
+        if cluster and is_shrinking(cluster.fetch_node()):
             try:
                 requests = RequestClient(cluster, one_shot, observer.settings, observer.clock)
                 requests.send(Request(verb=Verb.ABORT_SHRINK)).raise_failure()
@@ -62,9 +61,7 @@ def uninstall(
         if restart_kubelet and restarter.restart_now():
             did("restarted the kubelet at the machine's size")
         if cluster:
-            raise_to_kubelets_size(observer, one_shot, cluster, force=force, did=did)
-            with pass_lock(sysroot, LOCK, wait=30):
-                release(observer, cluster, force=force, did=did, note=note)
+            release_this_node(observer, one_shot, cluster, force=force, did=did, note=note)
     except BaseException as error:  # Ctrl-C too
         if force and isinstance(error, ApiError) and cluster:
             note(_orphan_advice(error, cluster.node_name))
@@ -76,6 +73,10 @@ def uninstall(
     if _stop(sysroot, DEVICES, did):
         note(WITHOUT_PLUGIN)
     _remove_files(sysroot, did, note)
+    if has_heir:
+        note("The DaemonSet's pod carries on here, so the Node is as it was. `helm uninstall` releases it.")
+    else:
+        _remove_records(sysroot, did)
 
 
 def _reach(observer: Observer, *, force: bool, note: Tell) -> Cluster | None:
@@ -104,7 +105,7 @@ def _require_safe(observer: Observer, cluster: Cluster | None, *, restarting: bo
     if under_way(observer.sysroot):
         raise UnsafeError("hotplug is restarting the kubelet. Try again when that has ended.")
     node = cluster.fetch_node() if cluster else None
-    if node and _shrinking(node):
+    if node and is_shrinking(node):
         raise UnsafeError("a shrink is prepared. Finish it, run `hotplug shrink abort`, or give --force.")
     if restarting:  # which has guards of its own
         return
@@ -131,11 +132,6 @@ def _outdated_checkpoints(observer: Observer) -> tuple[str, ...]:
     return assess(observer.sysroot, config).rewrites
 
 
-def _shrinking(node: Node) -> bool:
-    state = stored_state(node)
-    return bool(state and state.shrink and state.boot == node.boot)
-
-
 def _stop(sysroot: Sysroot, unit: str, did: Tell) -> bool:
     if not daemons.systemd_runs(sysroot) or (state := daemons.unit_state(sysroot, unit)).active == "inactive":
         return False
@@ -151,6 +147,11 @@ def _remove_files(sysroot: Sysroot, did: Tell, note: Tell) -> None:
         did(f"removed {path}")
     if paths and daemons.systemd_runs(sysroot):
         daemons.reload(sysroot)
+    if paths and sysroot.names("/etc/hotplug"):
+        note("Your own files in /etc/hotplug were kept.")
+
+
+def _remove_records(sysroot: Sysroot, did: Tell) -> None:
     if sysroot.exists(RUN_DIR):
         # Our own lock of a moment ago is no news.
         used = set(sysroot.names(RUN_DIR)) - {f"{LOCK}.lock"}
@@ -162,5 +163,3 @@ def _remove_files(sysroot: Sysroot, did: Tell, note: Tell) -> None:
             ) from None
         if used:
             did(f"removed {RUN_DIR}")
-    if paths and sysroot.names("/etc/hotplug"):
-        note("Your own files in /etc/hotplug were kept.")

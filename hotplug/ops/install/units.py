@@ -20,7 +20,7 @@ from hotplug.model.stored import Stored, decode, encode
 FOLDER = "/etc/systemd/system"
 DAEMON, DEVICES = "hotplug.service", "hotplug-devices.service"
 FILE_FLAGS = ("config", "kubelet_config", "kubeconfig")
-FLAGS = (*FILE_FLAGS, "node_name", "cri_endpoint")
+FLAGS = (*FILE_FLAGS, "context", "node_name", "cri_endpoint")
 _CHOICES = "# choices: "
 _SHIPPED = re.compile(r"^ExecStart=/usr/local/bin/hotplug (.*)$", re.M)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from hotplug.model.hints import for_pod
 from hotplug.model.node import (
     FAILURES,
     HEARTBEAT,
@@ -56,9 +57,10 @@ def conditions_to_write(node: Node, wanted: Sequence[Condition], now: float) -> 
     for condition in wanted:
         old = node.conditions.get(condition.type)
         since = old.since if old and old.active == condition.active else now
-        stamped.append(replace(condition, heartbeat=now, since=since))
+        new = replace(condition, message=for_pod(condition.message, node.pod), heartbeat=now, since=since)
+        stamped.append(new)
         # abs(), or a clock set back would silence the heartbeat until it had caught up.
-        due |= not old or _gist(old) != _gist(condition) or abs(now - old.heartbeat) >= HEARTBEAT
+        due |= not old or _gist(old) != _gist(new) or abs(now - old.heartbeat) >= HEARTBEAT
     return tuple(stamped) if due else ()
 
 

@@ -26,6 +26,7 @@ def obstacles(
     """`resources` is what the next kubelet will report. Each reason is a sentence or two."""
     return [
         *_of_the_node(snapshot, node, sizes, settings),
+        *(() if preflight.reaches_systemd else ["hotplug's pod cannot reach systemd, which would do it."]),
         *(() if preflight.asked else _of_intent(sizes, preflight)),
         *preflight.repair.obstacles,
         *_of_the_pods(snapshot, node, preflight, resources),

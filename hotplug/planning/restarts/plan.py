@@ -115,8 +115,9 @@ def _next_start(preflight: RestartPreflight) -> tuple[Problem, ...]:
     causes = list(preflight.repair.obstacles)
     if (files := preflight.repair.rewrites) and not preflight.repairs_at_start:
         causes.append(
-            f"The machine no longer matches {' and '.join(files)}. Run `hotplug install` to have that "
-            "repaired at each start, or `hotplug repair-state` while the kubelet is stopped."
+            f"The machine no longer matches {' and '.join(files)}. Run `hotplug install --repair-hook` on "
+            "the host to have that repaired at each start, or `hotplug repair-state` while the kubelet is "
+            "stopped."
         )
     message = f"The next kubelet start will fail. {' '.join(causes)}"
     return (Problem(Reason.STATIC_MANAGER, message),) if causes else ()

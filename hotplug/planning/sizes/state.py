@@ -43,6 +43,7 @@ def next_state(snapshot: NodeSnapshot, reading: Reading, kubelet_reported: NodeR
             state, snapshot.own_node, kubelet_reported.size if kubelet_reported else None, actual.size
         ),
         daemon=snapshot.intent.daemon or state.daemon,
+        pod=snapshot.intent.pod if snapshot.intent.daemon else state.pod,
         stopped=state.stopped and not snapshot.intent.daemon,
         readiness=snapshot.intent.readiness or state.readiness,
         takes_requests=bool(snapshot.intent.daemon) or state.takes_requests,
@@ -96,7 +97,8 @@ def first_state(snapshot: NodeSnapshot, actual: Extent, kubelet_reported: NodeRe
         accepted=accepted,
         known_parts=snapshot.present,
         offline_at_start=snapshot.offline.blocks,
-        # These two outlive a reboot. Our claim to a cordon does not: a drain before it left no trace.
+        # These three outlive a reboot. Our claim to a cordon does not: a drain before it left no trace.
+        pod=earlier.pod if earlier else "",
         restart=earlier.restart if earlier else None,
         cap=earlier.cap if earlier else None,
     )

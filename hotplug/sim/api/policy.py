@@ -53,6 +53,9 @@ class HoldPolicy:
     def exists(self, plural: str, name: str) -> bool:
         return (plural, name) in self._objects
 
+    def listing(self, plural: str) -> list[Json]:
+        return [each for (kind, _), each in self._objects.items() if kind == plural]
+
     def get(self, plural: str, name: str) -> Json:
         if not self.exists(plural, name):
             raise ApiError(404, f'{plural}.{GROUP} "{name}" not found')

@@ -168,6 +168,9 @@ def _admission(cluster: Cluster, request: Request, parts: list[str]) -> Reply:
                 "groupVersion": f"{GROUP}/{version}",
                 "resources": resources,
             }
+        case "GET", [version, plural] if version == policy.version and plural in KINDS:
+            _allow(cluster, request, False)
+            return 200, {"kind": f"{KINDS[plural]}List", "items": policy.listing(plural)}
         case method, [version, plural, name]:
             _allow(cluster, request, False)
             if version == policy.version and plural in KINDS:
