@@ -1,5 +1,7 @@
 """`nox` runs lint, types and tests. CONTRIBUTING.md describes the other sessions."""
 
+import shutil
+
 import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -66,6 +68,25 @@ def bundle(session: nox.Session) -> None:
 
 
 @nox.session
+def image(session: nox.Session) -> None:
+    """The same build as an OCI archive, in dist/."""
+    run(session, "python", "scripts/image.py")
+
+
+@nox.session
+def chart(session: nox.Session) -> None:
+    """Lint the chart, and check its output against the schemas of Kubernetes 1.32 to 1.36. Needs helm."""
+    run(session, "pytest", "tests/chart")
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """The wheel, the bundle, the image and the chart, with their checksums, in a clean dist/."""
+    shutil.rmtree("dist", ignore_errors=True)
+    run(session, "python", "scripts/release.py")
+
+
+@nox.session
 def policies(session: nox.Session) -> None:
     """Write the v1beta1 and v1alpha1 policy files from manifests/policy-v1.yaml."""
     run(session, "python", "scripts/policies.py")
@@ -93,3 +114,5 @@ def lock(session: nox.Session) -> None:
         LOCK,
         *session.posargs,
     )
+    if "--upgrade" in session.posargs:
+        session.run("python", "scripts/conda_pins.py")

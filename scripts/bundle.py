@@ -5,6 +5,7 @@ Needs uv; and micromamba, unless --python names an interpreter.
 """
 
 import argparse
+import gzip
 import hashlib
 import os
 import platform
@@ -13,11 +14,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
 PYTHON = "3.13"
+CONDA_PINS = Path(__file__).with_name("conda-pins.txt")
+CONDA_PLATFORM = f"linux-{platform.machine().removeprefix('x86_')}"
 HOME = "/opt/hotplug"
+EPOCH = 1577836800
 
 LAUNCHER = """\
 #!/bin/sh
@@ -63,12 +68,18 @@ def delete(folder: Path, patterns: str) -> None:
             path.unlink(missing_ok=True)
 
 
-def fetch_interpreter(target: Path) -> Path:
-    # OpenSSL reads its configuration from the prefix built into it, which must not be a folder in /tmp.
-    prefix = ("--prefix", target, "--relocate-prefix", f"{HOME}/python")
+def conda_create(target: Path, packages: Iterable[str], *, home: str) -> Path:
+    """`home` is the prefix to build into the files, from which OpenSSL, say, reads its configuration."""
+    prefix = ("--prefix", target, "--relocate-prefix", home)
     channel = ("--override-channels", "--channel", "conda-forge")
-    run("micromamba", "create", "--quiet", "--yes", "--no-pyc", *prefix, *channel, f"python={PYTHON}")
+    run("micromamba", "create", "--quiet", "--yes", "--no-pyc", *prefix, *channel, *packages)
     return target
+
+
+def pinned(section: str) -> list[str]:
+    """From conda-pins.txt, which `nox -s lock` writes."""
+    lines = (line.split() for line in CONDA_PINS.read_text().splitlines())
+    return [words[1].format(platform=CONDA_PLATFORM) for words in lines if words[:1] == [section]]
 
 
 def copy_interpreter(source: Path, target: Path) -> Path:
@@ -104,9 +115,10 @@ def copy_licences(source: Path, target: Path) -> None:
             shutil.copytree(Path(cached[1]) / "info/licenses", target / record.stem)
 
 
-def build(project: Path, interpreter: Path | None, output: Path, scratch: Path) -> Path:
+def assemble(project: Path, interpreter: Path | None, scratch: Path) -> Path:
+    """The folder that becomes /opt/hotplug. The wheel that went into it is left in `scratch`/wheel."""
     top = scratch / "hotplug"
-    source = interpreter or fetch_interpreter(scratch / "conda")
+    source = interpreter or conda_create(scratch / "conda", pinned("python"), home=f"{HOME}/python")
     packages, python = copy_interpreter(source, top / "python"), top / "python/bin/python3"
     copy_licences(source, top / "licenses")
     shutil.copy2(project / "LICENSE", top)
@@ -114,8 +126,13 @@ def build(project: Path, interpreter: Path | None, output: Path, scratch: Path) 
     run("uv", "build", "--quiet", "--wheel", "--out-dir", scratch / "wheel", project)
     wheel, machine = next((scratch / "wheel").glob("*.whl")), platform.machine()
     where = ("--python", python, "--python-platform", f"{machine}-manylinux_2_28", "--target", packages)
-    run("uv", "pip", "install", "--quiet", "--only-binary", ":all:", "--link-mode", "copy", *where, wheel)
-    delete(packages, UNUSED_PACKAGES + " .lock *.dist-info/direct_url.json *.dist-info/uv_cache.json")
+    lines = (project / "requirements-dev.txt").read_text().splitlines()
+    (scratch / "pins.txt").write_text("\n".join(line for line in lines if "==" in line))
+    how = ("--only-binary", ":all:", "--link-mode", "copy", "--constraints", scratch / "pins.txt")
+    run("uv", "pip", "install", "--quiet", *how, *where, wheel)
+    # These record where and when it was built.
+    delete(packages, " ".join(f"*.dist-info/{name}" for name in ("RECORD", "direct_url.json", "uv_*.json")))
+    delete(packages, UNUSED_PACKAGES + " .lock")
     # The daemon's file system is read-only, so it could keep no bytecode of its own.
     delete(top, "**/__pycache__")
     names = ("-s", top, "-p", HOME, "--invalidation-mode", "unchecked-hash")
@@ -126,22 +143,44 @@ def build(project: Path, interpreter: Path | None, output: Path, scratch: Path) 
     (top / "python/bin/hotplug").symlink_to("../../hotplug")  # how `install` finds the launcher
     (top / "manifests").symlink_to((packages / "hotplug/manifests").relative_to(top))
     run(python, "-I", "-B", "-c", IMPORT_EVERYTHING, cwd=scratch)
-    version = run(top / "hotplug", "--version").split()[-1]
-
-    output.mkdir(parents=True, exist_ok=True)
-    archive = output / f"hotplug-{version}-linux-{machine}.tar.gz"
-    owner = ("--owner=0", "--group=0", "--numeric-owner", "--mode=go-w,a+rX")
-    run("tar", "--sort=name", *owner, "-C", scratch, "-czf", archive, "hotplug")
-    digest = hashlib.sha256(archive.read_bytes()).hexdigest()
-    Path(f"{archive}.sha256").write_text(f"{digest}  {archive.name}\n")
-    return archive
+    return top
 
 
-def main() -> None:
+def version_of(top: Path) -> str:
+    return run(top / "hotplug", "--version").split()[-1]
+
+
+def tar(folder: Path, *names: str) -> bytes:
+    """The same bytes for the same files, whoever made them and when."""
+    same = ("--sort=name", "--format=gnu", f"--mtime=@{EPOCH}", "--hard-dereference", "--mode=go-w,a+rX")
+    owner = ("--owner=0", "--group=0", "--numeric-owner")
+    return subprocess.check_output(["tar", *same, *owner, "-C", folder, "-c", *names])
+
+
+def checksum_line(file: Path) -> str:
+    return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n"
+
+
+def publish(data: bytes, file: Path) -> Path:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)
+    Path(f"{file}.sha256").write_text(checksum_line(file))
+    print(f"{file.name} ({len(data) / 2**20:.1f} MiB)")
+    return file
+
+
+def write_bundle(top: Path, output: Path) -> Path:
+    name = f"hotplug-{version_of(top)}-linux-{platform.machine()}.tar.gz"
+    return publish(gzip.compress(tar(top.parent, top.name), 6, mtime=0), output / name)
+
+
+def main(description: str | None, write: Callable[[Path, Path], object]) -> None:
+    """`write` is given the assembled folder, and the folder for its results."""
+
     def folder(text: str) -> Path:
         return Path(text).resolve()
 
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--python",
         type=folder,
@@ -152,9 +191,8 @@ def main() -> None:
     parser.add_argument("--project", type=folder, default=PROJECT, metavar="DIR")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        archive = build(given.project, given.python, given.output, Path(scratch).resolve())
-    print(f"{archive} ({archive.stat().st_size >> 20} MiB)")
+        write(assemble(given.project, given.python, Path(scratch).resolve()), given.output)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, write_bundle)
