@@ -38,9 +38,11 @@ def lab_socket():
 
 
 class Api:
-    def __init__(self, run, user="admin"):
+    def __init__(self, run, user="admin", *, token=None):
         self._context = ssl.create_default_context(cafile=run / "ca.crt")
-        self._context.load_cert_chain(run / f"{user}.crt", run / f"{user}.key")
+        self._login = {"Authorization": f"Bearer {token}"} if token else {}
+        if not token:
+            self._context.load_cert_chain(run / f"{user}.crt", run / f"{user}.key")
 
     def connect(self, timeout=30):
         connection = http.client.HTTPConnection("127.0.0.1", 6443)
@@ -54,7 +56,7 @@ class Api:
     def request(self, method, path, body=None, content_type="application/json"):
         with contextlib.closing(self.connect()) as connection:
             data = None if body is None else json.dumps(body)
-            connection.request(method, path, data, {"Content-Type": content_type})
+            connection.request(method, path, data, {"Content-Type": content_type} | self._login)
             response = connection.getresponse()
             text = response.read().decode()
         if response.status >= 300:

@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 from tests.e2e.account import grant  # noqa: F401
+from tests.e2e.chart import chart, image  # noqa: F401
 from tests.e2e.machine import Variant
 from tests.e2e.plugin import TIMEOUT, lab, lab_lock, register_markers  # noqa: F401
 
