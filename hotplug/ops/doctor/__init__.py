@@ -68,13 +68,14 @@ def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[R
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
     checks = [Check(name, _make(_CHECKS[name], context)) for name in names]
+    verdict = verdict_of(checks)
     verdict = structs.replace(verdict, cure=for_pod(verdict.cure, context.settings.pod))
     limits = None
     with suppress(HotplugError):  # the verdict says what cannot be read
         limits = ranges.read(context.kubelet.config)
     saw_node = context.found_node is not None and not context.api_failed
     readiness = Readiness(
-        verdict=verdict_of(checks), policy=context.policy, range=limits, resizable=_resizable(checks, context)
+        verdict=verdict, policy=context.policy, range=limits, resizable=_resizable(checks, context)
     )
     return readiness, saw_node
 
