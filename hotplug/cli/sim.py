@@ -73,13 +73,16 @@ def start(file: str | None, dry_run: bool) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, endings)
     with SimNode(description) as node:
         listener = control.serve(node, lambda: os.kill(os.getpid(), signal.SIGTERM))
-        sysroot, admin = (shlex.quote(str(path)) for path in (node.sysroot, node.admin_kubeconfig))
+        paths = (node.sysroot, node.admin_kubeconfig, node.hypervisors_file)
+        sysroot, admin, hypervisors = (shlex.quote(str(path)) for path in paths)
         click.echo(
             f"{summary.render(summary.summarise(node))}\n\n"
             "It runs until Ctrl-C. In other terminals, try:\n\n"
             "  hotplug sim plug --cpus 1 --memory 2Gi\n"
             f"  hotplug plan --sysroot {sysroot}\n"
             f"  hotplug run --sysroot {sysroot}\n"
+            f"  hotplug resize {description.name} --cpus +1 --kubeconfig {admin}"
+            f" --hypervisors {hypervisors}\n"
             "  hotplug sim show\n\n"
             f"Where an admin's credentials are needed, add --kubeconfig {admin}"
         )

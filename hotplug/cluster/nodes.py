@@ -43,6 +43,7 @@ class _Taint(msgspec.Struct, rename="camel", omit_defaults=True):
 class _Spec(msgspec.Struct):
     unschedulable: bool = False
     taints: list[_Taint] | None = None
+    provider_id: str = msgspec.field(default="", name="providerID")
 
 
 class _Condition(msgspec.Struct, rename="camel"):
@@ -60,6 +61,7 @@ class _Swap(msgspec.Struct):
 
 class _Info(msgspec.Struct, rename="camel"):
     boot: str = msgspec.field(default="", name="bootID")
+    system_uuid: str = msgspec.field(default="", name="systemUUID")
     kubelet_version: str = ""
     swap: _Swap | None = None
 
@@ -115,6 +117,9 @@ def read_node(raw: bytes) -> Node:
         ),
         taints=tuple(Taint(t.key, t.effect, t.value, t.time_added or "") for t in wire.spec.taints or []),
         labels=wire.metadata.labels or {},
+        provider_id=wire.spec.provider_id,
+        system_uuid=info.system_uuid,
+        annotators=frozenset(name.partition("/")[0] for name in wire.metadata.annotations or ()),
     )
 
 

@@ -3,9 +3,10 @@
 from msgspec import structs
 
 from hotplug.cluster.client import Cluster
+from hotplug.cluster.requests import NoRequestsError
 from hotplug.model.node import Node, NodePatch
 from hotplug.model.request import Request, Verb
-from hotplug.ops.requests import NoRequestsError, RequestClient
+from hotplug.ops.requests import RequestClient
 from hotplug.planning.sizes.rules import Loss, loss
 
 

@@ -203,7 +203,7 @@ class Observer:
         return replace(
             snapshot,
             cap=followed.cap,
-            block_size=block_size(self.sysroot) if followed.offline.blocks else None,
+            block_size=None if state and state.block_size else block_size(self.sysroot),
             problems=snapshot.problems + (problems.bad_cap(followed.cap_error),) * bool(followed.cap_error),
         )
 

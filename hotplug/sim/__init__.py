@@ -8,6 +8,8 @@
 
 node.machine  plug_/unplug_/online_/offline_ + cpus/memory, refuse_offline, shift_memory, set_balloon,
               set_swap, set_hugepages, set_disk, sync
+node.hypervisor  a driver for `resize`; size, next_start, host_free_memory. With `control.serve`,
+              node.hypervisors_file reaches it through the `command` driver
 node.pods     add, delete, get, set_memory_use, set_ready, set_budget; container("namespace/pod/name")
               has pid, exec(), choose_score(), adjust(), exit(reuse_pid=)
 node.kubelet  step, report, prompt, stop, start, restart, register, restart_container, evicted, refused,

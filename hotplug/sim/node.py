@@ -16,6 +16,7 @@ from hotplug.sim.containers import Host
 from hotplug.sim.description import Description
 from hotplug.sim.devices import Devices
 from hotplug.sim.faults import FAULTS
+from hotplug.sim.hypervisor import CONFIG, Hypervisor
 from hotplug.sim.kernel.cgroups import Cgroups
 from hotplug.sim.kernel.machine import Machine
 from hotplug.sim.kernel.processes import Processes
@@ -164,6 +165,8 @@ class SimNode:
         watcher = stack.enter_context(contextlib.closing(Watcher(world)))
         self.uevents = stack.enter_context(contextlib.closing(Uevents(self.tree)))
         self.machine = Machine(world, watcher, self.uevents, description)
+        self.hypervisor = Hypervisor(world, self.machine, description)
+        self.hypervisors_file = self.sysroot / CONFIG
         self.processes = Processes(world, watcher)
         self.processes.start(["/usr/lib/systemd/systemd"], "init.scope", 0, pid=1)
         self.cgroups = Cgroups(world, watcher, self.machine, description.kubelet)

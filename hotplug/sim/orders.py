@@ -5,6 +5,7 @@ import msgspec
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
 from hotplug.model.text import counted, human_bytes, some
+from hotplug.model.vm import VmSize
 from hotplug.sim import checks
 from hotplug.sim.description import Device, Pod
 from hotplug.sim.faults import FAULTS
@@ -13,7 +14,7 @@ from hotplug.sim.summary import Summary, summarise
 
 
 class Order(msgspec.Struct, frozen=True, tag=True):
-    def carry_out(self, node: SimNode) -> str | Summary:
+    def carry_out(self, node: SimNode) -> object:
         raise NotImplementedError
 
 
@@ -41,6 +42,21 @@ class Unplug(Order, frozen=True):
         cpus = machine.unplug_cpus(self.cpus) if self.cpus else []
         blocks = machine.unplug_memory(self.memory) if self.memory else []
         return f"Unplugged {_parts(cpus, blocks)}. {_size(node)}"
+
+
+class MachineGet(Order, frozen=True):
+    system_uuid: str
+
+    def carry_out(self, node: SimNode) -> dict[str, int] | None:
+        return node.hypervisor.get(self.system_uuid)
+
+
+class MachineSet(Order, frozen=True):
+    cpus: int
+    memory_bytes: int
+
+    def carry_out(self, node: SimNode) -> None:
+        node.hypervisor.set(VmSize(cpus=self.cpus, memory_bytes=self.memory_bytes))
 
 
 class Set(Order, frozen=True):
@@ -137,6 +153,8 @@ class Stop(Order, frozen=True):
 AnyOrder = (
     Plug
     | Unplug
+    | MachineGet
+    | MachineSet
     | Set
     | AddPod
     | DeletePod

@@ -78,6 +78,7 @@ def begin(
         balloon=sizes.state.balloon,
         memory_parts=parts,
         named_cpus=request.cpu_ids,
+        request=request.id,
     )
     parts_to_take(request, snapshot, shrink)  # it refuses CPUs that cannot go
     # A kubelet that restarts under a lowered Node fails the pods that exceed it, so any wait comes first.

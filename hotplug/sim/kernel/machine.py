@@ -28,12 +28,13 @@ class Machine:
         self._lock, self._tree = world.lock, world.tree
         self._watcher, self._uevents = watcher, uevents
         self._auto_online = description.auto_online
+        self.uuid = str(uuid.uuid4())
         self.sync = watcher.sync
         self.on_cpus: Callable[[], object] = lambda: None
         self.numa_nodes = list(range(description.numa_nodes))
         self.cpus = Cpus(self._tree, description.max_cpus)
         self.memory = Memory(self._tree, description)
-        self._slots = Slots(self._tree, parse_whole(description.memory))
+        self.slots = Slots(self._tree, parse_whole(description.memory))
         for cpu in range(description.cpus):
             self._add_cpu(cpu, cpu * description.numa_nodes // description.cpus)
         count = checks.blocks(description.memory, self.memory.block_size)
@@ -118,9 +119,9 @@ class Machine:
                 if not online or block >= first + count - _WATCHED_BOOT_BLOCKS:
                     self._watch_block(block)
             if virtio_mem:
-                self._slots.add_virtio_mem()
+                self.slots.add_virtio_mem()
             else:
-                self._slots.add_dimm(blocks)
+                self.slots.add_dimm(blocks)
             self._publish()
             self._tell("add", "memory", blocks)
             self._tell("online", "memory", blocks if online else ())
@@ -134,7 +135,7 @@ class Machine:
             blocks = list(which)
             self.offline_memory(blocks)
             for block in blocks:
-                self._slots.remove(block)
+                self.slots.remove(block)
                 self.memory.remove(block)
             self._tell("remove", "memory", blocks)
             return blocks

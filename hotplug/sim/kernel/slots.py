@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hotplug.sim.tree import Tree
 
-_SLOTS = 16
+SLOTS = 16
 _VIRTIO_MEM = "sys/bus/virtio/drivers/virtio_mem/virtio4/features"
 
 
@@ -14,8 +14,16 @@ class Slots:
         self._links: dict[int, tuple[int, str]] = {}
         """The slot of each block that is in a DIMM, and its link."""
         tree.add("sys/firmware/memmap/0", {"start": "0x0", "end": hex(boot_bytes - 1), "type": "System RAM"})
-        for slot in range(_SLOTS):
+        for slot in range(SLOTS):
             tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+
+    @property
+    def dimms(self) -> dict[int, list[int]]:
+        """The blocks of each slot that is filled."""
+        found: dict[int, list[int]] = {}
+        for block, (slot, _) in self._links.items():
+            found.setdefault(slot, []).append(block)
+        return found
 
     def add_dimm(self, blocks: Sequence[int]) -> None:
         taken = {slot for slot, _ in self._links.values()}

@@ -98,7 +98,7 @@ class Kubelet:
             self._world.clock.advance(_START_SECONDS)
             self.process = self._processes.start(files.COMMAND, "system.slice/kubelet.service", -999)
             self._world.clock.advance(_START_SECONDS)
-            self._reporter = Reporter(self._api, self._description, rules, self._machine.boot_id)
+            self._reporter = Reporter(self._api, self._description, rules, self._machine)
             self._may_register = True
             top = rules.kubepods()
             self._systemd.apply(

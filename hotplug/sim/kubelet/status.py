@@ -5,6 +5,7 @@ import uuid
 from hotplug.sim.api.errors import Json
 from hotplug.sim.api.server import ApiServer
 from hotplug.sim.description import Description
+from hotplug.sim.kernel.machine import Machine
 from hotplug.sim.kubelet.rules import Rules, spell
 from hotplug.sim.kubelet.workload import amounts
 
@@ -20,13 +21,14 @@ _CONDITIONS = {
 class Reporter:
     """One kubelet process's."""
 
-    def __init__(self, api: ApiServer, description: Description, rules: Rules, boot_id: str) -> None:
+    def __init__(self, api: ApiServer, description: Description, rules: Rules, machine: Machine) -> None:
         self._api, self._clock, self._rules = api, api.world.clock, rules
         self._agent = f"kubelet/v{api.version}"
         self._reported: float | None = None
         runtime = description.runtime
         self._info: Json = {
-            "bootID": boot_id,
+            "bootID": machine.boot_id,
+            "systemUUID": machine.uuid,
             "kubeletVersion": f"v{api.version}",
             "containerRuntimeVersion": f"{runtime.name}://{runtime.version}",
             "operatingSystem": "linux",

@@ -1,0 +1,1 @@
+"""What `hotplug resize` decides: the range, the rounding, the refusals and the parts."""

@@ -1,0 +1,105 @@
+"""What is checked before a machine is touched. Each function raises RefusedError, with the cure."""
+
+from hotplug.model.machine import CPU, MEMORY, Parts
+from hotplug.model.node import PAUSED, Node, Reason
+from hotplug.model.resize import RefusedError
+from hotplug.model.resources import describe, describe_parts
+from hotplug.model.state import State
+from hotplug.model.text import human_bytes
+from hotplug.model.vm import Range, VirtualMachine
+from hotplug.planning.node.waiting import daemon_state
+
+_IN_THE_WAY = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+_AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
+
+
+def check_daemon(node: Node, now: float) -> State:
+    state, ready, daemon = node.current_state, node.conditions.get("Ready"), daemon_state(node, now)
+    if daemon == "none":
+        raise RefusedError(f"no daemon has run on {node.name}. Run `hotplug install` there.")
+    if state and state.readiness and state.readiness.resizable is None:
+        raise RefusedError(f"the daemon on {node.name} is too old for a resize. Upgrade it there.")
+    if daemon != "running" or not state:
+        raise RefusedError(f"the daemon on {node.name} is not reporting. Run `hotplug doctor` there.")
+    if node.paused:
+        raise RefusedError(f"{node.name} is paused. Run `kubectl annotate node {node.name} {PAUSED}-`.")
+    if not (ready and ready.active):
+        raise RefusedError(f"{node.name} is not Ready. Try again once it is.")
+    return state
+
+
+def check_usable(node: Node, state: State, resource: str) -> None:
+    """Whether the kubelet would follow a change of `resource`."""
+    if not (readiness := state.readiness):
+        raise RefusedError(f"the daemon on {node.name} has not examined its node yet. Try again shortly.")
+    verdict = readiness.verdict
+    if resource not in (readiness.resizable or ()):
+        raise RefusedError(f"pods could not use the result. {verdict.message} {verdict.cure}".rstrip())
+    if node.pending_reason in _IN_THE_WAY:
+        raise RefusedError(f"{node.name} reports {node.pending_reason}: {node.pending_message}")
+
+
+def check_online(node: Node, state: State, resource: str, *, growing: bool) -> None:
+    """Growth brings new arrivals online, but never a part that someone may have meant to be offline."""
+    parts = state.offline & state.known_parts if growing else state.offline
+    if parts := Parts(cpus=parts.cpus) if resource == CPU else Parts(blocks=parts.blocks):
+        raise RefusedError(
+            f"{node.name} has parts plugged in but offline: {describe_parts(parts, state.block_size)}."
+            f" Run `hotplug online --all --node-name {node.name}` first."
+        )
+
+
+def check_range(vm: VirtualMachine, resource: str, amount: int, present: int, allowed: Range) -> None:
+    if amount > max(allowed.most, present):
+        most = _described(resource, max(allowed.most, present))
+        raise RefusedError(f"{vm.name} can have at most {most} while it runs. {allowed.why_no_more}".rstrip())
+    if amount < min(allowed.least, present):
+        least = _described(resource, min(allowed.least, present))
+        raise RefusedError(f"{vm.name} must keep at least {least}. {allowed.why_no_less}".rstrip())
+
+
+def check_agreement(vm: VirtualMachine, resource: str, *, hypervisor: int, guest: int) -> None:
+    if hypervisor != guest:
+        cure = "Wait for any change that is under way, or power-cycle the machine."
+        if resource == CPU and guest < hypervisor:
+            cure = f"If an unplug timed out, resize to --cpus {guest} first."
+        raise RefusedError(
+            f"the hypervisor gives {vm.name} {_described(resource, hypervisor)}, but the guest has "
+            f"{_described(resource, guest)}. {cure}"
+        )
+
+
+def check_cap(node: Node, state: State, resource: str, amount: int) -> None:
+    cap = state.cap.amounts().get(resource) if state.cap else None
+    if cap and cap < (amount * 1000 if resource == CPU else amount - (state.overhead or 0)):
+        raise RefusedError(
+            f"the cap file on {node.name} allows only {describe(resource, cap)}. Raise the cap."
+        )
+
+
+def check_host(vm: VirtualMachine, more: int) -> None:
+    if vm.host_free_memory is not None and more > max(vm.host_free_memory, 0):
+        raise RefusedError(
+            f"{vm.name} would take {human_bytes(more)} more, and its host {vm.host} has "
+            f"{human_bytes(max(vm.host_free_memory, 0))} to spare. Ask for less, or make room on the host."
+        )
+
+
+def other_managers(node: Node) -> tuple[str, ...]:
+    """Warnings about what would undo or misread a resize."""
+    found = []
+    if "cluster.x-k8s.io" in node.annotators:
+        found.append(
+            f"Cluster API manages {node.name}, so the size lasts only until its Machine is replaced."
+        )
+    tainted = any(taint.key in _AUTOSCALER_TAINTS for taint in node.taints)
+    if tainted or "cluster-autoscaler.kubernetes.io" in node.annotators:
+        found.append(
+            f"cluster-autoscaler knows {node.name}, and takes all nodes of a group to be of one size. "
+            "Keep resizable nodes outside its groups."
+        )
+    return tuple(found)
+
+
+def _described(resource: str, amount: int) -> str:
+    return human_bytes(amount) if resource == MEMORY else describe(CPU, amount * 1000)
