@@ -23,6 +23,7 @@ _SECTIONS = {
         "accept": "Take the present size as normal, after an unplug.",
         "online": "Bring up CPUs and memory that arrived offline.",
         "resize": "Resize a node in its hypervisor, from anywhere.",
+        "autoscale": "Grow nodes for waiting pods, and give idle capacity back.",
         "shrink": "Give CPUs or memory back without hurting pods.",
         "repair-state": "Fit the static managers' checkpoints to this machine.",
         "devices": "Offer hot-plugged devices and startup slots to pods.",

@@ -1,7 +1,7 @@
 """One node's view of the cluster: its Node, its pods, and the few writes that hotplug makes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 from urllib.parse import quote
 
@@ -27,6 +27,24 @@ def all_nodes(api: Api, selector: str = "") -> list[Node]:
     """`selector` is a label selector, as for `kubectl get -l`."""
     _, nodes = list_objects(api, _NODES, {"labelSelector": selector} if selector else {}, read_node)
     return list(nodes.values())
+
+
+def post_event(api: Api, about: Mapping[str, str], event: Event, *, source: Mapping[str, str]) -> None:
+    now = timestamp(time.time())
+    body = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": about,
+        "reason": event.reason,
+        "message": event.message,
+        "type": "Warning" if event.warning else "Normal",
+        "source": source,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    api.request("POST", f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", body=body)
 
 
 class Cluster:
@@ -105,22 +123,9 @@ class Cluster:
         return True
 
     def post_event(self, event: Event) -> None:
-        now = time.time()
-        body = {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": f"{self.node_name[:230].rstrip('.-')}.{time.time_ns():x}"},
-            # `kubectl describe node` finds events by a UID that is the Node's name, as the kubelet's are.
-            "involvedObject": {"kind": "Node", "name": self.node_name, "uid": self.node_name},
-            "reason": event.reason,
-            "message": event.message,
-            "type": "Warning" if event.warning else "Normal",
-            "source": {"component": "hotplug", "host": self.node_name},
-            "firstTimestamp": timestamp(now),
-            "lastTimestamp": timestamp(now),
-            "count": 1,
-        }
-        self.api.request("POST", "/api/v1/namespaces/default/events", body=body)
+        # `kubectl describe node` finds events by a UID that is the Node's name, as the kubelet's are.
+        about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}
+        post_event(self.api, about, event, source={"component": "hotplug", "host": self.node_name})
 
     def evict(
         self, pod: Pod, *, dry_run: bool = False

@@ -70,12 +70,20 @@ def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[R
     checks = [Check(name, _make(_CHECKS[name], context)) for name in names]
     verdict = verdict_of(checks)
     verdict = structs.replace(verdict, cure=for_pod(verdict.cure, context.settings.pod))
-    limits = None
+    limits, percent, movable = None, 0.0, False
     with suppress(HotplugError):  # the verdict says what cannot be read
-        limits = ranges.read(context.kubelet.config)
+        config = context.kubelet.config
+        if not config.ignore_eviction and MEMORY in config.eviction:
+            percent = config.eviction[MEMORY].percent
+        limits, movable = ranges.read(config), shrinking.adds_movable_memory(context)
     saw_node = context.found_node is not None and not context.api_failed
     readiness = Readiness(
-        verdict=verdict, policy=context.policy, range=limits, resizable=_resizable(checks, context)
+        verdict=verdict,
+        policy=context.policy,
+        range=limits,
+        resizable=_resizable(checks, context),
+        eviction_percent=percent,
+        movable_memory=movable,
     )
     return readiness, saw_node
 

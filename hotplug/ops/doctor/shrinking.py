@@ -31,6 +31,14 @@ def describe_floor(limits: SizeRange) -> str:
     return f"{counted(limits.min_cpus, 'CPU')} and {memory}"
 
 
+def adds_movable_memory(context: DoctorContext) -> bool:
+    sysroot = context.sysroot
+    return block_size(sysroot) is not None and (
+        "online_movable" in (context.settings.memory_zone, auto_onlining(sysroot))
+        or "movable_node" in (sysroot.read_optional("/proc/cmdline") or "").split()
+    )
+
+
 def memory_zone(context: DoctorContext) -> Finding:
     sysroot, wanted = context.sysroot, context.settings.memory_zone
     if block_size(sysroot) is None:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import ceil
 
 from hotplug.planning.autoscaling.record import Size
-from hotplug.planning.autoscaling.room import Room, step_up
+from hotplug.planning.autoscaling.room import Room
 from hotplug.planning.autoscaling.snapshot import Policy
+from hotplug.planning.resizing.limits import round_cpus, round_memory
 
 _Peaks = tuple[tuple[int, float], ...]
 """Amounts in falling order, each with the last time that it was requested. The last is the present one."""
@@ -41,19 +42,38 @@ def _slide(peaks: _Peaks, amount: int, start: float, now: float) -> _Peaks:
 
 
 def smaller_size(demand: Demand, room: Room, now: float, policy: Policy) -> Size | None:
-    machine, size, first, scaling = room.machine, room.size, room.record.first, room.scaling
-    if not (machine and size and first) or now - demand.since < policy.shrink_after:
+    machine, size, scaling, refusals = room.machine, room.size, room.scaling, room.record.refusals
+    if not (machine and size) or now - demand.since < policy.shrink_after * 2 ** min(refusals, 4):
         return None
-    factor = 1 + policy.headroom_percent / 100
-    cpus, memory = size.cpus, size.memory
+    first, factor = room.record.first or size, 1 + policy.headroom_percent / 100
+    cpus, memory, limits = size.cpus, size.memory, machine.limits
     if scaling.cpus.most:
         spare = max(0, room.offered_cpu - ceil(demand.cpu[0][0] * factor)) // 1000
-        least = max(cpus - spare, scaling.cpus.least or first.cpus, scaling.least_cpus)
-        cpus = min(cpus, step_up(machine.cpu_steps, least) or cpus)
+        cpus = min(cpus, max(cpus - spare, scaling.cpus.least or first.cpus, limits.cpus.least))
     if scaling.memory.most:
         spare = room.bytes_for(max(0, room.offered_memory - ceil(demand.memory[0][0] * factor)))
-        least = max(memory - spare, scaling.memory.least or first.memory, scaling.least_memory)
-        # Only the node knows how much is in use. Each time that it declines, ask for half as much.
-        least = memory - (max(0, memory - least) >> room.record.refusals % 4)
-        memory = min(memory, step_up(machine.memory_steps, least) or memory)
-    return None if (cpus, memory) == (size.cpus, size.memory) else Size(cpus, memory)
+        memory = min(memory, max(memory - spare, scaling.memory.least or first.memory, limits.memory.least))
+    if (cpus, memory) == (size.cpus, size.memory):
+        return None
+    # Only the node knows what memory is in use, and which CPUs are pinned. While it declines, ask for less.
+    less = size.memory - memory
+    wishes = ((cpus, less), (size.cpus, less // 2), (cpus, 0), (size.cpus, less // 4))
+    sizes = dict.fromkeys(
+        Size(round_cpus(count, machine.vm), round_memory(size.memory - amount, machine.vm, limits.block_size))
+        for count, amount in wishes
+    )
+    smaller = [each for each in sizes if each != size]
+    return smaller[refusals % len(smaller)] if smaller else None
+
+
+def why_one_way(room: Room, size: Size) -> str:
+    """Why growth to this size may never be given back, if that can be seen beforehand."""
+    assert room.machine
+    present, vm = room.machine.size, room.machine.vm
+    if size.cpus > present.cpus and vm.cpus.one_way:
+        return "its hypervisor cannot unplug CPUs."
+    if size.memory > present.memory and vm.memory.one_way:
+        return "its hypervisor cannot unplug memory."
+    if size.memory > present.memory and not room.scaling.movable_memory:
+        return "its kernel may use new memory for itself. Boot it with movable_node."
+    return ""

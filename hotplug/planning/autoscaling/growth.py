@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.filters import NodeFilters
-from hotplug.planning.autoscaling.limits import Limits
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
 from hotplug.planning.autoscaling.record import Size
 from hotplug.planning.autoscaling.room import BYTES_PER_MILLICORE, Room
@@ -38,8 +38,8 @@ class _Search:
 
 
 class Packer:
-    def __init__(self, snapshot: Snapshot, rooms: Mapping[str, Room], limits: Limits) -> None:
-        self._snapshot, self._rooms, self._limits = snapshot, rooms, limits
+    def __init__(self, snapshot: Snapshot, rooms: Mapping[str, Room], budget: Budget) -> None:
+        self._snapshot, self._rooms, self._budget = snapshot, rooms, budget
         self._filters = NodeFilters(snapshot.nodes)
         self._managed = frozenset(name for name, room in rooms.items() if room.managed)
         self._placed: list[tuple[Pod, str]] = []
@@ -95,7 +95,7 @@ class Packer:
             return search.failure
         room, size = min(choices, key=_preference)
         if size:
-            self._limits.note(room, size)
+            self._budget.note(room, size)
             room.grow(size)
         self.put(pod, room)
         room.placed.append(pod)
@@ -107,7 +107,7 @@ class Packer:
         size = room.size_with(cpu, memory) if cpu or memory else None
         if isinstance(size, str):
             return size
-        return self._obstacle(search, spec, room) or (size and self._limits.obstacle(room, size)) or size
+        return self._obstacle(search, spec, room) or (size and self._budget.obstacle(room, size)) or size
 
     def _obstacle(self, search: _Search, spec: PodSpec, room: Room) -> str:
         return room.obstacle(spec) or (search.rules.obstacle(room.name) if search.rules else "")

@@ -45,3 +45,15 @@ def bad_annotation(error: str) -> Event:
 
 def no_machine(problem: str) -> Event:
     return Event("MachineNotFound", f"The autoscaler cannot resize this node: {problem}", warning=True)
+
+
+def one_way(why: str) -> Event:
+    return Event(
+        "GrowthIsOneWay", f"The autoscaler may be unable to give back what this node gets: {why}", True
+    )
+
+
+def failed(node: str, seconds: float) -> Event:
+    """The hypervisor's own words stay out of the cluster, as nobody knows what they hold."""
+    message = f"Node {node} was not resized, and is left alone for {seconds / 60:g} min."
+    return Event("AutoscaleFailed", f"{message} The autoscaler's log says why.", warning=True)

@@ -1,6 +1,6 @@
 """A Node as the autoscaler sees it, and the machine behind it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hotplug.model.errors import HotplugError
@@ -9,16 +9,19 @@ from hotplug.model.hold import PREFIX
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import UNPLUGGED, Node, Taint
 from hotplug.model.quantity import MIB, parse_memory, parse_milli
-from hotplug.model.state import State
+from hotplug.model.resize import resize_record
+from hotplug.model.state import STATE, State
+from hotplug.model.vm import VirtualMachine
 from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
-from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, decode_record
+from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, Size, decode_record
+from hotplug.planning.resizing.limits import Limits
 
 MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY = (
     f"{PREFIX}{end}-{name}" for name in ("cpus", "memory") for end in ("min", "max")
 )
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _MEMORY_NOISE = 100 * MIB
-_NOT_MOVABLE = "its kernel may use new memory for itself. Boot it with movable_node."
+_LEASE_WITH_SKEW = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +45,14 @@ class Scaling:
     """Why it is left alone, even in the middle of one of the autoscaler's own resizes."""
     moving: bool = False
     """Its size is being changed, by whomever."""
+    taken_until: float = 0
+    """Until then a resize holds the node's lease."""
     fenced: bool = False
     eviction_percent: float = 0
-    least_cpus: int = 0
-    least_memory: int = 0
-    """These two are as far as the guest could shrink."""
-    one_way: str = ""
-    """Why the guest could not give back what it gets."""
+    movable_memory: bool = False
+    free_slots: int | None = None
+    node: Node | None = None
+    """As much of it as is needed to find its machine and that machine's limits."""
     identity: tuple[object, ...] = ()
     """When this changes, the hypervisor must be asked about the machine again."""
 
@@ -66,14 +70,16 @@ class ClusterNode:
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Machine:
     hypervisor: str
-    cpus: int
-    memory: int
-    cpu_steps: Sequence[int]
-    memory_steps: Sequence[int]
-    """These two are the sizes that it can be given now, in rising order and with the present one."""
-    host: str = ""
-    one_way: str = ""
-    """Why the hypervisor could not take back what it gives."""
+    vm: VirtualMachine
+    limits: Limits
+
+    @property
+    def size(self) -> Size:
+        return Size(self.vm.size.cpus, self.vm.size.memory_bytes)
+
+    @property
+    def host(self) -> tuple[str, str]:
+        return self.hypervisor, self.vm.host
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -86,6 +92,8 @@ class Inventory:
     """By node: why it has no machine."""
     free_memory: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """By hypervisor and host, for those that tell."""
+    hanging: frozenset[str] = frozenset()
+    """The hypervisors that have not answered their last call."""
 
 
 def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
@@ -109,6 +117,7 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
     try:
         cpus, memory = _bounds(node, MIN_CPUS, MAX_CPUS), _bounds(node, MIN_MEMORY, MAX_MEMORY)
         record, state = decode_record(node.annotations.get(RECORD, "")), node.current_state
+        lease = resize_record(node)
     except (ValueError, HotplugError) as error:
         return Scaling(error=str(error), obstacle="with a bad annotation")
     if not (state and state.daemon and state.readiness) or state.stopped:
@@ -130,10 +139,17 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         or abs(state.size[MEMORY] - size.get(MEMORY, 0)) > _MEMORY_NOISE + state.balloon,
         fenced=node.fence_kind is not None,
         eviction_percent=min(readiness.eviction_percent, 99),
-        one_way="" if readiness.movable_memory or not memory.most else _NOT_MOVABLE,
-        least_cpus=limits.min_cpus if limits else 0,
-        least_memory=(limits and limits.min_memory_bytes) or 0,
-        identity=(node.provider_id, node.system_uuid, node.boot, state.actual),
+        movable_memory=readiness.movable_memory,
+        free_slots=limits.free_slots if limits else None,
+        taken_until=lease.renewed + _LEASE_WITH_SKEW if lease and lease.holder else 0,
+        node=Node(
+            name=node.name,
+            boot=node.boot,
+            provider_id=node.provider_id,
+            system_uuid=node.system_uuid,
+            annotations={STATE: node.annotations[STATE]},
+        ),
+        identity=(node.provider_id, node.system_uuid, node.boot, state.actual, limits, record.ended),
     )
 
 

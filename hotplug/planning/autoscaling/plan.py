@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from hotplug.model.resize import Wanted
 from hotplug.planning.autoscaling import messages
-from hotplug.planning.autoscaling.giveback import Demand, observe, smaller_size
+from hotplug.planning.autoscaling.budget import Budget
+from hotplug.planning.autoscaling.giveback import Demand, observe, smaller_size, why_one_way
 from hotplug.planning.autoscaling.growth import Packer, urgency
-from hotplug.planning.autoscaling.limits import Limits
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.record import Attempt, Size
 from hotplug.planning.autoscaling.room import Room
@@ -46,7 +47,7 @@ class _Pass:
         machines = snapshot.inventory.machines
         self._rooms = {node.name: Room(node, machines.get(node.name)) for node in snapshot.nodes}
         self._managed = [room for room in self._rooms.values() if room.managed]
-        self._limits = Limits(snapshot, self._managed, policy)
+        self._budget = Budget(snapshot, self._managed, policy)
         self._explanations: list[Explain] = []
         self._helped = 0
         for room in self._managed:
@@ -72,8 +73,8 @@ class _Pass:
             helped=self._helped,
             unhelped=sum(pod.waits != "preempting" for pod in self._waiting) - self._helped,
             left_alone=Counter(room.frozen for room in self._managed if room.frozen),
-            benched=frozenset(self._limits.benched),
-            last_hour=self._limits.last_hour,
+            benched=frozenset(self._budget.benched),
+            last_hour=self._budget.last_hour,
         )
 
     def _prepare(self, room: Room) -> None:
@@ -91,13 +92,13 @@ class _Pass:
             room.shrinking = not attempt.grows
         if scaling.obstacle:
             room.frozen = scaling.obstacle
-        elif attempt or scaling.moving:
+        elif attempt or scaling.moving or scaling.taken_until > self._now:
             room.frozen = "" if room.shrinking and room.machine else _BEING_RESIZED
         elif room.record.benched_until > self._now:
             room.frozen = "benched after a failure"
         elif not room.machine:
             room.frozen = "not found on any hypervisor" if problem else "not yet found on a hypervisor"
-        elif room.machine.hypervisor in self._limits.benched:
+        elif room.machine.hypervisor in self._budget.benched:
             room.frozen = "on a benched hypervisor"
 
     def _grow_for_deferred(self, pods: list[Pod]) -> None:
@@ -109,13 +110,13 @@ class _Pass:
         for pod, room in bound:
             if any(lacking := room.lacks(*pod.deferred)):
                 size = room.size_with(*lacking)
-                if isinstance(size, str) or (cause := self._limits.obstacle(room, size)):
+                if isinstance(size, str) or (cause := self._budget.obstacle(room, size)):
                     if room.managed:
                         event = messages.no_node(Counter([size if isinstance(size, str) else cause]))
                         self._explanations.append(Explain(pod, event))
                     refused.append((pod, room))
                     continue
-                self._limits.note(room, size)
+                self._budget.note(room, size)
                 room.grow(size)
             room.cpu, room.memory = room.cpu + pod.deferred[0], room.memory + pod.deferred[1]
             room.placed.append(pod)
@@ -127,7 +128,7 @@ class _Pass:
         self._forget_all_but({pod.uid for pod in pods})
         if not pods:
             return
-        packer = Packer(self._snapshot, self._rooms, self._limits)
+        packer = Packer(self._snapshot, self._rooms, self._budget)
         passed_over = {uid: room for room in self._managed for uid in room.record.passed_over}
         promised = {uid: room for room in self._managed for uid in room.record.grown_for}
         rest = []
@@ -204,12 +205,14 @@ class _Pass:
     def _carry_on(self, room: Room, attempt: Attempt) -> Iterator[Step]:
         running = room.name in self._snapshot.running
         if not running and self._now - attempt.since > _RESUMABLE_FOR:
-            yield Store(room.name, room.record.dropped(self._now))
+            yield Store(room.name, room.record.next(attempt=None, ended=self._now, grown_for=()))
             return
         if not running and room.machine and not room.scaling.obstacle:
             record = room.record.next(attempt=structs.replace(attempt, since=self._now))
-            yield Resize(room.name, room.machine.hypervisor, record, resumed=True)
-        if room.shrinking and room.placed:
+            yield Resize(
+                room.name, room.machine.hypervisor, record, _resumed(attempt, room.machine.size), resumed=True
+            )
+        if running and room.shrinking and room.placed:
             cpu, memory = room.offered_at(attempt.to)
             if room.cpu > cpu or room.memory > memory:
                 yield CancelShrink(room.name, room.placed[0])
@@ -220,9 +223,11 @@ class _Pass:
         assert room.size
         attempt = self._attempt(room, room.base, room.size)
         record = room.record.begun(attempt, tuple(pod.uid for pod in room.placed if not pod.node))
-        step = Resize(room.name, room.machine.hypervisor, record, tuple(room.placed))
-        if (one_way := room.machine.one_way or room.scaling.one_way) and not record.warned:
-            return replace(step, record=structs.replace(record, warned=True), warning=one_way)
+        step = Resize(
+            room.name, room.machine.hypervisor, record, _wanted(attempt, attempt.to), tuple(room.placed)
+        )
+        if not record.warned and (why := why_one_way(room, room.size)):
+            return replace(step, record=structs.replace(record, warned=True), warning=messages.one_way(why))
         return step
 
     def _shrink_due(self, room: Room, demand: Demand) -> Size | None:
@@ -231,15 +236,29 @@ class _Pass:
         size = smaller_size(demand, room, self._now, self._policy)
         # A pod that has waited long beside this room is not going to use it.
         expected = any(self._now - pod.since < self._policy.shrink_after for pod in room.placed)
-        return size if size and not expected and self._limits.may_shrink(room.machine.hypervisor) else None
+        return size if size and not expected and self._budget.may_shrink(room.machine.hypervisor) else None
 
     def _shrink(self, room: Room, size: Size) -> Resize:
         assert room.machine
         assert room.size
-        self._limits.note(room, size)
-        return Resize(
-            room.name, room.machine.hypervisor, room.record.begun(self._attempt(room, room.size, size))
-        )
+        self._budget.note(room, size)
+        attempt = self._attempt(room, room.size, size)
+        return Resize(room.name, room.machine.hypervisor, room.record.begun(attempt), _wanted(attempt, size))
 
     def _attempt(self, room: Room, start: Size, to: Size) -> Attempt:
         return Attempt(start=start, to=to, since=self._now, cpu=room.offered_cpu, memory=room.offered_memory)
+
+
+def _wanted(attempt: Attempt, size: Size) -> Wanted:
+    """A resource that the attempt does not move is not named, so that nothing else can make it move."""
+    return Wanted.exactly(
+        cpus=size.cpus if attempt.to.cpus != attempt.start.cpus else None,
+        memory=size.memory if attempt.to.memory != attempt.start.memory else None,
+    )
+
+
+def _resumed(attempt: Attempt, present: Size) -> Wanted:
+    """Growth is carried on. Asking for nothing undoes a shrink, or ends it if the unplug has begun."""
+    if not attempt.grows:
+        return Wanted()
+    return _wanted(attempt, Size(max(attempt.to.cpus, present.cpus), max(attempt.to.memory, present.memory)))

@@ -77,17 +77,12 @@ class Record(Stored, frozen=True, kw_only=True):
             attempt=attempt, first=self.first or attempt.start, recent=recent, grown_for=grown_for
         )
 
-    def succeeded(self, now: float) -> "Record":
-        return self.next(attempt=None, ended=now, failures=0, refusals=0)
-
-    def failed(self, now: float) -> "Record":
-        return self.next(attempt=None, ended=now, failures=self.failures + 1, grown_for=())
-
-    def refused(self, now: float) -> "Record":
-        return self.next(attempt=None, ended=now, failures=0, refusals=self.refusals + 1)
-
-    def dropped(self, now: float) -> "Record":
-        return self.next(attempt=None, ended=now, failures=0)
+    def after(self, status: str, *, grows: bool, now: float) -> "Record":
+        """Once the attempt has ended with that status of a resize."""
+        if status == "failed" or (grows and status == "refused"):
+            return self.next(attempt=None, ended=now, failures=self.failures + 1, grown_for=())
+        refusals = self.refusals + 1 if status == "refused" else 0
+        return self.next(attempt=None, ended=now, failures=0, refusals=refusals)
 
 
 NO_RECORD = Record(version=VERSION)

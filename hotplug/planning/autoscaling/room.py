@@ -1,8 +1,6 @@
 """One node's room for pods, as a plan fills it and makes it larger."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 from math import ceil
 
 from hotplug.model.machine import CPU, MEMORY, PODS
@@ -10,15 +8,11 @@ from hotplug.model.quantity import GIB
 from hotplug.planning.autoscaling.nodes import ClusterNode, Machine, Scaling
 from hotplug.planning.autoscaling.pods import HostPort, Pod, PodSpec
 from hotplug.planning.autoscaling.record import Size
+from hotplug.planning.resizing.limits import round_cpus, round_memory
 
 BYTES_PER_MILLICORE = 4 * GIB // 1000
 """To compare two growths, a CPU is worth as much memory as a general-purpose machine has for each."""
 _UNMANAGED = Scaling()
-
-
-def step_up(steps: Sequence[int], wanted: int) -> int | None:
-    index = bisect_left(steps, wanted)
-    return steps[index] if index < len(steps) else None
 
 
 class Room:
@@ -30,7 +24,7 @@ class Room:
         """What its pods request."""
         self.other: Counter[str] = Counter()
         self.ports: list[HostPort] = []
-        self.size = self.base = Size(machine.cpus, machine.memory) if machine else None
+        self.size = self.base = machine.size if machine else None
         """The size that the plan gives it, and the one that it has or is being given already."""
         self.offered_cpu, self.offered_memory = node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0)
         """At `size`."""
@@ -73,18 +67,29 @@ class Room:
         """The least size that offers so much more, or why there is none."""
         if self.frozen or not (self.machine and self.size):
             return self.frozen
-        cpus, total = self.size.cpus, self.size.memory
+        cpus, total, vm, limits = self.size.cpus, self.size.memory, self.machine.vm, self.machine.limits
         if cpu:
-            step = step_up(self.machine.cpu_steps, cpus + ceil(cpu / 1000))
-            if step is None or step > (self.scaling.cpus.most or 0):
-                return "limited by max-cpus" if step else "limited by the hypervisor's ceiling of CPUs"
-            cpus = step
+            cpus, most = cpus + ceil(cpu / 1000), self.scaling.cpus.most or 0
+            if cpus > most or (cpus := round_cpus(cpus, vm)) > most:
+                return "limited by max-cpus"
+            if cpus > limits.cpus.most:
+                return "limited by the machine's ceiling of CPUs"
         if memory:
-            step = step_up(self.machine.memory_steps, total + self.bytes_for(memory))
-            if step is None or step > (self.scaling.memory.most or 0):
-                return "limited by max-memory" if step else "limited by the hypervisor's ceiling of memory"
-            total = step
+            total, most = total + self.bytes_for(memory), self.scaling.memory.most or 0
+            if total > most or (total := round_memory(total, vm, limits.block_size)) > most:
+                return "limited by max-memory"
+            if total > limits.memory.most:
+                return "limited by the machine's ceiling of memory"
+            total = max(total, self._worth_a_slot(self.machine, min(most, limits.memory.most)))
         return Size(cpus, total)
+
+    def _worth_a_slot(self, machine: Machine, most: int) -> int:
+        """Each DIMM takes a slot, so smaller ones than this would put the node's maximum out of reach."""
+        present, slots = machine.vm.size.memory_bytes, self.scaling.free_slots
+        if not slots or machine.vm.virtio_mem:
+            return 0
+        size = round_memory(present + (most - present) // slots, machine.vm, machine.limits.block_size)
+        return size if size <= most else 0
 
     def bytes_for(self, allocatable: int) -> int:
         """A percentage for eviction takes its share of every byte that comes or goes."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from hotplug.model.node import Event
 from hotplug.model.quantity import GIB
+from hotplug.model.resize import Wanted
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory
 from hotplug.planning.autoscaling.pods import Labels, Pod, Storage
 from hotplug.planning.autoscaling.record import Record
@@ -43,8 +44,9 @@ class Resize:
     node: str
     hypervisor: str
     record: Record
+    wanted: Wanted
     pods: tuple[Pod, ...] = ()
-    warning: str = ""
+    warning: Event | None = None
     resumed: bool = False
 
 

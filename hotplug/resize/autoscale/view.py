@@ -50,10 +50,10 @@ class ClusterView:
         for reflector in self.reflectors.values():
             reflector.refresh()
 
-    def snapshot(self, now: float, inventory: Inventory) -> Snapshot:
+    def snapshot(self, now: float, nodes: list[ClusterNode], inventory: Inventory) -> Snapshot:
         return Snapshot(
             now=now,
-            nodes=self.nodes.items() or [],
+            nodes=nodes,
             pods=self._pods.items() or [],
             inventory=inventory,
             namespaces=dict(self._namespaces.items() or []),

@@ -10,7 +10,7 @@ from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
 _BENCHED_TOGETHER = 3
 
 
-class Limits:
+class Budget:
     def __init__(self, snapshot: Snapshot, rooms: Collection[Room], policy: Policy) -> None:
         now, self._policy = snapshot.now, policy
         self._free = {
@@ -20,7 +20,7 @@ class Limits:
         self._running = self.last_hour = 0
         self._several = len({room.machine.hypervisor for room in rooms if room.machine}) > 1
         failing: Counter[str] = Counter()
-        self.benched: set[str] = set()
+        self.benched = set(snapshot.inventory.hanging)
         """Hypervisors."""
         for room in rooms:
             record, machine = room.record, room.machine
@@ -35,7 +35,7 @@ class Limits:
             elif room.name in snapshot.running:
                 self.benched.add(hypervisor)
             if machine:
-                self._spend(room, max(0, record.attempt.to.memory - machine.memory))
+                self._spend(room, max(0, record.attempt.to.memory - machine.size.memory))
         self.benched |= {name for name, count in failing.items() if count >= _BENCHED_TOGETHER}
         self.benched.discard("")
 
@@ -44,7 +44,7 @@ class Limits:
         assert room.machine
         assert room.size
         more = size.memory - room.size.memory
-        if more and more > self._free.get((room.machine.hypervisor, room.machine.host), more):
+        if more and more > self._free.get(room.machine.host, more):
             return "on a host that is short of memory"
         return "" if room.grows or room.shrinking else self._no_turn(room.machine.hypervisor, share=1)
 
@@ -72,5 +72,5 @@ class Limits:
             self.last_hour += 1
 
     def _spend(self, room: Room, memory: int) -> None:
-        if room.machine and (host := (room.machine.hypervisor, room.machine.host)) in self._free:
+        if room.machine and (host := room.machine.host) in self._free:
             self._free[host] -= memory

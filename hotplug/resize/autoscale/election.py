@@ -1,0 +1,90 @@
+"""Leader election by a Lease, by client-go's rules: no clock is compared with another."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import msgspec
+from msgspec import structs
+
+from hotplug.cluster.api import Api, ApiError, decode
+from hotplug.model.errors import HotplugError
+
+LEASE_NAME = "hotplug-autoscaler"
+
+
+class _Spec(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class _Lease(msgspec.Struct, rename="camel"):
+    metadata: dict[str, object]
+    spec: _Spec = _Spec()
+    api_version: str = "coordination.k8s.io/v1"
+    kind: str = "Lease"
+
+
+class Election:
+    def __init__(self, api: Api, *, namespace: str, identity: str, duration: int = 15) -> None:
+        self._api, self._identity, self._duration = api, identity, duration
+        self._path = (
+            f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases/{LEASE_NAME}"
+        )
+        self._seen: tuple[_Spec, float] = _Spec(), 0
+        self._renewed: tuple[float, float] | None = None
+        self.period = duration / 7.5
+        self.holder = ""
+
+    @property
+    def leads(self) -> bool:
+        """It stops well before another may start. The wall clock counts too, as a laptop sleeps."""
+        renewed = self._renewed
+        age = max(time.monotonic() - renewed[0], time.time() - renewed[1]) if renewed else self._duration
+        return age < self._duration * 2 / 3
+
+    def campaign(self) -> None:
+        """Take the Lease if it is free, or renew it. Call it every `period` seconds."""
+        began, lease = (time.monotonic(), time.time()), self._fetch()
+        spec, now = lease.spec, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if spec != self._seen[0]:
+            self._seen = spec, time.monotonic()
+        self.holder = spec.holder_identity or ""
+        if self.holder != self._identity:
+            self._renewed = None
+            if self.holder and time.monotonic() - self._seen[1] < (
+                spec.lease_duration_seconds or self._duration
+            ):
+                return
+            spec = _Spec(self._identity, self._duration, now, lease_transitions=spec.lease_transitions + 1)
+        if self._store(lease, structs.replace(spec, renew_time=now)):
+            self._renewed, self.holder = began, self._identity
+
+    def resign(self) -> None:
+        """So that the next leader need not wait."""
+        led, self._renewed = self._renewed, None
+        with suppress(HotplugError):  # then it runs out
+            if led and (lease := self._fetch()).spec.holder_identity == self._identity:
+                self._store(lease, structs.replace(lease.spec, holder_identity=None))
+
+    def _fetch(self) -> _Lease:
+        try:
+            return decode(self._api.request("GET", self._path), _Lease)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return _Lease({"name": LEASE_NAME})
+
+    def _store(self, lease: _Lease, spec: _Spec) -> bool:
+        """A PUT creates a Lease too, and unlike a POST can be allowed for one name alone."""
+        try:
+            self._api.request("PUT", self._path, body=structs.replace(lease, spec=spec))
+        except ApiError as error:
+            if error.status not in (409, 422):  # 422: another has just created it
+                raise
+            return False
+        return True

@@ -1,0 +1,102 @@
+"""When capacity is given back, and how much. A node of N GiB offers N GiB less 380 MiB."""
+
+import pytest
+
+from hotplug.model.resize import Wanted
+from hotplug.model.vm import VmDimm
+from hotplug.planning.autoscaling.snapshot import CancelShrink, Resize
+from tests.unit.cluster_objects import GIB, OURS, World, node, pod
+
+FLOOR = {"min-cpus": "1", "min-memory": "1Gi"}
+
+
+def large(*pods, annotations=FLOOR, most=("8", "16Gi"), **more):
+    world = World(
+        [node("a", 8, "16Gi", annotations=annotations, most=most)], pods, **{"headroom_percent": 25} | more
+    )
+    assert world.plan() == {}
+    return world
+
+
+def test_after_ten_minutes_a_node_shrinks_to_its_peak_and_the_headroom():
+    world = large(pod("web", "2", "4Gi", on="a"))
+    assert world.plan(after=599) == {}
+    assert world.plan(after=1) == {"a": (3, 5.375)}
+
+
+def test_a_short_peak_counts_for_ten_minutes_after_it_has_gone():
+    world = large(pod("job", "7", "14Gi", on="a"))
+    assert world.plan(after=300) == {}
+    world.pods = []
+    assert world.plan(after=5) == {}
+    assert world.plan(after=599) == {}
+    assert world.plan(after=2) == {"a": (1, 1)}
+
+
+def test_the_minimum_is_the_size_at_which_the_node_was_first_met():
+    world = World([node("a")])
+    assert world.plan() == world.plan(after=6000) == {}
+    world.pods = [pod("p", "5", "9Gi")]
+    world.plan(after=1)
+    world.end("a")
+    world.pods = []
+    assert world.plan(after=1) == world.plan(after=599) == {}
+    assert world.plan(after=1) == {"a": (2, 4)}
+
+
+def test_a_resource_with_no_maximum_is_never_moved():
+    world = large(most=(None, "16Gi"))
+    assert world.plan(after=600) == {"a": (8, 1)}
+    assert world.steps(Resize)[0].wanted == Wanted.exactly(memory=GIB)
+
+
+def test_only_whole_dimms_leave():
+    dimms = {
+        "removal": "any",
+        "dimms": (VmDimm(slot=0, size_bytes=4 * GIB), VmDimm(slot=1, size_bytes=8 * GIB)),
+    }
+    assert large(pod("web", "7", "4Gi", on="a"), machines={"a": dimms}).plan(after=600) == {"a": (8, 8)}
+    assert large(pod("web", "7", "10Gi", on="a"), machines={"a": dimms}).plan(after=600) == {}
+
+
+def test_the_wait_begins_again_after_a_pause():
+    world = large()
+    world.nodes["a"]["metadata"]["annotations"][f"{OURS}paused"] = "true"
+    assert world.plan(after=600) == {}
+    del world.nodes["a"]["metadata"]["annotations"][f"{OURS}paused"]
+    assert world.plan(after=5) == {}
+    assert world.plan(after=600) == {"a": (1, 1)}
+
+
+def test_a_node_that_declines_is_asked_later_for_less_and_may_still_grow():
+    world = large(pod("web", "7", on="a"), most=("16", "16Gi"))
+    assert world.plan(after=600) == {"a": (8, 1)}
+    world.end("a", "refused")
+    assert world.plan(after=1) == world.plan(after=1199) == {}
+    assert world.plan(after=1) == {"a": (8, 8.5)}
+    world.end("a", "refused")
+    world.pods.append(pod("p", "1"))
+    assert world.plan(after=1) == {"a": (9, 16)}
+
+
+@pytest.mark.parametrize(("cpu", "cancels"), [("500m", False), ("4", True), ("10", True)])
+def test_a_pod_that_needs_what_is_being_given_back_cancels_the_shrink(cpu, cancels):
+    world = large(most=("16", "16Gi"))
+    world.plan(after=600)
+    world.pods = [pod("p", cpu, since=world.now)]
+    assert world.plan(after=1) == {}
+    assert [step.node for step in world.steps(CancelShrink)] == ["a"] * cancels
+
+
+def test_a_new_leader_undoes_an_interrupted_shrink():
+    world = large()
+    world.plan(after=600)
+    world.running.clear()
+    world.plan(after=20)
+    assert [(step.resumed, step.wanted) for step in world.steps(Resize)] == [(True, Wanted())]
+
+
+def test_shrinks_leave_half_of_the_slots_to_growth():
+    world = World([node(name, 8, annotations=FLOOR) for name in "abcdef"], max_concurrent=4)
+    world.plan()
+    assert len(world.plan(after=600)) == 2
