@@ -194,6 +194,9 @@ class Sysroot:
             raise HostError(f"{self.path(name)}: {error.strerror}.") from None
         return facts.f_blocks * facts.f_frsize
 
+    def is_read_only(self, name: str) -> bool:
+        return self.exists(name) and bool(os.statvfs(self.path(name)).f_flag & os.ST_RDONLY)
+
     def has_steady_size(self, name: str) -> bool:
         """False if `name` is missing or on ZFS, whose size moves with every other dataset in the pool."""
         if not self.exists(name):

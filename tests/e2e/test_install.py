@@ -124,3 +124,15 @@ def test_an_orphaned_hold_is_released_and_a_static_node_leaves_at_its_new_size(o
     assert traces(lab) == []
     # The kubelet's own unit ran the bundle's launcher.
     assert re.search(r"hotplug\[\d+\]: Nothing to repair", lab.journal("kubelet", 5000))
+
+
+@pytest.mark.lab(install=False)
+def test_the_steps_work_where_usr_is_read_only(operator, lab):
+    flatcar = """unshare -m sh -c 'mount -o bind,ro /usr /usr && exec "$@"' - env PATH="$PATH:/opt/bin" """
+    operator("unpack", flatcar)
+    assert "A hot-add will reach the scheduler." in operator("install", flatcar).stdout
+    lab.wait_condition("HotPlugPending", "False")
+    assert not json.loads(lab.sh(f"{flatcar} hotplug install --dry-run -o json"))["changed"]
+    operator("uninstall", flatcar)
+    operator("remove-program", flatcar)
+    assert (traces(lab), lab.sh("ls -A /opt/bin")) == ([], "")

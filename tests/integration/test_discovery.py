@@ -10,6 +10,8 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder, find_running
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.kubelet import Threshold
+from hotplug.model.settings import Settings
+from hotplug.reconcile.connections import cri_endpoint
 from tests.integration.operating import put
 from tests.integration.rig import kubelet as kubelet_settings
 
@@ -221,6 +223,33 @@ def test_the_kubelet_is_found_with_its_files_and_reservations(tmp_path, fixture,
     assert config.hostname_override == fixture.node_name
     assert {name: count for name, count in config.reserved.items() if count} == fixture.reserved
     assert config.eviction.get("memory") == fixture.memory_eviction
+
+
+def test_talos_has_no_unit_and_keeps_its_files_behind_absolute_links(tmp_path):
+    put(
+        tmp_path,
+        {
+            "usr/lib/os-release": 'NAME="Talos"\nID=talos\n',
+            "system/overlays/kubelet.yaml": f"{HEAD}containerRuntimeEndpoint: /var/run/containerd/c.sock\n",
+            "system/overlays/reserve.conf": f"{HEAD}systemReserved: {{memory: 300Mi}}\n",
+            "etc/kubernetes/conf.d/README": "",
+            "var/.keep": "",
+        },
+    )
+    links = {
+        "etc/os-release": "/usr/lib/os-release",
+        "etc/kubernetes/kubelet.yaml": "/system/overlays/kubelet.yaml",
+        "etc/kubernetes/conf.d/10.conf": "/system/overlays/reserve.conf",
+        "var/run": "/run",
+    }
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    flags = ("--config=/etc/kubernetes/kubelet.yaml", "--config-dir=/etc/kubernetes/conf.d")
+    process(tmp_path, "kubelet", argv("/usr/local/bin/kubelet", *flags), "/podruntime/kubelet")
+    kubelet = KubeletFinder(Sysroot(tmp_path), Clock()).current()
+    assert (kubelet.distribution, kubelet.unit) == ("talos", None)
+    assert kubelet.config.reserved["memory"] == 300 * MIB
+    assert cri_endpoint(Sysroot(tmp_path), Settings(), kubelet) == f"{tmp_path}/run/containerd/c.sock"
 
 
 def test_a_k3s_that_has_moved_to_a_cgroup_of_its_own_still_has_its_units_arguments(tmp_path):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from hotplug import __version__
 from hotplug.model.node import Reason
 
 ROOT = Path(__file__).parents[2]
@@ -13,10 +14,11 @@ def blocks(page):
     return re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-def test_readme_gives_the_very_commands_that_run_on_the_real_node():
-    on_a_node = blocks("README.md")[2:]
-    assert len(on_a_node) == 4
-    assert on_a_node == blocks("docs/install.md")[:4]
+def test_readme_gives_the_manuals_commands_for_this_version():
+    build, install = blocks("README.md")[2:4]
+    push, manuals = blocks("docs/chart.md")[:2]
+    assert (build.endswith(push), install) == (True, manuals)
+    assert set(re.findall(r"\d+\.\d+\.\d+", push)) == {__version__}
 
 
 def test_runbook_has_every_reason_in_order_of_rank():

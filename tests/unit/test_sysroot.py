@@ -38,3 +38,20 @@ def test_replacing_a_file_leaves_nothing_else_behind_even_if_it_fails(tmp_path):
     with pytest.raises(HostError, match="cannot write"):
         replace_file(str(path.parent), b"text")
     assert sorted(tmp_path.rglob("*")) == [path.parent, path]
+
+
+@pytest.mark.parametrize("target", ["/etc/passwd", "../../../../../../../../etc/passwd", "/link/passwd"])
+def test_no_link_leads_out_of_the_root(tmp_path, target):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/passwd").write_text("the machine's own")
+    (tmp_path / "link").symlink_to("/etc")
+    (tmp_path / "etc/file").symlink_to(target)
+    sysroot = Sysroot(tmp_path)
+    assert sysroot.read("/link/file") == "the machine's own"
+    assert os.readlink(sysroot.link_path("/link/file")) == target
+
+
+def test_a_loop_of_links_is_an_error(tmp_path):
+    (tmp_path / "a").symlink_to("/a")
+    with pytest.raises(HostError, match="Too many levels"):
+        Sysroot(tmp_path).read("/a")

@@ -44,7 +44,8 @@ def plan_installation(
         wanted += [File(f"{FOLDER}/{unit}", text), files.enabling_link(unit)]
     hooks, notes = _repair_hook(sysroot, kubelet, settings, choices, command)
     wanted += hooks or []
-    wanted += [File(COMPLETIONS[shell], text) for shell, text in completions.items()]
+    if not sysroot.is_read_only("/usr/local"):  # as it is on Flatcar
+        wanted += [File(COMPLETIONS[shell], text) for shell, text in completions.items()]
     # With no configuration to go by, a hook from before is the safer guess.
     kept = {file.path for file in wanted} | set(files.repair_hooks(sysroot) if hooks is None else ())
     obsolete = tuple(path for path in files.installed(sysroot) if path not in kept)
@@ -105,7 +106,7 @@ def install(sysroot: Sysroot, plan: Installation, *, did: Tell, note: Tell) -> N
             files.write(sysroot, file)
             did(f"{'linked' if file.link else 'wrote'} {file.path}")
         except HostError as error:
-            if file.path not in COMPLETIONS.values():  # some distributions have a read-only /usr
+            if file.path not in COMPLETIONS.values():  # nothing depends on those
                 raise
             note(f"No shell completion: {error}")
     if not live:
