@@ -18,7 +18,7 @@ from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy,
 
 _RESUMABLE_FOR = 1800
 """An older attempt may have been overtaken by a person."""
-_BEING_RESIZED = "being resized"
+_BEING_RESIZED, _BEING_FOUND = "being resized", "not yet found on a hypervisor"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -97,7 +97,7 @@ class _Pass:
         elif room.record.benched_until > self._now:
             room.frozen = "benched after a failure"
         elif not room.machine:
-            room.frozen = "not found on any hypervisor" if problem else "not yet found on a hypervisor"
+            room.frozen = "not found on any hypervisor" if problem else _BEING_FOUND
         elif room.machine.hypervisor in self._budget.benched:
             room.frozen = "on a benched hypervisor"
 
@@ -174,7 +174,8 @@ class _Pass:
     def _place(self, pod: Pod, packer: Packer, earlier: Room | None) -> None:
         room = packer.place(pod)
         if not isinstance(room, Room):
-            self._explanations.append(Explain(pod, messages.no_node(room)))
+            if _BEING_FOUND not in room:  # the answer is due at any moment
+                self._explanations.append(Explain(pod, messages.no_node(room)))
             return
         if earlier and not earlier.record.attempt:
             others = tuple(uid for uid in earlier.record.grown_for if uid != pod.uid)

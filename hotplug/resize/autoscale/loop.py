@@ -39,6 +39,8 @@ class Timing:
     batch: float = 1
     """How long a pass waits after a change, for the pods that come with it."""
     tick: float = 5
+    twins: float = 5
+    """How long a machine that has been found waits for the other hypervisors' answers."""
     retry_max: float = 30
     shutdown: float = 20
     resize: Options = field(default_factory=Options)
@@ -52,7 +54,7 @@ class Autoscaler:
         self._wake, self._stopped = threading.Event(), threading.Event()
         self.metrics = Metrics(policy)
         self._view, self._events = ClusterView(api), EventPoster(api)
-        self._surveyor = Surveyor(hypervisors, self._wake.set)
+        self._surveyor = Surveyor(hypervisors, self._wake.set, patience=timing.twins)
         options = replace(timing.resize, by="hotplug autoscale", host_reserve=policy.host_reserve)
         self._jobs = Jobs(api, options, self._events, self.metrics, self._wake.set)
         self._demand: Mapping[str, Demand] = {}

@@ -19,8 +19,6 @@ from hotplug.resize.drivers import Driver
 from hotplug.resize.hypervisors import FIND_TIMEOUT, Hypervisor
 
 _REFRESH, _RETRY, _LONGEST_BACKOFF = 300, 30, 60
-_WAIT_FOR_TWINS = 5
-"""How long a machine waits for the other hypervisors to say that they have none with its UUID."""
 
 log = structlog.get_logger()
 
@@ -117,8 +115,11 @@ class _Asker:
 
 
 class Surveyor:
-    def __init__(self, hypervisors: Iterable[Hypervisor], changed: Callable[[], None]) -> None:
-        self._stopped = threading.Event()
+    def __init__(
+        self, hypervisors: Iterable[Hypervisor], changed: Callable[[], None], *, patience: float
+    ) -> None:
+        """A machine waits for `patience` seconds for the other hypervisors to say that they have no twin."""
+        self._patience, self._stopped = patience, threading.Event()
         self._askers = {each.name: _Asker(each, changed, self._stopped) for each in hypervisors}
         self._first_found: dict[str, float] = {}
 
@@ -179,10 +180,10 @@ class Surveyor:
         if not fnmatch.fnmatchcase(machines[0].vm.name, homes[0].hypervisor.only):
             return "its machine is outside its hypervisor's `only`. Widen that in hypervisors.yaml."
         waited = time.monotonic() - self._first_found.setdefault(node.name, time.monotonic())
-        settled = len(answers) == len(self._askers) or waited > _WAIT_FOR_TWINS
-        return (
-            machines[0] if settled and (resizing or answers[homes[0]].identity == scaling.identity) else None
-        )
+        settled = len(answers) == len(self._askers) or waited > self._patience
+        current = answers[homes[0]].identity == scaling.identity
+        # An old answer still tells a plan whose resize this is, or which hypervisor to avoid.
+        return machines[0] if settled and (current or resizing or homes[0].hangs) else None
 
     def _why_not_found(self, answers: Iterable[_Answer], scaling: Scaling) -> str | None:
         current = [each for each in answers if each.identity == scaling.identity]

@@ -19,7 +19,7 @@ def preview(api: Api, hypervisors: list[Hypervisor], policy: Policy) -> Plan:
     view.refresh()
     nodes = view.nodes.items() or []
     expected = sum(bool(each.scaling and each.scaling.node) for each in nodes)
-    with closing(Surveyor(hypervisors, answered.set)) as surveyor:
+    with closing(Surveyor(hypervisors, answered.set, patience=FIND_TIMEOUT / 2)) as surveyor:
         while True:
             answered.clear()
             inventory = surveyor.inventory(nodes)

@@ -36,6 +36,9 @@ class Cluster:
         self.version = description.kubelet.version.lstrip("v")
         revision = Revision()
         self.nodes, self.pods = Store("Node", revision), Store("Pod", revision)
+        self.leases = Store("Lease", revision)
+        self.unused = Store("", revision)
+        """It stands for the kinds of which there are none, such as volumes."""
         self.policy = HoldPolicy(description.kubelet.minor, description.policy)
         self.history: list[NodeVersion] = []
         self.events: list[Json] = []

@@ -12,6 +12,7 @@ from hotplug.sim.api.policy import GROUP, KINDS
 from hotplug.sim.api.store import Selector, Store, Watch
 
 _STRATEGIC, _MERGE = "application/strategic-merge-patch+json", "application/merge-patch+json"
+_UNUSED = ("namespaces", "persistentvolumeclaims", "persistentvolumes", "storageclasses")
 _SUCCESS = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"}
 
 
@@ -60,6 +61,10 @@ def route(cluster: Cluster, request: Request) -> Reply:
             return _collection(cluster, request, cluster.nodes, "metadata.name")
         case "GET", ["api", "v1", "pods"]:
             return _collection(cluster, request, cluster.pods, "spec.nodeName")
+        case "GET", ["api", "v1", kind] | ["apis", "storage.k8s.io", "v1", kind] if kind in _UNUSED:
+            return _collection(cluster, request, cluster.unused, "")
+        case "GET" | "PUT", ["apis", "coordination.k8s.io", "v1", "namespaces", namespace, "leases", name]:
+            return 200, _lease(cluster, request, f"{namespace}/{name}")
         case "GET", ["api", "v1", "nodes", name] | ["api", "v1", "nodes", name, "status"]:
             _allow(cluster, request, name == cluster.node_name)
             return 200, cluster.nodes.get(name).encoded
@@ -118,6 +123,19 @@ def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) 
     return cluster.patch_node(
         name, patch, agent=request.agent, status=status, strategic=strategic, dry_run=request.dry_run
     )
+
+
+def _lease(cluster: Cluster, request: Request, key: str) -> bytes:
+    _allow(cluster, request, False)
+    if request.method == "PUT":
+        new = request.document()
+        version = (
+            cluster.leases.get(key).value["metadata"]["resourceVersion"] if key in cluster.leases else None
+        )
+        if new["metadata"].get("resourceVersion") != version:
+            raise ApiError(409, "the object has been modified")
+        cluster.leases.put(key, new)
+    return cluster.leases.get(key).encoded
 
 
 def _evict(cluster: Cluster, request: Request, key: str) -> None:

@@ -68,7 +68,7 @@ class ApiServer(Cluster):
     def stop(self) -> None:
         self._listener.stop()
         with self.world.lock:
-            for watch in self.nodes.watches | self.pods.watches:
+            for watch in self.nodes.watches | self.pods.watches | self.unused.watches:
                 watch.lines.put(None)
 
     def rotate_token(self) -> None:
@@ -222,6 +222,7 @@ class ApiServer(Cluster):
         with self.world.lock:
             self.nodes.watches.discard(watch)
             self.pods.watches.discard(watch)
+            self.unused.watches.discard(watch)
 
 
 def _response(code: int, body: Json | bytes, retry_after: int) -> bytes:

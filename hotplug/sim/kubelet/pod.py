@@ -11,6 +11,8 @@ from hotplug.sim.containers import SimContainer
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.kubelet.workload import Member, Workload
 
+_UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
 
 class SimPod:
     def __init__(self, workload: Workload, name: str, created: str) -> None:
@@ -40,6 +42,8 @@ class SimPod:
         status = {"phase": self.phase, "qosClass": self.workload.qos}
         status |= _present({"reason": self.reason, "message": self.message})
         details: Json = {"conditions": [{"type": "Ready", "status": ready}]}
+        if not self.node_name:
+            details["conditions"] = [_UNSCHEDULABLE | {"lastTransitionTime": self.created}]
         if self.containers:
             details["startTime"] = self.created
             for group, listed in groups.items():
