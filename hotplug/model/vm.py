@@ -47,6 +47,10 @@ class Range:
     one_way: bool = False
     """What is added can never be unplugged."""
 
+    @classmethod
+    def fixed(cls, amount: int, why: str) -> "Range":
+        return cls(least=amount, most=amount, why_no_less=why, why_no_more=why)
+
     def step_at(self, amount: int) -> tuple[int, int]:
         return max((each for each in self.steps if each[0] <= amount), default=self.steps[0])
 

@@ -172,7 +172,7 @@ def _grow(session: Session, plan: ResizePlan) -> None:
         session.say(f"Plugging in, up to {plan.grown}.")
         failure = session.change(VmChange(size=plan.grown))
     size, wanted = session.vm.size, session.wanted
-    session.save(size)
+    unsaved = session.save(size)
     if size != plan.before:
         session.say("Waiting for the Node to offer it.")
     if size != plan.before or not failure:
@@ -183,8 +183,8 @@ def _grow(session: Session, plan: ResizePlan) -> None:
             else None,
             growing=True,
         )
-    if failure and size != plan.grown:
-        raise HotplugError(f"{failure} The Node is at the size that the machine really has: {size}.")
+    if size != plan.grown or unsaved:
+        raise session.ending_at(size, failure, unsaved)
 
 
 def _announce(cluster: Cluster, result: Result, options: Options) -> None:

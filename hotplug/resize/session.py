@@ -51,6 +51,8 @@ class Session:
         self.result, self.say, self._cancel = result, say, cancel
         self._driver, self.vm = found.driver, found.vm
         self._requests = RemoteRequests(cluster, Settings(retry_min=Duration(2 * options.poll)))
+        self.picked_up = Wanted()
+        """What an interrupted shrink was changing, which may not be what is wanted now."""
         self.touched = False
         """Whether the machine or a pod may have been changed."""
 
@@ -88,21 +90,32 @@ class Session:
             return HypervisorError(f"the hypervisor reported success, but did not reach {change.size}.")
         return failure
 
-    def save(self, true: VmSize, before: VmSize | None = None) -> None:
-        """Have the next start give the true size: of what was asked for, and of what is not as `before`."""
-        old, saved = before or true, self.vm.next_start
+    def save(self, true: VmSize) -> HypervisorError | None:
+        """Have the next start give the true size of what is being resized."""
+        saved, also = self.vm.next_start, self.picked_up
         size = VmSize(
-            cpus=true.cpus if self.wanted.cpus or old.cpus != true.cpus else saved.cpus,
-            memory_bytes=true.memory_bytes
-            if self.wanted.memory or old.memory_bytes != true.memory_bytes
-            else saved.memory_bytes,
+            cpus=(true if self.wanted.cpus or also.cpus else saved).cpus,
+            memory_bytes=(true if self.wanted.memory or also.memory else saved).memory_bytes,
         )
-        if size != saved or self.vm.pending:
-            self.touched = True
+        if size == saved and not self.vm.pending:
+            return None
+        self.touched, failure = True, None
+        try:
             self._driver.save(self.vm, size)
+        except HypervisorError as error:
+            failure = error
+        try:
             self.reread()
-            if self.vm.pending or self.vm.next_start != size:
-                raise HypervisorError(f"the hypervisor did not save {size} for the next start.")
+        except HypervisorError as error:
+            return failure or error
+        if self.vm.pending or self.vm.next_start != size:
+            cause = f"{failure} " if failure else ""
+            return HypervisorError(f"{cause}A power cycle would give {self.vm.name} {self.vm.next_start}.")
+        return None
+
+    def ending_at(self, true: VmSize, *causes: object) -> HotplugError:
+        cause = " ".join(str(each) for each in causes if each)
+        return HotplugError(f"{cause} The Node is at the size that the machine really has: {true}.")
 
     def wait_offered(self, *, cpus: int | None, memory: int | None, growing: bool) -> None:
         """Until the Node offers that much, with no fence."""

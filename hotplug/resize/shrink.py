@@ -10,7 +10,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.memory import MemoryParts
 from hotplug.model.node import Node
 from hotplug.model.request import Request, Verb
-from hotplug.model.resize import RefusedError
+from hotplug.model.resize import RefusedError, Wanted
 from hotplug.model.state import Shrink
 from hotplug.model.text import some
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmSize
@@ -42,9 +42,8 @@ def shrink(session: Session, node: Node, target: VmSize) -> None:
     if request is None:  # the guest has given the CPUs up already, and only the hypervisor is behind
         session.lease.note()
         failure = session.change(parts.unplug_change(target, MemoryParts()))
-        session.save(target)
-        if failure:
-            raise failure
+        if error := session.save(target) or failure:
+            raise error
         return
     session.lease.note(shrink=(request_id := new_id()), unplug=None)
     try:
@@ -120,13 +119,20 @@ def _complete(session: Session, target: VmSize) -> None:
         if not begun:
             _undo(session)
         raise
+    _unplug(session, prepared, target)
+
+
+def _unplug(session: Session, prepared: Shrink, target: VmSize) -> None:
     session.say(f"Unplugging, down to {target}.")
+    session.picked_up = Wanted.exactly(cpus=prepared.to.cpus, memory=prepared.to.memory)
     try:
         failure = session.change(parts.unplug_change(target, prepared.memory_parts))
+        if session.vm.pending:  # first stop it, or the size could move after it has been read
+            session.save(session.vm.size)
         true, left = _true_size(session, target)
-        session.save(true, before)
-        if isinstance(failure, UnfinishedError) and not left:
-            raise failure
+        unsaved = session.save(true)
+        if not left and (isinstance(failure, UnfinishedError) or session.vm.pending):
+            raise failure or unsaved or HypervisorError("the hypervisor is still at work.")
     except HypervisorError as error:
         minutes = max(1, round((prepared.deadline - time.time()) / 60))
         raise HypervisorError(
@@ -146,7 +152,9 @@ def _complete(session: Session, target: VmSize) -> None:
     )
     if not left:
         cause = failure or "the guest has not let go of all that the hypervisor took."
-        raise HotplugError(f"{cause} The Node is at the size that the machine really has: {true}.")
+        raise session.ending_at(true, cause, unsaved)
+    if unsaved:
+        raise session.ending_at(true, unsaved)
     if session.vm.size != target:
         session.result.warnings.append(
             f"The guest is down to {true}, but the hypervisor still counts {session.vm.size}. "
@@ -164,13 +172,10 @@ def _true_size(session: Session, target: VmSize) -> tuple[VmSize, bool]:
     deadline = time.monotonic() + session.options.settle
     while True:
         state = state_of(session.fresh_node())
-        guest = guest_size(state, session.vm)
-        if (left := parts.has_left(state, session.vm, target)) or guest == session.vm.size:
-            break
-        if time.monotonic() > deadline:
-            break
-        time.sleep(5 * session.options.poll)
-    return guest, left
+        # Even after a failure: an unplug that the hypervisor has given up can end a moment later.
+        if (left := parts.has_left(state, session.vm, target)) or time.monotonic() > deadline:
+            return guest_size(state, session.vm), left
+        time.sleep(10 * session.options.poll)
 
 
 def _finish(session: Session) -> None:

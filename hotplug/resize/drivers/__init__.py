@@ -23,3 +23,10 @@ class Driver(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def innermost_cause(error: BaseException) -> str:
+    """An HTTP library's own text is full of class names and addresses."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error)

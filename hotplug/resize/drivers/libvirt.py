@@ -1,0 +1,209 @@
+"""libvirt with QEMU: CPUs, DIMMs and virtio-mem."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import libvirt
+
+from hotplug.model.quantity import KIB
+from hotplug.model.text import human_bytes, printable
+from hotplug.model.vm import HypervisorError, NodeIdentity, UnfinishedError, VirtualMachine, VmChange, VmSize
+from hotplug.resize.config import LibvirtEntry
+from hotplug.resize.drivers.domain_xml import Domain, unmatched_dimms
+
+_LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
+_POLL = 0.1
+_STALL = 60
+"""Seconds to wait for a guest that makes no progress."""
+_CPU_TRIES = 3
+_KEEPALIVE = (5, 5)
+
+
+def _serve_keepalives() -> None:
+    while True:
+        libvirt.virEventRunDefaultImpl()
+
+
+# libvirt would print every error, and without an event loop a call on a dead connection never returns.
+libvirt.registerErrorHandler(lambda *_: None, None)
+libvirt.virEventRegisterDefaultImpl()
+threading.Thread(target=_serve_keepalives, name="libvirt", daemon=True).start()
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except libvirt.libvirtError as error:
+        unknown = (libvirt.VIR_ERR_OPERATION_TIMEOUT, libvirt.VIR_ERR_RPC, libvirt.VIR_ERR_SYSTEM_ERROR)
+        lost = error.get_error_code() in unknown or error.get_error_domain() == libvirt.VIR_FROM_RPC
+        kind = UnfinishedError if lost else HypervisorError
+        raise kind(f"libvirt: {printable(error, 300).rstrip('.')}.") from None
+
+
+class LibvirtDriver:
+    def __init__(self, entry: LibvirtEntry) -> None:
+        self._overcommit = entry.overcommit
+        with _errors():
+            self._connection = libvirt.open(entry.uri)
+        with suppress(libvirt.libvirtError):  # not every transport has it
+            self._connection.setKeepAlive(*_KEEPALIVE)
+
+    def find(self, node: NodeIdentity) -> list[VirtualMachine]:
+        with _errors():
+            running = self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
+            uuids = {node.system_uuid.lower(), node.provider_id.lower().rpartition("/")[2]}
+            return [self._describe(each) for each in running if each.UUIDString() in uuids]
+
+    def read(self, vm: VirtualMachine) -> VirtualMachine:
+        with _errors():
+            return self._describe(self._lookup(vm))
+
+    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        with _errors():
+            domain = self._lookup(vm)
+            # What is added is saved by the same call. What is removed is saved once it has gone.
+            lasting = _LIVE | (_CONFIG if domain.isPersistent() else 0)
+            if change.size.cpus > vm.size.cpus:
+                domain.setVcpusFlags(change.size.cpus, lasting | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
+            for dimm in reversed(_live(domain).dimms):
+                if dimm.slot in change.slots:
+                    _remove_dimm(domain, dimm.slot, dimm.xml(), deadline)
+            if change.size.memory_bytes != vm.size.memory_bytes:
+                _move_memory(domain, change.size.memory_bytes, lasting, deadline)
+            if change.size.cpus < vm.size.cpus:
+                _remove_cpus(domain, change.size.cpus, deadline)
+
+    def save(self, vm: VirtualMachine, size: VmSize) -> None:
+        with _errors():
+            domain = self._lookup(vm)
+            if (live := _live(domain)).pending:
+                for device in live.virtio_mem:
+                    domain.updateDeviceFlags(device.xml(requested=device.amount("current")), _LIVE)
+                _await_virtio_mem(domain, time.monotonic() + _STALL)
+            if not domain.isPersistent():
+                return
+            if size.cpus != vm.next_start.cpus:
+                domain.setVcpusFlags(size.cpus, _CONFIG | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
+            if size.memory_bytes != vm.next_start.memory_bytes:
+                _save_memory(domain)
+
+    def close(self) -> None:
+        with suppress(libvirt.libvirtError):
+            self._connection.close()
+
+    def _lookup(self, vm: VirtualMachine) -> Any:
+        domain = self._connection.lookupByUUIDString(vm.id)
+        if not domain.isActive():
+            raise HypervisorError(f"{vm.name} no longer runs on {vm.host}.")
+        return domain
+
+    def _describe(self, domain: Any) -> VirtualMachine:
+        live = _live(domain)
+        return VirtualMachine(
+            id=domain.UUIDString(),
+            name=live.name,
+            size=live.size(),
+            next_start=_saved(domain).size("requested") if domain.isPersistent() else live.size(),
+            cpus=live.cpu_range(),
+            memory=live.memory_range(),
+            removal="any",
+            dimms=live.vm_dimms(),
+            virtio_mem=live.plugged_virtio_mem,
+            pending=live.pending,
+            host=self._connection.getHostname(),
+            host_free_memory=self._free_memory(),
+        )
+
+    def _free_memory(self) -> int:
+        stats = self._connection.getMemoryStats(libvirt.VIR_NODE_MEMORY_STATS_ALL_CELLS)
+        free: int = sum(stats.get(name, 0) for name in ("free", "buffers", "cached")) * KIB
+        if self._overcommit:
+            return free
+        # Memory that a guest has not touched yet looks free.
+        unpromised: int = stats["total"] * KIB
+        for domain in self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+            with suppress(libvirt.libvirtError):  # it has just stopped
+                unpromised -= _live(domain).size().memory_bytes
+        return min(free, unpromised)
+
+
+def _live(domain: Any) -> Domain:
+    return Domain(domain.XMLDesc(0))
+
+
+def _saved(domain: Any) -> Domain:
+    return Domain(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+
+
+def _remove_cpus(domain: Any, count: int, deadline: float) -> None:
+    """A call waits only 5 s for each CPU, and libvirt may need another call to see that one has gone."""
+    tries = _CPU_TRIES
+    while (present := _live(domain).size().cpus) > count:
+        try:
+            domain.setVcpusFlags(count, _LIVE)
+            return
+        except libvirt.libvirtError as error:
+            tries = _CPU_TRIES if _live(domain).size().cpus < present else tries - 1
+            timed_out = error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT
+            if not (timed_out and tries) or time.monotonic() > deadline:
+                raise
+
+
+def _remove_dimm(domain: Any, slot: int, xml: str, deadline: float) -> None:
+    domain.detachDeviceFlags(xml, _LIVE)  # after 5 s it reports success, even if the DIMM is still there
+    if not _await(domain, lambda live: all(each.slot != slot for each in live.dimms), deadline):
+        raise UnfinishedError(f"the guest has not let go of the DIMM in slot {slot}. See its `dmesg`.")
+
+
+def _move_memory(domain: Any, size: int, lasting: int, deadline: float) -> None:
+    """virtio-mem comes first, as it takes no slot and can leave in small steps."""
+    live = _live(domain)
+    more = size - live.size().memory_bytes
+    for device in live.virtio_mem if more > 0 else reversed(live.virtio_mem):
+        current = device.amount("current")
+        requested = min(max(current + more, 0), device.amount("size"))
+        if requested != device.amount("requested"):
+            domain.updateDeviceFlags(device.xml(requested=requested), lasting if more > 0 else _LIVE)
+        more -= requested - current
+    _await_virtio_mem(domain, deadline)
+    if more > 0:
+        domain.attachDeviceFlags(live.new_dimm(more), lasting)
+
+
+def _await_virtio_mem(domain: Any, deadline: float) -> None:
+    if not _await(domain, lambda live: not live.pending, deadline):
+        raise HypervisorError(
+            f"virtio-mem has stopped at {human_bytes(_live(domain).plugged_virtio_mem)}. "
+            "The guest lacks its driver, or cannot free that memory."
+        )
+
+
+def _await(domain: Any, done: Callable[[Domain], bool], deadline: float) -> bool:
+    last, moved_at = None, time.monotonic()
+    while not done(live := _live(domain)):
+        if live.size() != last:
+            last, moved_at = live.size(), time.monotonic()
+        if time.monotonic() > min(deadline, moved_at + _STALL):
+            return False
+        time.sleep(_POLL)
+    return True
+
+
+def _save_memory(domain: Any) -> None:
+    live, saved = _live(domain), _saved(domain)
+    only_live, only_saved = unmatched_dimms(live, saved)
+    for dimm in only_saved:
+        domain.detachDeviceFlags(dimm.xml(), _CONFIG)
+    for dimm in only_live:
+        domain.attachDeviceFlags(saved.new_dimm(dimm.amount("size"), dimm.cell), _CONFIG)
+    for running, defined in zip(live.virtio_mem, saved.virtio_mem, strict=False):
+        if running.amount("current") != defined.amount("requested"):
+            domain.updateDeviceFlags(defined.xml(requested=running.amount("current")), _CONFIG)
+
+
+connect = LibvirtDriver
