@@ -66,8 +66,12 @@ def digest(data: bytes) -> str:
 
 
 def write_image(top: Path, output: Path) -> Path:
-    scratch, version, machine = top.parent, bundle.version_of(top), platform.machine()
-    blobs = scratch / "oci/blobs/sha256"
+    layers = [base_layer(top.parent), hotplug_layer(top, top.parent)]
+    return write_archive(layers, bundle.version_of(top), top.parent, output, kind="image")
+
+
+def write_archive(layers: list[bytes], version: str, scratch: Path, output: Path, *, kind: str) -> Path:
+    blobs, machine = scratch / "oci/blobs/sha256", platform.machine()
     blobs.mkdir(parents=True)
 
     def store(kind: str, content: object) -> dict[str, object]:
@@ -75,7 +79,6 @@ def write_image(top: Path, output: Path) -> Path:
         (blobs / digest(data).removeprefix("sha256:")).write_bytes(data)
         return {"mediaType": f"{_OCI}.{kind}", "digest": digest(data), "size": len(data)}
 
-    layers = [base_layer(scratch), hotplug_layer(top, scratch)]
     runs_on = {"os": "linux", "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)}
     about = {"title": "hotplug", "version": version, "licenses": "Apache-2.0"}
     start = {
@@ -96,7 +99,7 @@ def write_image(top: Path, output: Path) -> Path:
     (scratch / "oci/index.json").write_text(json.dumps(index, sort_keys=True))
     (scratch / "oci/oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     archive = bundle.tar(scratch / "oci", "oci-layout", "index.json", "blobs")
-    return bundle.publish(archive, output / f"hotplug-{version}-image-{machine}.tar")
+    return bundle.publish(archive, output / f"hotplug-{version}-{kind}-{machine}.tar")
 
 
 if __name__ == "__main__":

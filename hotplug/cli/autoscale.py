@@ -39,7 +39,7 @@ def _address(text: str) -> str:
         try:
             split_address(text)
         except ValueError:
-            raise ValueError(f'"{text}" is not an address. Write it like :9466 or 127.0.0.1:9466.') from None
+            raise ValueError(f'"{text}" is not an address. Write it like :9954 or 127.0.0.1:9954.') from None
     return text
 
 

@@ -35,6 +35,32 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
+# Grows nodes for waiting pods, and gives idle capacity back; see docs/autoscaling.md.
+autoscaler:
+  enabled: false
+  # Required: a Secret with the key hypervisors.yaml, and one more key for each file that this names.
+  hypervisorsSecret: ""
+  # Its image has the hypervisors' libraries. By default it is image.repository with -autoscaler added.
+  image: {repository: "", tag: "", digest: ""}
+  shrinkAfter: 10m
+  # Percent.
+  headroom: 20
+  hostReserve: 2Gi
+  maxConcurrent: 10
+  maxPerHour: 120
+  replicas: 2
+  metricsPort: 9954
+  hostNetwork: false
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  resources:
+    # It must start on a full cluster, and any request could have a running pod preempted there.
+    requests: {cpu: "0", memory: "0"}
+    limits: {memory: 768Mi}
+  # Beside `env` below, such as a secret that hypervisors.yaml names by its variable.
+  env: []
+
 uninstall:
   # The Job by which `helm uninstall` releases the Nodes: auto, always or never. `auto` leaves it out of
   # `helm template`, whose output would run it at once.

@@ -23,7 +23,9 @@ from tests.integration.resizing import GIB, QUICK, Resizer, Through
 from tests.integration.rig import hotplug
 
 BIG = Pod("big", requests={"cpu": "2200m", "memory": "2Gi"})
-TIMING = Timing(batch=0.01, tick=0.03, twins=1, retry_max=0.05, shutdown=5, resize=Options(lease=0.3, **QUICK))
+TIMING = Timing(
+    batch=0.01, tick=0.03, twins=1, retry_max=0.05, shutdown=5, resize=Options(lease=0.3, **QUICK)
+)
 
 
 class Scaled(Resizer):
