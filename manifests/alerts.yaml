@@ -88,3 +88,61 @@ groups:
         annotations:
           summary: hotplug on {{ $labels.instance }} keeps failing at {{ $labels.source }}.
           description: "`hotplug status` there shows the last errors."
+
+  # These expect a job called `hotplug-autoscaler`. Where there is none, they never fire.
+  - name: hotplug-autoscaler
+    rules:
+      - alert: HotplugAutoscalerStalled
+        expr: >-
+          count(up{job="hotplug-autoscaler"})
+          unless max(hotplug_autoscaler_last_pass_timestamp_seconds) > time() - 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The autoscaler has decided nothing for 10 minutes.
+          description: No node grows for a waiting pod. Its log says whether it lacks the Lease or the API server.
+
+      - alert: HotplugPodsWaitForGrowth
+        expr: >-
+          max(hotplug_autoscaler_waiting_pods{room="coming"}) > 0
+          unless sum(increase(hotplug_autoscaler_pod_wait_seconds_count[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods have waited 10 minutes for nodes to grow, and none has got its room.
+          description: "`kubectl describe pod` names each one's node. See the autoscaler's log."
+
+      - alert: HotplugNoNodeCanGrow
+        expr: max(hotplug_autoscaler_waiting_pods{room="none"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} pods wait, and no node can grow for them."
+          description: "`kubectl describe pod` says why."
+
+      - alert: HotplugResizesFail
+        expr: >-
+          sum by (direction) (
+            increase(hotplug_autoscaler_resizes_total{result="failed"}[1h])
+            or increase(hotplug_autoscaler_resizes_total{result="refused", direction="grow"}[1h])
+          ) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: The autoscaler keeps failing to {{ $labels.direction }} nodes.
+          description: Its log has the reasons.
+
+      - alert: HotplugHypervisorUnusable
+        expr: min by (hypervisor) (hotplug_autoscaler_hypervisor_usable) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The autoscaler cannot use the hypervisor {{ $labels.hypervisor }}.
+          description: Its nodes neither grow nor give capacity back. See the autoscaler's log.
+
+      - alert: HotplugResizeLimitReached
+        expr: max(hotplug_autoscaler_resizes_last_hour >= hotplug_autoscaler_max_resizes_per_hour)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The autoscaler has begun {{ $value }} resizes in an hour, which is its limit.
+          description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.

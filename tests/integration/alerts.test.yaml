@@ -142,3 +142,78 @@ tests:
             exp_annotations:
               summary: A kubelet restart on bad would fail 2 running pods.
               description: "`hotplug status` names them. Move them, or give the node its size back."
+
+  - name: an autoscaler that stops deciding, beside its standby
+    interval: 1m
+    input_series:
+      - {series: 'up{job="hotplug-autoscaler", instance="leader"}', values: 1x40}
+      - {series: 'hotplug_autoscaler_last_pass_timestamp_seconds{instance="leader"}', values: 0+60x15 900x25}
+      - {series: 'hotplug_autoscaler_last_pass_timestamp_seconds{instance="standby"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: HotplugAutoscalerStalled, eval_time: 22m}
+      - alertname: HotplugAutoscalerStalled
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The autoscaler has decided nothing for 10 minutes.
+              description: No node grows for a waiting pod. Its log says whether it lacks the Lease or the API server.
+
+  - name: pods that wait, at first in a busy cluster where they keep getting room
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_autoscaler_waiting_pods{room="coming"}', values: 2x40}
+      - {series: 'hotplug_autoscaler_waiting_pods{room="none"}', values: 3x40}
+      - {series: hotplug_autoscaler_pod_wait_seconds_count, values: 0+1x20 20x20}
+    alert_rule_test:
+      - {alertname: HotplugAutoscalerStalled, eval_time: 40m}
+      - {alertname: HotplugPodsWaitForGrowth, eval_time: 25m}
+      - {alertname: HotplugNoNodeCanGrow, eval_time: 25m}
+      - alertname: HotplugPodsWaitForGrowth
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Pods have waited 10 minutes for nodes to grow, and none has got its room.
+              description: "`kubectl describe pod` names each one's node. See the autoscaler's log."
+      - alertname: HotplugNoNodeCanGrow
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: 3 pods wait, and no node can grow for them.
+              description: "`kubectl describe pod` says why."
+
+  - name: a bad day, on which a declined shrink is still no failure
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_autoscaler_resizes_total{direction="grow", result="refused"}', values: 0x5 0+1x15}
+      - {series: 'hotplug_autoscaler_resizes_total{direction="shrink", result="refused"}', values: 0+1x20}
+      - {series: 'hotplug_autoscaler_hypervisor_usable{hypervisor="bad"}', values: 0x20}
+      - {series: 'hotplug_autoscaler_hypervisor_usable{hypervisor="fine"}', values: 1x5 0 0 1x20}
+      - {series: hotplug_autoscaler_resizes_last_hour, values: 119x8 120x12}
+      - {series: hotplug_autoscaler_max_resizes_per_hour, values: 120x20}
+    alert_rule_test:
+      - {alertname: HotplugResizesFail, eval_time: 7m}
+      - {alertname: HotplugResizeLimitReached, eval_time: 8m}
+      - alertname: HotplugResizesFail
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, direction: grow}
+            exp_annotations:
+              summary: The autoscaler keeps failing to grow nodes.
+              description: Its log has the reasons.
+      - alertname: HotplugHypervisorUnusable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, hypervisor: bad}
+            exp_annotations:
+              summary: The autoscaler cannot use the hypervisor bad.
+              description: Its nodes neither grow nor give capacity back. See the autoscaler's log.
+      - alertname: HotplugResizeLimitReached
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The autoscaler has begun 120 resizes in an hour, which is its limit.
+              description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.

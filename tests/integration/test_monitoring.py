@@ -17,14 +17,18 @@ from hotplug.cli.sysroot import open_sysroot
 from hotplug.cli.wiring import Wiring
 from hotplug.model.node import Reason
 from hotplug.model.settings import Settings
+from hotplug.resize.autoscale.metrics import Metrics
 from tests.integration.operating import sim
+from tests.unit import cluster_objects
+from tests.unit.cluster_objects import World
 
 ROOT = Path(__file__).parents[2]
 CASES = Path(__file__).with_name("alerts.test.yaml")
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
-RULES = yaml.safe_load((ROOT / "manifests/alerts.yaml").read_text())["groups"][0]["rules"]
+GROUPS = yaml.safe_load((ROOT / "manifests/alerts.yaml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
 PANELS = json.loads((ROOT / "manifests/grafana-dashboard.json").read_text())["panels"]
-QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+QUERIES = [target["expr"] for panel in PANELS for target in panel.get("targets", ())]
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 
@@ -34,9 +38,17 @@ def promtool(*words):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def autoscalers_registry():
+    world = World([cluster_objects.node("a", annotations={"paused": "true"})])
+    world.plan()
+    metrics = Metrics(world.policy)
+    metrics.show_pass(world.snapshot(), world.last, {"rack": True})
+    return metrics.registry
+
+
 @pytest.fixture(scope="module")
 def exported():
-    """The metric families of a daemon that has made a pass."""
+    """The metric families of a daemon and of an autoscaler, each after a pass."""
     with sim() as node:
         daemon = build_daemon(Wiring(open_sysroot(node.sysroot), Settings(metrics_address="")))
         thread, registry = threading.Thread(target=daemon.run), daemon.metrics.registry
@@ -44,7 +56,8 @@ def exported():
         try:
             last_pass = ("hotplug_last_pass_timestamp_seconds", {"loop": "machine"})
             node.wait_for(lambda: registry.get_sample_value(*last_pass), 30)
-            return list(text_string_to_metric_families(generate_latest(registry).decode()))
+            texts = (generate_latest(each).decode() for each in (registry, autoscalers_registry()))
+            return [family for text in texts for family in text_string_to_metric_families(text)]
         finally:
             daemon.stop()
             thread.join()
