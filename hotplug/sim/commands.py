@@ -31,8 +31,8 @@ class Command:
 
 
 @contextlib.contextmanager
-def running(node: SimNode, name: str) -> Iterator[Command]:
-    """`hotplug NAME --sysroot ...`, deaf to this machine's own settings and service manager."""
+def running(node: SimNode, name: str, *words: str) -> Iterator[Command]:
+    """`hotplug NAME WORDS`, by default on the sysroot, deaf to this machine's settings and systemd."""
     foreign = ("HOTPLUG_", "NOTIFY_SOCKET", "WATCHDOG_", "KUBECONFIG")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
     # This very package, and never a folder called hotplug in the working directory.
@@ -41,7 +41,7 @@ def running(node: SimNode, name: str) -> Iterator[Command]:
     log = node.sysroot / f".sysroot/{name}.log"
     with log.open("wb") as file:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "hotplug", name, "--sysroot", str(node.sysroot)],
+            [sys.executable, "-P", "-m", "hotplug", name, *(words or ("--sysroot", str(node.sysroot)))],
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=subprocess.STDOUT,

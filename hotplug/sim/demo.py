@@ -9,7 +9,7 @@ from typing import Literal
 from hotplug.model.errors import HotplugError
 from hotplug.model.quantity import parse_whole
 from hotplug.model.text import counted, human_bytes, some
-from hotplug.sim import commands
+from hotplug.sim import commands, control
 from hotplug.sim.description import Description, KubeletSettings, Pod
 from hotplug.sim.node import SimNode
 from hotplug.sim.oracle import fence_kind
@@ -23,6 +23,7 @@ NODE = Description(
         Pod("big", {"cpu": "2200m", "memory": "2Gi"}),
     ),
 )
+_BATCH = Pod("batch", {"cpu": "1500m", "memory": "3Gi"})
 _UNPLUG = "HotUnplugDetected"
 _KUBELET_TRIES = 3
 
@@ -52,6 +53,7 @@ class Demo:
             yield from self._retry()
             yield from self._unplug()
             yield from self._recover()
+            yield from self._autoscale()
             yield from self._verdict()
 
     def _pending(self) -> Iterator[Line]:
@@ -122,6 +124,26 @@ class Demo:
             yield Line("bad", f"{_UNPLUG}=True: {self._condition().get('message')}", "condition")
         else:
             yield Line("good", f"{_UNPLUG}=False", "condition")
+
+    def _autoscale(self) -> Iterator[Line]:
+        node = self._node
+        yield Line("step", "hotplug autoscale, and another pod that is too big")
+        node.api.annotate("hotplug.internal/max-cpus", "8")
+        node.api.annotate("hotplug.internal/max-memory", "16Gi")
+        yield Line("fact", "max-cpus=8, max-memory=16Gi", "annotations")
+        batch = node.pods.add(_BATCH)
+        yield Line("bad", f"{batch.phase}: it requests cpu 1500m, memory 3Gi", "pod batch")
+        where = ("--kubeconfig", str(node.admin_kubeconfig), "--hypervisors", str(node.hypervisors_file))
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_child", self._child)
+            stack.callback(control.serve(node, lambda: None).stop)
+            self._child = stack.enter_context(commands.running(node, "autoscale", *where))
+            self._wait("the autoscaler's event", lambda: self._event("NodeGrowing"))
+            yield Line("fact", f"NodeGrowing: {self._event('NodeGrowing')}", "event")
+            self._wait("the node to grow", lambda: self._event("MachineResized") and batch.phase == "Running")
+        self._converge()
+        yield self._allocatable()
+        yield Line("good", batch.phase, "pod batch")
 
     def _verdict(self) -> Iterator[Line]:
         node = self._node

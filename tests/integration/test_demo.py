@@ -50,6 +50,10 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing(demo, scratch):
         "HotUnplugDetected=True",
         "cpu 2800m",
         "HotUnplugDetected=False",
+        "hotplug autoscale",
+        "Pending",
+        "NodeGrowing: Node demo is growing from",
+        "pod batch Running",
         "nothing restarted",
     ]
     output = " ".join(output.split())  # long lines are wrapped

@@ -68,7 +68,11 @@ class CommandDriver:
             size=size,
             next_start=size,
             cpus=Range(
-                least=answer.min_cpus or size.cpus, most=answer.max_cpus, why_no_less=why, why_no_more=why
+                least=answer.min_cpus or size.cpus,
+                most=answer.max_cpus,
+                why_no_less=why,
+                why_no_more=why,
+                one_way=not answer.min_cpus,
             ),
             memory=Range(
                 least=answer.min_memory_bytes or size.memory_bytes,
@@ -76,6 +80,7 @@ class CommandDriver:
                 steps=((size.memory_bytes, answer.memory_step_bytes or 1),),
                 why_no_less=why,
                 why_no_more=why,
+                one_way=not answer.min_memory_bytes,
             ),
         )
 

@@ -168,6 +168,7 @@ def _cpu_range(config: Any, host_threads: int) -> Range:
         steps=((0, config.hardware.numCoresPerSocket or 1),),
         why_no_less=_NEVER,
         why_no_more="Its host has no more." if on else "Power it off, and enable CPU Hot Add.",
+        one_way=True,
     )
 
 
@@ -179,4 +180,6 @@ def _memory_range(config: Any) -> Range:
     elif present <= _SMALL:
         most, why = min(most, _SMALL), "Linux cannot grow past that. Power it off, and give it over 3 GiB."
     step = (config.hotPlugMemoryIncrementSize or 4) * MIB
-    return Range(least=present, most=most, steps=((0, step),), why_no_less=_NEVER, why_no_more=why)
+    return Range(
+        least=present, most=most, steps=((0, step),), why_no_less=_NEVER, why_no_more=why, one_way=True
+    )
