@@ -50,6 +50,8 @@ if action == "get":
     print(json.dumps(size | limits | {"memory_step_bytes": device["block-size"]}))
     sys.exit()
 
+if wanted["cpus"] > len(slots):
+    sys.exit(f"QEMU has room for {len(slots)} CPUs.")
 for slot in free[: max(0, wanted["cpus"] - len(slots) + len(free))]:
     call("device_add", driver=slot["type"], id=f"cpu{slots.index(slot)}", **slot["props"])
 requested, deadline = wanted["memory_bytes"] - fixed, time.monotonic() + 60

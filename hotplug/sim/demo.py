@@ -53,6 +53,8 @@ class Demo:
             yield from self._retry()
             yield from self._unplug()
             yield from self._recover()
+            yield from self._command("--cpus", "+1", "--memory", "+1Gi")
+            yield from self._command("--cpus", "3", "--memory", "4Gi")
             yield from self._autoscale()
             yield from self._verdict()
 
@@ -124,6 +126,18 @@ class Demo:
             yield Line("bad", f"{_UNPLUG}=True: {self._condition().get('message')}", "condition")
         else:
             yield Line("good", f"{_UNPLUG}=False", "condition")
+
+    def _command(self, *sizes: str) -> Iterator[Line]:
+        node = self._node
+        yield Line("step", f"hotplug resize {NODE.name} {' '.join(sizes)}")
+        where = ("--kubeconfig", str(node.admin_kubeconfig), "--hypervisors", str(node.hypervisors_file))
+        with contextlib.ExitStack() as stack:
+            stack.callback(control.serve(node, lambda: None).stop)
+            resize = stack.enter_context(commands.running(node, "resize", NODE.name, *sizes, *where))
+            self._wait("the resize", lambda: resize.process.poll() is not None)
+            resize.check()
+            yield from (Line("quote", line) for line in resize.output.splitlines())
+        self._converge()
 
     def _autoscale(self) -> Iterator[Line]:
         node = self._node

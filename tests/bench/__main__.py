@@ -24,6 +24,7 @@ from tests.bench import (
     lab_resize,
     latency,
     product,
+    resize_command,
     resizes,
 )
 from tests.bench.results import ROOT, describe_host, save
@@ -34,6 +35,7 @@ TIMED = {
     "containers": containers.measure,
     "latency": latency.measure,
     "resizes": resizes.measure,
+    "resize-command": resize_command.measure,
     "finished-pods": finished_pods.measure,
     "devices": device_rows.measure,
     "files": files.measure,
