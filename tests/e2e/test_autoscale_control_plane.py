@@ -1,19 +1,21 @@
-"""The autoscaler's choice of node, judged by the real scheduler, on Node objects with no kubelet."""
+"""The autoscaler on a real control plane with no kubelet: its choice of node, its Lease and its rights."""
 
 import json
 import os
 import re
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from hotplug.cluster.api import STRATEGIC_MERGE
+from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
 from hotplug.planning.autoscaling.nodes import Inventory
 from hotplug.planning.autoscaling.plan import plan
 from hotplug.planning.autoscaling.snapshot import Explain, Policy, Resize
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.view import ClusterView
+from tests.chart.test_chart import render
 from tests.e2e.api import condition
 from tests.e2e.control_plane import control_plane, wait_for
 from tests.e2e.scheduling_cases import Case
@@ -134,3 +136,44 @@ def test_one_of_two_leads_and_the_other_takes_over(api):
     second.resign()
     first.campaign()
     assert first.leads
+
+
+def test_the_charts_account_may_do_what_the_autoscaler_needs_and_no_more(api, tmp_path):
+    for (kind, name), each in render("autoscaler.enabled=true,autoscaler.hypervisorsSecret=x").items():
+        if "autoscaler" in name:
+            group = "api/v1" if each["apiVersion"] == "v1" else f"apis/{each['apiVersion']}"
+            where = "namespaces/kube-system/" * ("namespace" in each["metadata"])
+            plural = re.sub("y$", "ie", kind.lower()) + "s"
+            api.request("POST", f"/{group}/{where}{plural}", body=each)
+    create(api, "nodes", node("confined"))
+    account = "/api/v1/namespaces/kube-system/serviceaccounts/hotplug-autoscaler"
+    token = json.loads(api.request("POST", f"{account}/token", body={}))["status"]["token"]
+    document = json.loads(Path(api.kubeconfig).read_text())
+    document["users"][0]["user"]["token"] = token
+    (tmp_path / "kubeconfig").write_text(json.dumps(document))
+    confined = Api(str(tmp_path / "kubeconfig"))
+
+    def denied(body, path="/api/v1/nodes/confined/status"):
+        try:
+            confined.request("PATCH", path, query={"dryRun": "All"}, body=body, content_type=STRATEGIC_MERGE)
+        except ApiError as error:
+            return error.status == 403 and str(error)
+        return False
+
+    labelled = {"metadata": {"labels": {"a": "b"}}}
+    wait_for("the policy", lambda: "metadata.labels" in (denied(labelled) or ""))
+    for name in ("max-cpus", "state"):
+        for value in ("64", None):
+            assert denied({"metadata": {"annotations": {f"hotplug.internal/{name}": value}}})
+    assert denied({"status": {"allocatable": {"cpu": "64"}}})
+    assert denied({"spec": {"unschedulable": True}}, "/api/v1/nodes/confined")
+    for name in ("autoscaler", "resize", "request"):
+        assert not denied({"metadata": {"annotations": {f"hotplug.internal/{name}": "{}"}}})
+
+    ClusterView(confined).refresh()
+    api.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")
+    election = Election(confined, namespace="kube-system", identity="pod")
+    for _ in ("create", "renew"):
+        election.campaign()
+        assert election.leads
+    election.resign()
