@@ -53,6 +53,7 @@ def soak(session: nox.Session) -> None:
     """A thousand random fault schedules, and ten with real processes and real SIGKILL."""
     run(session, "python", "-m", "tests.faults", "--count=1000")
     session.run("python", "-m", "tests.faults", "--real", "--count=10", "--jobs=1")
+    session.run("pytest", "tests/faults/test_resize.py", env={"EVERY_FAULT": "1"})
 
 
 @nox.session
