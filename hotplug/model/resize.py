@@ -56,6 +56,7 @@ class ResizeRecord(Stored, frozen=True, kw_only=True):
     by: str = ""
     renewed: float = 0
     asked: str = ""
+    before: VmSize | None = None
     target: VmSize | None = None
     """What `asked` came to, so that `+2` is not added twice."""
     shrink: str = ""

@@ -9,11 +9,11 @@ from hotplug.cluster.api import Api, ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.node import Event, Node
-from hotplug.model.resize import RefusedError, ResizeRecord, Wanted, resize_record
+from hotplug.model.resize import RefusedError, Wanted, resize_record
 from hotplug.model.vm import VirtualMachine, VmChange
 from hotplug.planning.resizing.checks import check_daemon, other_managers
 from hotplug.planning.resizing.limits import Limits, limits_of
-from hotplug.planning.resizing.plan import ResizePlan, plan_resize
+from hotplug.planning.resizing.plan import ResizePlan, plan_resize, resumed
 from hotplug.resize.hypervisors import Hypervisor, find_machine
 from hotplug.resize.lease import Lease, recent
 from hotplug.resize.options import Options, Result
@@ -111,20 +111,25 @@ def _foresee(session: Session) -> None:
         raise RefusedError(f"{record.by} is resizing {node.name}. Try again when that has ended.")
     if record and record.shrink and node.current_state and node.current_state.shrink:
         raise RefusedError(f"a shrink of {node.name} was interrupted. Without --dry-run, this picks it up.")
-    _plan(session, _wanted(session, record and recent(record)))
+    _plan(session, (record and resumed(session.wanted, recent(record), session.vm.size)) or session.wanted)
     session.result.status = "planned"
 
 
 def _resize(session: Session) -> None:
     result, lease = session.result, session.lease
-    wanted = _wanted(session, lease.record)
-    pick_up(session, same=lease.record.asked == str(session.wanted))
-    node, plan = _plan(session, wanted)
+    again = resumed(session.wanted, lease.record, session.vm.size)
+    if again:
+        session.say(f"Picking up the unfinished resize to {lease.record.target}.")
+        session.touched = lease.record.before != result.before
+        result.before, result.target = lease.record.before, lease.record.target
+    pick_up(session, same=again is not None)
+    if not again:
+        result.before = session.vm.size
+    node, plan = _plan(session, again or session.wanted)
     session.check_cancelled()
-    lease.note(asked=str(session.wanted), target=plan.target)
+    lease.note(asked=str(session.wanted), before=result.before, target=plan.target)
     try:
-        if plan.grows or not plan.shrinks:
-            _grow(session, plan)
+        _grow(session, plan)
         if plan.shrinks:
             shrink(session, session.fresh_node() if plan.grows else node, plan.target)
     except (RefusedError, CancelledError):
@@ -133,18 +138,6 @@ def _resize(session: Session) -> None:
         raise
     lease.forget()
     result.status = "resized" if session.touched else "unchanged"
-
-
-def _wanted(session: Session, record: ResizeRecord | None) -> Wanted:
-    """The same command again means the same size, even if that was given as `+2`."""
-    wanted = session.wanted
-    if not (record and record.target and record.asked == str(wanted)):
-        return wanted
-    session.say(f"Picking up the unfinished resize to {record.target}.")
-    return Wanted.exactly(
-        cpus=record.target.cpus if wanted.cpus else None,
-        memory=record.target.memory_bytes if wanted.memory else None,
-    )
 
 
 def _plan(session: Session, wanted: Wanted) -> tuple[Node, ResizePlan]:
@@ -172,7 +165,7 @@ def _grow(session: Session, plan: ResizePlan) -> None:
         session.say(f"Plugging in, up to {plan.grown}.")
         failure = session.change(VmChange(size=plan.grown))
     size, wanted = session.vm.size, session.wanted
-    unsaved = session.save(size)
+    unsaved, session.result.after = session.save(size), size
     if size != plan.before:
         session.say("Waiting for the Node to offer it.")
     if size != plan.before or not failure:

@@ -71,9 +71,15 @@ class Session:
         return self.ask(Request(verb=Verb.ONLINE, dry_run=True)).node
 
     def reread(self) -> None:
-        self.result.after = None
-        self.vm = self._driver.read(self.vm)
-        self.result.after = self.vm.size
+        self.result.after, deadline = None, time.monotonic() + self.options.settle
+        while self.result.after is None:
+            try:
+                self.vm = self._driver.read(self.vm)
+                self.result.after = self.vm.size
+            except HypervisorError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(10 * self.options.poll)
 
     def change(self, change: VmChange) -> HypervisorError | None:
         """A call that succeeds proves little, and one that fails may be half done, so this reads again."""

@@ -107,7 +107,7 @@ def _complete(session: Session, target: VmSize) -> None:
         if not begun:
             session.reread()  # making room may have taken minutes
             session.check_cancelled()
-        prepared = _prepared(session, session.lease.note(unplug=target))
+        prepared = _prepared(session, node := session.lease.note(unplug=target))
         if not prepared:
             raise HotplugError(
                 "the prepared shrink has ended before the unplug. Check both clocks, and try again."
@@ -119,7 +119,7 @@ def _complete(session: Session, target: VmSize) -> None:
         if not begun:
             _undo(session)
         raise
-    _unplug(session, prepared, target)
+    _unplug(session, prepared, parts.within_prepared(state_of(node), session.vm, prepared, target))
 
 
 def _unplug(session: Session, prepared: Shrink, target: VmSize) -> None:

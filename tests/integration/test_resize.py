@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -201,6 +202,23 @@ def test_a_relative_size_is_not_added_twice_when_it_is_picked_up(node):
     )
     assert "out of threads" not in json.dumps(sim.rig.api.events) + json.dumps(sim.rig.api.node)
     assert [sim.call(wanted).after.cpus for _ in range(2)] == [4, 6]
+
+
+@pytest.mark.parametrize("cpus", [Amount(3), Amount(1, relative=True)])
+def test_a_record_that_the_node_has_forged_gains_it_nothing(node, cpus):
+    sim, wanted = node(), Wanted(cpus=cpus)
+    sizes = {name: {"cpus": n, "memory_bytes": 2 * GIB} for name, n in (("before", 63), ("target", 64))}
+    sim.rig.api.annotate(
+        RECORD, json.dumps({"version": 1, "asked": str(wanted), "renewed": time.time()} | sizes)
+    )
+    assert sim.call(wanted).after.cpus == sim.size[0] == 3
+
+
+def test_a_record_from_a_newer_hotplug_is_left_as_it_is(node):
+    sim = node()
+    sim.rig.api.annotate(RECORD, '{"version":2}')
+    assert "from a newer hotplug" in str(sim.call(cpus=3).error)
+    assert (sim.size[0], sim.rig.api.annotations[RECORD]) == (2, '{"version":2}')
 
 
 def test_cancelling_before_the_unplug_puts_the_node_back(node):

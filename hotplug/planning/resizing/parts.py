@@ -4,7 +4,7 @@ from hotplug.model.idset import NONE, IdSet
 from hotplug.model.memory import MemoryParts
 from hotplug.model.request import Request, Verb
 from hotplug.model.resize import RefusedError
-from hotplug.model.state import State
+from hotplug.model.state import Shrink, State
 from hotplug.model.vm import VirtualMachine, VmChange, VmSize
 from hotplug.planning.resizing.limits import TOLERANCE, guest_size
 from hotplug.planning.sizes.nominal import rounded
@@ -56,6 +56,13 @@ def goes_offline_first(state: State, vm: VirtualMachine, target: VmSize) -> bool
         not (vm.virtio_mem % (state.block_size or 1)) or target.memory_bytes >= vm.size.memory_bytes
     )
     return vm.removal != "unknown" and whole_blocks
+
+
+def within_prepared(state: State, vm: VirtualMachine, shrink: Shrink, target: VmSize) -> VmSize:
+    """`target` may be an old one from the Node. An unplug adds nothing, and takes nothing unprepared."""
+    cpus = max(target.cpus, shrink.to.cpus or guest_size(state, vm).cpus)
+    memory = target.memory_bytes if shrink.to.memory else vm.size.memory_bytes
+    return VmSize(cpus=min(cpus, vm.size.cpus), memory_bytes=min(memory, vm.size.memory_bytes))
 
 
 def unplug_change(target: VmSize, parts: MemoryParts) -> VmChange:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Node
-from hotplug.model.resize import RefusedError, Wanted
+from hotplug.model.resize import Amount, RefusedError, ResizeRecord, Wanted
 from hotplug.model.text import counted, human_bytes
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.resizing import checks
@@ -33,6 +33,26 @@ class ResizePlan:
     @property
     def shrinks(self) -> bool:
         return self.grown != self.target
+
+
+def resumed(wanted: Wanted, record: ResizeRecord, present: VmSize) -> Wanted | None:
+    """If `wanted` repeats an unfinished resize, the same with `+2` counted from where that one began.
+
+    A node can write its own annotations, so no record may carry a machine further than was asked.
+    """
+    before, target = record.before, record.target
+    if not (before and target and record.asked == str(wanted)):
+        return None
+    amounts: list[Amount | None] = []
+    for asked, start, now, end in (
+        (wanted.cpus, before.cpus, present.cpus, target.cpus),
+        (wanted.memory, before.memory_bytes, present.memory_bytes, target.memory_bytes),
+    ):
+        relative = asked is not None and asked.relative
+        if asked and relative and not (start <= now <= end if asked.value > 0 else end <= now <= start):
+            return None
+        amounts.append(Amount(asked.starting_from(start)) if asked else None)
+    return Wanted(cpus=amounts[0], memory=amounts[1])
 
 
 def plan_resize(node: Node, vm: VirtualMachine, wanted: Wanted, *, now: float) -> ResizePlan:
