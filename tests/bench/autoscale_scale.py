@@ -150,22 +150,26 @@ def decide(kubeconfig):
     nodes = view.nodes.items()
     while len(surveyor.inventory(nodes).machines) < len(nodes):
         time.sleep(0.2)
-    # With its usual limits it would stop looking after ten nodes.
-    policy, demand, clock, cpu = Policy(max_concurrent=len(nodes), max_per_hour=len(nodes)), {}, [], []
-    for _ in range(ROUNDS):
-        began = time.monotonic(), time.process_time()
-        snapshot = view.snapshot(time.time(), nodes, surveyor.inventory(nodes))
-        decided = plan(snapshot, policy, demand)
-        demand = decided.demand
-        clock.append(time.monotonic() - began[0])
-        cpu.append(time.process_time() - began[1])
+    timings = {}
+    for name, limit in {
+        "usual": {},
+        "lifted": {"max_concurrent": len(nodes), "max_per_hour": len(nodes)},
+    }.items():
+        demand, clock, cpu = {}, [], []
+        for _ in range(ROUNDS):
+            began = time.monotonic(), time.process_time()
+            snapshot = view.snapshot(time.time(), nodes, surveyor.inventory(nodes))
+            decided = plan(snapshot, Policy(**limit), demand)
+            demand = decided.demand
+            clock.append(time.monotonic() - began[0])
+            cpu.append(time.process_time() - began[1])
+        timings[name] = {"clock": clock, "cpu": cpu}
     return {
         "pods": len(snapshot.pods),
         "waiting": decided.helped + decided.unhelped,
         "helped": decided.helped,
         "resizes": sum(isinstance(step, Resize) for step in decided.steps),
-        "clock": clock,
-        "cpu": cpu,
+        **timings,
         "listing": listing,
         "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
@@ -173,12 +177,19 @@ def decide(kubeconfig):
 
 def measure():
     small, large, unlike = run(500, 10), run(5000, 10), run(5000, 1)
+
+    def cpu(label, found, limits):
+        return Series(label, found[limits]["cpu"], "s")
+
     label = "A decision for 5,000 Nodes and 150,000 pods, 1,000 of them Pending"
-    cpu = Series("The same, in CPU time", large["cpu"], "s")
+    lifted = cpu("The same with no limit on resizes, in CPU time", large, "lifted")
     return [
-        at_most(2, Series(label, large["clock"], "s")),
-        times_at_most(15, cpu, Series("a tenth of each", small["cpu"], "s")),
-        at_most(2, Series("The same in CPU time, with no two Pending pods alike", unlike["cpu"], "s")),
+        at_most(2, Series(label, large["usual"]["clock"], "s")),
+        times_at_most(
+            15, cpu("The same, in CPU time", large, "usual"), cpu("a tenth of each", small, "usual")
+        ),
+        at_most(2, lifted, cpu("a tenth of each", small, "lifted")),
+        at_most(2, cpu("With the usual limits and no two Pending pods alike, in CPU time", unlike, "usual")),
         at_most(
             500,
             Series("Its peak resident memory", [large["peak"]], "MiB"),

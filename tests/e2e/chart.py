@@ -32,15 +32,16 @@ WITHOUT_SYSTEMD = {
 class Chart:
     def __init__(self, lab, archive, scratch):
         self._lab, self._values = lab, scratch / "values.yaml"
-        self._image = {"repository": REPOSITORY, "tag": self._load(archive), "pullPolicy": "Never"}
+        self._image = self.load(archive, REPOSITORY) | {"pullPolicy": "Never"}
 
-    def _load(self, archive):
+    def load(self, archive, repository):
+        """Imports an image into the guest, and gives the values that name it."""
         data, images = archive.read_bytes(), "ctr -n k8s.io images"
         tag, version = hashlib.sha256(data).hexdigest()[:12], archive.name.split("-")[1]
-        if f"{REPOSITORY}:{tag}" not in self._lab.sh(f"{images} ls -q").split():
-            self._lab.run(f"{images} import --base-name {REPOSITORY} -", stdin=data, timeout=600)
-            self._lab.sh(f"{images} tag {REPOSITORY}:{version} {REPOSITORY}:{tag}")
-        return tag
+        if f"{repository}:{tag}" not in self._lab.sh(f"{images} ls -q").split():
+            self._lab.run(f"{images} import --base-name {repository} -", stdin=data, timeout=600)
+            self._lab.sh(f"{images} tag {repository}:{version} {repository}:{tag}")
+        return {"repository": repository, "tag": tag}
 
     def helm(self, *arguments, check=True):
         where = ("--kubeconfig", RUN / "admin.conf", "--namespace", NAMESPACE)
@@ -50,7 +51,7 @@ class Chart:
         """Gives Helm's notes, once the daemon's pod of this revision is Ready."""
         self._values.write_text(yaml.safe_dump({"image": self._image, "env": API_SERVER} | values))
         notes = self.helm(verb, "hotplug", helm.CHART, "--values", self._values).stdout
-        status = ("rollout", "status", "-n", NAMESPACE, "daemonset/hotplug", "--timeout=300s")
+        status = ("rollout", "status", "-n", NAMESPACE, "daemonset/hotplug", "--timeout=150s")
         self._lab.nodelab("kubectl", *status)
         return notes
 

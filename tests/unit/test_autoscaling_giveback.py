@@ -5,7 +5,7 @@ import pytest
 from hotplug.model.resize import Wanted
 from hotplug.model.vm import VmDimm
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Resize
-from tests.unit.cluster_objects import GIB, OURS, World, node, pod
+from tests.unit.cluster_objects import GIB, NOW, OURS, World, node, pod
 
 FLOOR = {"min-cpus": "1", "min-memory": "1Gi"}
 
@@ -100,3 +100,19 @@ def test_shrinks_leave_half_of_the_slots_to_growth():
     world = World([node(name, 8, annotations=FLOOR) for name in "abcdef"], max_concurrent=4)
     world.plan()
     assert len(world.plan(after=600)) == 2
+
+
+def test_a_pod_that_never_used_the_room_does_not_keep_it():
+    world = large(pod("stuck", "4", since=NOW - 60))
+    assert world.plan(after=600) == {"a": (1, 1)}
+    world.plan(after=1)
+    assert not world.steps(CancelShrink)
+
+
+def test_growth_for_a_pod_that_can_no_longer_go_there_is_given_back():
+    world = World([node("a")], [pod("p", "3")])
+    world.plan()
+    world.end("a")
+    world.nodes["a"]["spec"]["taints"] = [{"key": "gpu", "effect": "NoSchedule"}]
+    world.plan(after=1)
+    assert world.plan(after=600) == {"a": (2, 4)}

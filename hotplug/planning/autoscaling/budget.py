@@ -18,7 +18,7 @@ class Budget:
         }
         self._under_way: Counter[str] = Counter()
         self._running = self.last_hour = 0
-        self._several = len({room.machine.hypervisor for room in rooms if room.machine}) > 1
+        self._hypervisors = {room.machine.hypervisor for room in rooms if room.machine}
         failing: Counter[str] = Counter()
         self.benched = set(snapshot.inventory.hanging)
         """Hypervisors."""
@@ -41,12 +41,20 @@ class Budget:
 
     def obstacle(self, room: Room, size: Size) -> str:
         """To growing so far."""
-        assert room.machine
         assert room.size
-        more = size.memory - room.size.memory
-        if more and more > self._free.get(room.machine.host, more):
-            return "on a host that is short of memory"
+        return self.host_obstacle(room, size.memory - room.size.memory) or self.no_turn(room)
+
+    def host_obstacle(self, room: Room, more: int) -> str:
+        short = more and room.machine and more > self._free.get(room.machine.host, more)
+        return "on a host that is short of memory" if short else ""
+
+    def no_turn(self, room: Room) -> str:
+        """Why no resize of this node can begin now, unless it has one already."""
+        assert room.machine
         return "" if room.grows or room.shrinking else self._no_turn(room.machine.hypervisor, share=1)
+
+    def waiting_hypervisors(self) -> frozenset[str]:
+        return frozenset(name for name in self._hypervisors if self._no_turn(name, share=1))
 
     def may_shrink(self, hypervisor: str) -> bool:
         """Half of each limit is kept for growth, which a pod waits for."""
@@ -57,7 +65,7 @@ class Budget:
             return "held by the limit of resizes per hour"
         slots = self._policy.max_concurrent * share
         # The last slot is for another hypervisor, so that one which hangs cannot take them all.
-        if self._running >= slots - (self._several and self._under_way[hypervisor] > 0):
+        if self._running >= slots - (len(self._hypervisors) > 1 and self._under_way[hypervisor] > 0):
             return "held by the limit of resizes under way"
         return ""
 

@@ -7,22 +7,22 @@ from typing import Generic, TypeVar
 from hotplug.model.node import Taint
 from hotplug.model.placement import Placement
 from hotplug.planning.autoscaling.nodes import ClusterNode
-from hotplug.planning.autoscaling.pods import Labels, Selector, Toleration, matches
+from hotplug.planning.autoscaling.pods import Pod, Selector, Toleration, matches
 
-T = TypeVar("T")
+T = TypeVar("T", Pod, ClusterNode)
 
 
 class LabelIndex(Generic[T]):
     """Narrows a search by a selector, so that it need not try every pod or node of the cluster."""
 
-    def __init__(self, items: list[tuple[Labels, T]]) -> None:
-        self._items = items
-        self._by_key: dict[str, dict[str | None, list[tuple[Labels, T]]]] = {}
+    def __init__(self, items: list[T]) -> None:
+        self._items: list[T] = items
+        self._by_key: dict[str, dict[str | None, list[T]]] = {}
 
-    def add(self, labels: Labels, item: T) -> None:
-        self._items.append((labels, item))
+    def add(self, item: T) -> None:
+        self._items.append(item)
         for key, by_value in self._by_key.items():
-            by_value[labels.get(key)].append((labels, item))
+            by_value[item.labels.get(key)].append(item)
 
     def select(self, selector: Selector) -> list[T]:
         shortest = self._items
@@ -32,13 +32,13 @@ class LabelIndex(Generic[T]):
                 lists = [by_value.get(value, []) for value in dict.fromkeys(requirement.values)]
                 if sum(map(len, lists)) < len(shortest):
                     shortest = [each for found in lists for each in found]
-        return [item for labels, item in shortest if matches(selector, labels)]
+        return [each for each in shortest if matches(selector, each.labels)]
 
-    def _by_value(self, key: str) -> Mapping[str | None, list[tuple[Labels, T]]]:
+    def _by_value(self, key: str) -> Mapping[str | None, list[T]]:
         if key not in self._by_key:
             by_value = self._by_key[key] = defaultdict(list)
             for each in self._items:
-                by_value[each[0].get(key)].append(each)
+                by_value[each.labels.get(key)].append(each)
         return self._by_key[key]
 
 
@@ -47,7 +47,7 @@ class NodeFilters:
 
     def __init__(self, nodes: Sequence[ClusterNode]) -> None:
         self.labels = {node.name: node.labels for node in nodes}
-        self._index = LabelIndex([(labels, name) for name, labels in self.labels.items()])
+        self._index = LabelIndex(list(nodes))
         self._by_taints: dict[tuple[Taint, ...], list[str]] = defaultdict(list)
         for node in nodes:
             self._by_taints[node.taints].append(node.name)
@@ -56,7 +56,9 @@ class NodeFilters:
 
     def allowed_by(self, placement: Placement) -> frozenset[str]:
         if placement not in self._allowed:
-            self._allowed[placement] = frozenset().union(*map(self._index.select, placement))
+            self._allowed[placement] = frozenset(
+                node.name for term in placement for node in self._index.select(term)
+            )
         return self._allowed[placement]
 
     def tolerated_by(self, tolerations: tuple[Toleration, ...]) -> frozenset[str]:

@@ -1,10 +1,12 @@
 """Pack the waiting pods onto nodes, each where the least growth makes room for it."""
 
 from bisect import insort
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import structs
 
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.filters import NodeFilters
@@ -34,6 +36,9 @@ class _Search:
     excluded: Counter[str]
     """Why the other nodes that may be resized are not among those, with how many."""
     ranked: list[Room] | None = None
+    """Those that have room or may get it, by how much they lack."""
+    unmovable: Counter[str] = field(default_factory=Counter)
+    """Why the rest may not."""
     failure: Counter[str] | None = None
 
 
@@ -42,16 +47,14 @@ class Packer:
         self._snapshot, self._rooms, self._budget = snapshot, rooms, budget
         self._filters = NodeFilters(snapshot.nodes)
         self._managed = frozenset(name for name, room in rooms.items() if room.managed)
-        self._placed: list[tuple[Pod, str]] = []
+        self._placed: list[Pod] = []
+        self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[Room]]] = {}
         self._search: _Search | None = None
         self._repelled = any(pod.spec.anti_affinity for pod in snapshot.pods)
 
     @cached_property
     def _topology(self) -> Topology:
-        topology = Topology(self._snapshot.pods, self._filters, self._snapshot.namespaces)
-        for pod, node in self._placed:
-            topology.add(pod, node)
-        return topology
+        return Topology([*self._snapshot.pods, *self._placed], self._filters, self._snapshot.namespaces)
 
     def fits(self, pod: Pod, room: Room) -> bool:
         """With no more growth."""
@@ -63,14 +66,14 @@ class Packer:
     def put(self, pod: Pod, room: Room) -> None:
         search = self._search_for(pod)
         room.take(pod.spec)
+        self._placed.append(structs.replace(pod, node=room.name))
+        if "_topology" in vars(self):
+            self._topology.add(self._placed[-1])
         if search.rules:
             search.rules.place(room.name)
-        elif "_topology" in vars(self):
-            self._topology.add(pod, room.name)
-        self._placed.append((pod, room.name))
         if search.ranked:
             search.ranked.remove(room)
-            insort(search.ranked, room, key=lambda each: _shortfall(each, pod.spec))
+            insort(search.ranked, room, key=_shortfall(pod.spec))
 
     def place(self, pod: Pod) -> Room | Counter[str]:
         """The pod's node, or else how many of those that may be resized each cause rules out."""
@@ -78,8 +81,8 @@ class Packer:
         if search.failure is not None:
             return search.failure
         if search.ranked is None:
-            search.ranked = [room for name, room in self._rooms.items() if name in search.names]
-            search.ranked.sort(key=lambda room: _shortfall(room, spec))
+            self._rank(search, spec)
+        assert search.ranked is not None
         causes: list[str] = []
         choices: list[tuple[Room, Size | None]] = []
         for room in search.ranked:
@@ -91,7 +94,7 @@ class Packer:
             elif room.managed:
                 causes.append(outcome)
         if not choices:
-            search.failure = search.excluded + Counter(causes)
+            search.failure = search.excluded + search.unmovable + Counter(causes)
             return search.failure
         room, size = min(choices, key=_preference)
         if size:
@@ -101,9 +104,29 @@ class Packer:
         room.placed.append(pod)
         return room
 
+    def _rank(self, search: _Search, spec: PodSpec) -> None:
+        """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
+        shortfall, key = _shortfall(spec), (search.names, self._budget.waiting_hypervisors())
+        if key not in self._groups:
+            self._groups[key] = groups = defaultdict(list)
+            for name, room in self._rooms.items():
+                if name in search.names:
+                    groups[
+                        (room.frozen or self._budget.no_turn(room) or None) if room.managed else ""
+                    ].append(room)
+        ranked = []
+        for cause, rooms in self._groups[key].items():
+            kept = rooms if cause is None else [room for room in rooms if not shortfall(room)]
+            ranked += kept
+            if cause:
+                search.unmovable[cause] = len(rooms) - len(kept)
+        search.ranked = sorted(ranked, key=shortfall)
+
     def _try(self, search: _Search, spec: PodSpec, room: Room) -> Size | str | None:
         """The size that makes room, None if there is room already, or the obstacle."""
         cpu, memory = room.lacks(spec.cpu, spec.memory)
+        if cause := self._budget.host_obstacle(room, memory):  # it spares the rounding
+            return cause
         size = room.size_with(cpu, memory) if cpu or memory else None
         if isinstance(size, str):
             return size
@@ -136,11 +159,15 @@ class Packer:
         return self._search
 
 
-def _shortfall(room: Room, spec: PodSpec) -> int:
-    cpu, memory = room.cpu + spec.cpu - room.offered_cpu, room.memory + spec.memory - room.offered_memory
-    return (cpu * BYTES_PER_MILLICORE if cpu > 0 < spec.cpu else 0) + (
-        memory if memory > 0 < spec.memory else 0
-    )
+def _shortfall(spec: PodSpec) -> Callable[[Room], int]:
+    """What a node lacks for the pod, as one figure."""
+    cpu, memory = spec.cpu, spec.memory
+
+    def of(room: Room) -> int:
+        cores, size = room.cpu + cpu - room.offered_cpu, room.memory + memory - room.offered_memory
+        return (cores * BYTES_PER_MILLICORE if cores > 0 < cpu else 0) + (size if size > 0 < memory else 0)
+
+    return of
 
 
 def _preference(choice: tuple[Room, Size | None]) -> tuple[int, bool, bool]:

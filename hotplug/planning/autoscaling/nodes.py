@@ -11,6 +11,7 @@ from hotplug.model.node import UNPLUGGED, Node, Taint
 from hotplug.model.quantity import MIB, parse_memory, parse_milli
 from hotplug.model.resize import resize_record
 from hotplug.model.state import STATE, State
+from hotplug.model.text import printable
 from hotplug.model.vm import VirtualMachine
 from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
 from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, Size, decode_record
@@ -119,7 +120,7 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         record, state = decode_record(node.annotations.get(RECORD, "")), node.current_state
         lease = resize_record(node)
     except (ValueError, HotplugError) as error:
-        return Scaling(error=str(error), obstacle="with a bad annotation")
+        return Scaling(error=printable(error, 300), obstacle="with a bad annotation")
     if not (state and state.daemon and state.readiness) or state.stopped:
         return Scaling(cpus=cpus, memory=memory, record=record, obstacle="with no hotplug daemon")
     readiness, size = state.readiness, node.resources.size

@@ -172,14 +172,14 @@ class _Pass:
             self._helped += 1
 
     def _place(self, pod: Pod, packer: Packer, earlier: Room | None) -> None:
+        if earlier and not earlier.record.attempt:
+            others = tuple(uid for uid in earlier.record.grown_for if uid != pod.uid)
+            earlier.record = structs.replace(earlier.record, grown_for=others)
         room = packer.place(pod)
         if not isinstance(room, Room):
             if _BEING_FOUND not in room:  # the answer is due at any moment
                 self._explanations.append(Explain(pod, messages.no_node(room)))
             return
-        if earlier and not earlier.record.attempt:
-            others = tuple(uid for uid in earlier.record.grown_for if uid != pod.uid)
-            earlier.record = structs.replace(earlier.record, grown_for=others)
         attempt = room.record.attempt
         if attempt and attempt.grows:
             self._explanations.append(Explain(pod, messages.growing(room.name, attempt)))
@@ -213,10 +213,17 @@ class _Pass:
             yield Resize(
                 room.name, room.machine.hypervisor, record, _resumed(attempt, room.machine.size), resumed=True
             )
-        if running and room.shrinking and room.placed:
+        if running and room.shrinking and (arrivals := self._arrivals(room)):
             cpu, memory = room.offered_at(attempt.to)
             if room.cpu > cpu or room.memory > memory:
-                yield CancelShrink(room.name, room.placed[0])
+                yield CancelShrink(room.name, arrivals[0])
+
+    def _arrivals(self, room: Room) -> list[Pod]:
+        """A pod that has waited beside this room for as long as it was idle is not going to use it."""
+        idle_since = (
+            room.record.attempt.since if room.record.attempt else self._now
+        ) - self._policy.shrink_after
+        return [pod for pod in room.placed if pod.since >= int(idle_since)]
 
     def _growth(self, room: Room) -> Resize:
         assert room.machine
@@ -232,12 +239,10 @@ class _Pass:
         return step
 
     def _shrink_due(self, room: Room, demand: Demand) -> Size | None:
-        if room.frozen or room.record.grown_for or not room.machine:
+        if room.frozen or room.record.grown_for or self._arrivals(room) or not room.machine:
             return None
         size = smaller_size(demand, room, self._now, self._policy)
-        # A pod that has waited long beside this room is not going to use it.
-        expected = any(self._now - pod.since < self._policy.shrink_after for pod in room.placed)
-        return size if size and not expected and self._budget.may_shrink(room.machine.hypervisor) else None
+        return size if size and self._budget.may_shrink(room.machine.hypervisor) else None
 
     def _shrink(self, room: Room, size: Size) -> Resize:
         assert room.machine

@@ -17,19 +17,19 @@ class Topology:
 
     def __init__(self, pods: Iterable[Pod], filters: NodeFilters, namespaces: Mapping[str, Labels]) -> None:
         self.filters, self._namespaces = filters, namespaces
-        self._pods: dict[str, LabelIndex[tuple[Pod, str]]] = defaultdict(lambda: LabelIndex([]))
+        self._pods: dict[str, LabelIndex[Pod]] = defaultdict(lambda: LabelIndex([]))
         self._repelling: dict[str | None, dict[AffinityTerm, list[str]]] = defaultdict(dict)
         """The nodes of the pods with each anti-affinity term, by a namespace that it names, or by None."""
         self._domains: dict[tuple[frozenset[str], str], int] = {}
         for pod in pods:
             if pod.node in filters.labels:
-                self.add(pod, pod.node)
+                self.add(pod)
 
-    def add(self, pod: Pod, node: str) -> None:
-        self._pods[pod.namespace].add(pod.labels, (pod, node))
+    def add(self, pod: Pod) -> None:
+        self._pods[pod.namespace].add(pod)
         for term in pod.spec.anti_affinity:
             for namespace in term.namespaces if term.namespace_selector is None else (None,):
-                self._repelling[namespace].setdefault(term, []).append(node)
+                self._repelling[namespace].setdefault(term, []).append(pod.node)
 
     def covers(self, term: AffinityTerm, pod: Pod) -> bool:
         return self._reaches(term, pod.namespace) and matches(term.selector, pod.labels)
@@ -40,7 +40,7 @@ class Topology:
             selector is not None and matches(selector, self._namespaces.get(namespace, {}))
         )
 
-    def covered_by(self, term: AffinityTerm) -> Iterator[tuple[Pod, str]]:
+    def covered_by(self, term: AffinityTerm) -> Iterator[Pod]:
         for namespace in list(self._pods):
             if self._reaches(term, namespace):
                 yield from self._pods[namespace].select(term.selector)
@@ -95,12 +95,12 @@ class TopologyRules:
         for key, node in topology.repelling(pod):
             self._bar(key, node)
         for term in pod.spec.anti_affinity:
-            for _, node in topology.covered_by(term):
-                self._bar(term.topology_key, node)
-        for other, node in topology.covered_by(terms[0]) if terms else ():
+            for other in topology.covered_by(term):
+                self._bar(term.topology_key, other.node)
+        for other in topology.covered_by(terms[0]) if terms else ():
             # The scheduler counts a pod only if it meets every term.
             if all(topology.covers(term, other) for term in terms[1:]):
-                self._want(node)
+                self._want(other.node)
         self._spreads = [self._spread(each) for each in pod.spec.spread]
 
     def obstacle(self, node: str) -> str:
@@ -121,7 +121,6 @@ class TopologyRules:
 
     def place(self, node: str) -> None:
         pod, topology = self._pod, self._topology
-        topology.add(pod, node)
         for term in pod.spec.anti_affinity:
             if topology.covers(term, pod):
                 self._bar(term.topology_key, node)
@@ -158,8 +157,8 @@ class TopologyRules:
         )
         # Here, unlike anywhere else, the scheduler takes an empty selector to match no pod.
         peers = self._topology.covered_by(AffinityTerm(key, selector, (pod.namespace,))) if selector else ()
-        for other, node in peers:
-            if node in nodes and not other.terminating:
-                spread.count(self._labels[node][key])
+        for other in peers:
+            if other.node in nodes and not other.terminating:
+                spread.count(self._labels[other.node][key])
         spread.settle()
         return spread

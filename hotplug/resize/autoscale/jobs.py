@@ -137,6 +137,8 @@ class Jobs:
         assert attempt
         if step.warning:
             self._events.post(step.node, step.warning)
+        for pod in step.pods:
+            self._events.post(pod, messages.growing(step.node, attempt))
         verb = "picking up" if step.resumed else "growing" if attempt.grows else "shrinking"
         log.info(
             verb,

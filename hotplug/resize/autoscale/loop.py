@@ -14,7 +14,6 @@ from hotplug.cluster.api import Api, ApiError
 from hotplug.cluster.reflector import Reflector
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import without_noise
-from hotplug.planning.autoscaling import messages
 from hotplug.planning.autoscaling.giveback import Demand
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Store
@@ -126,8 +125,6 @@ class Autoscaler:
                     assert record.attempt
                     self._jobs.start(step, self._surveyor.hypervisor(step.hypervisor))
                     self.metrics.follow(step.pods, record.attempt.since)
-                    for pod in step.pods:
-                        self._events.post(pod, messages.growing(step.node, record.attempt))
                 case CancelShrink():
                     self._jobs.cancel_shrink(step.node, step.pod.label)
                 case Store():
@@ -176,9 +173,11 @@ class Autoscaler:
             try:
                 work()
                 failures, last = 0, ""
-            except HotplugError as error:
+            except Exception as error:  # whatever it is, the thread must go on
                 if without_noise(str(error)) != last and not self._stopped.is_set():
-                    log.warning("waiting", source=name, error=str(error))
+                    log.warning(
+                        "waiting", source=name, error=str(error), exc_info=not isinstance(error, HotplugError)
+                    )
                 failures, last = failures + 1, without_noise(str(error))
                 delay = min(2 ** min(failures, 16) / 10, self._timing.retry_max) * random.uniform(0.5, 1)
                 self._stopped.wait(max(delay, error.retry_after if isinstance(error, ApiError) else 0))
