@@ -177,6 +177,8 @@ class Api:
         if response.status == 429 and not path.endswith("/eviction"):
             self._quiet_until = time.monotonic() + retry_after
         cure = f" Check the credentials in {self.kubeconfig}." if response.status in (401, 403) else ""
+        if cure and path.endswith("/eviction") and self.kubeconfig == SERVICE_ACCOUNT:
+            cure = " Set rbac.eviction=true in the chart."
         message = (
             f"the API server answered {method} {path} with {response.status}: {detail.rstrip('.')}.{cure}"
         )

@@ -54,7 +54,8 @@ class Endpoint(socketserver.ThreadingTCPServer):
             super().__init__((host, port), Handler)
         except OSError as error:
             raise HotplugError(
-                f"cannot serve metrics on {address}: {error.strerror}. Set metrics_address."
+                f"cannot serve metrics on {address}: {error.strerror}. Set metrics_address, or the chart's "
+                "metrics.port."
             ) from None
         # `close` wakes the loop, so it need not poll.
         threading.Thread(target=self.serve_forever, args=(3600,), name="metrics", daemon=True).start()

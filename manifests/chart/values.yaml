@@ -67,6 +67,8 @@ uninstall:
   hook: auto
   # If running pods would not fit the size that a Node falls back to: warn or refuse.
   whenPodsDoNotFit: warn
+  # Keep it under Helm's --timeout, which is five minutes. Raise both for thousands of nodes.
+  deadlineSeconds: 280
 
 nodeSelector: {kubernetes.io/os: linux}
 affinity: {}

@@ -108,6 +108,8 @@ def test_the_schema_and_the_version_follow_the_program():
         ([], "image.repository is required"),
         ([IMAGE, "settings.online_cpu=true"], "online_cpu"),
         ([IMAGE, "settings.fence_timeout=soon"], "fence_timeout"),
+        ([IMAGE, "settings.fence_timeout=0s"], "fence_timeout"),
+        ([f"{IMAGE}:0.1.0"], "image.tag"),
         ([IMAGE, "settings.on_unplug=evict"], "rbac.eviction=true"),
         ([IMAGE, "settings.metrics_address=:1"], "metrics.port"),
         ([IMAGE, "nodeselector.a=b"], "nodeselector"),
@@ -116,6 +118,13 @@ def test_the_schema_and_the_version_follow_the_program():
 def test_a_bad_value_is_refused_by_name(values, message):
     done = run("template", *values)
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+def test_a_tag_that_yaml_takes_for_a_number_stays_as_it_was_written(tmp_path):
+    (tmp_path / "values.yaml").write_text("image: {tag: 20261229}")
+    objects = render("image.repository=host:5000/hotplug", flags=["--values", tmp_path / "values.yaml"])
+    (container,) = objects["DaemonSet", "hotplug"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "host:5000/hotplug:20261229"
 
 
 def test_eviction_is_opt_in():

@@ -1,6 +1,7 @@
 """hotplug as a DaemonSet, on a guest that has nothing of hotplug but the image."""
 
 import json
+import sys
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.e2e.chart import NAMESPACE, WITHOUT_SYSTEMD
 from tests.e2e.fences import DEAF, amounts, assert_fenced, falls
 from tests.e2e.lab import TAINT, closed_by, fence
 from tests.e2e.machine import RUN
+from tests.helm import CHART
 
 BARE = {"install": False, "policy": False}
 ONLINE = {"online_cpus": True, "online_memory": True}
@@ -50,6 +52,19 @@ def test_one_helm_install_gets_a_waiting_pod_running(lab, chart):
     ours = oracle.record(lab)
     ours["containers"] = {k: v for k, v in ours["containers"].items() if not k.startswith("hotplug-")}
     before = lab.container_ids()
+    refusal = chart.helm(
+        "upgrade", "hotplug", CHART, "--reuse-values", "--set=policy.apiVersion=none", check=False
+    )
+    assert "lab would fall back" in refusal.stderr
+    chart.upgrade(settings=ONLINE, uninstall={"whenPodsDoNotFit": "refuse"})
+    assert chart.uninstall(check=False).returncode
+    assert (
+        "default/big"
+        in chart.pods("uninstall")[0]["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
+    )
+    assert "hotplug-uninstall" not in lab.nodelab("kubectl", "get", "clusterrolebindings").stdout
+    assert lab.capacity("cpu") == "3"
+    chart.helm("rollback", "hotplug", "1")
     chart.uninstall()
     assert_nothing_left(lab, chart)
     assert (lab.capacity("cpu"), lab.container_ids()) == ("2", before)
@@ -183,3 +198,14 @@ def test_without_the_policy_the_pod_grows_its_node_by_a_guarded_restart(lab, cha
     assert lab.container_ids()["burstable/main"] == before
     assert chart.pod()["metadata"]["uid"] == pod["metadata"]["uid"]
     lab.wait_equal("the copy to go", lambda: lab.sh("ls -d /var/lib/hotplug*", check=False), "")
+
+
+@pytest.mark.lab(**BARE)
+def test_uninstall_leaves_another_programs_daemonset_alone(lab):
+    path, labels = "/apis/apps/v1/namespaces/default/daemonsets", {"app": "other"}
+    template = {"metadata": {"labels": labels}, "spec": pods.pod("other")["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    lab.api.post(path, {"metadata": {"name": "other"}, "spec": spec})
+    command = (sys.executable, "-m", "hotplug", "uninstall", "--daemonset=default/other", "--kubeconfig")
+    assert "not hotplug's" in lab.nodelab("inside", *command, RUN / "admin.conf", check=False).stderr
+    assert "deletionTimestamp" not in lab.api.get(f"{path}/other")["metadata"]

@@ -9,6 +9,9 @@ import yaml
 
 from hotplug.cluster import kubeconfig
 from hotplug.cluster.kubeconfig import Entry
+from hotplug.model.errors import HotplugError
+from hotplug.model.settings import Duration
+from hotplug.ops.install import daemonset
 from hotplug.ops.install.release import leave_if_asked
 from hotplug.sim import Pod
 from tests.integration.rig import hotplug, kubelet
@@ -116,10 +119,14 @@ def test_only_the_pod_that_was_asked_to_leave_releases_its_node(cluster, named, 
 def test_uninstall_names_the_pods_that_would_not_fit_and_sweeps_up_after_a_dead_pod(cluster):
     rig = grown(cluster)
     rig.pods.add(BIG)
-    rig.wait_for(lambda: "default/big" in uninstall(rig, "--dry-run --force").stdout)
+    rig.wait_for(lambda: "default/big" in uninstall(rig, "--dry-run").stdout)
     rig.stop()
     assert "default/big" in uninstall(rig, code=1).stderr
     assert "sim would fall back: 3 CPUs → 2 CPUs" in uninstall(rig, "--allow-unfit --dry-run").stdout
+    assert "No daemon reports from sim" in uninstall(rig, "--dry-run").stdout
+    assert (
+        "Check the namespace" in rig.from_laptop("uninstall --daemonset default/hotplug --dry-run", 2).stderr
+    )
     assert "Nothing was changed" in rig.from_laptop("uninstall --daemonset kube-system/hot").stdout
     assert rig.capacity("cpu") == "3"
 
@@ -147,6 +154,42 @@ def test_uninstall_refuses_a_prepared_shrink_and_a_raise_that_nobody_would_fence
     uninstall(rig, "--dry-run")
     rig.stop()
     assert "no daemon to fence it" in uninstall(rig, code=1).stderr
+
+
+def test_a_leaving_pod_makes_no_raise_that_its_kubelet_has_not_seen(cluster, monkeypatch):
+    rig = cluster(cpus=4)
+    rig.write("etc/hotplug/cap.yaml", "cpus: 2\n")
+    rig.start(pod=POD)
+    rig.wait_for(
+        lambda: (
+            rig.capacity("cpu") == "2"
+            and rig.api.node["status"]["allocatable"].keys() == rig.api.node["status"]["capacity"].keys()
+        )
+    )
+    rig.pods.add(BIG)
+
+    def stop(*_):
+        rig.api.annotate(LEAVING, POD)
+        rig.stop()
+        rig.node.kubelet.prompt = False
+        wiring = rig.wiring(pod=POD, fence_timeout=Duration(0.3))
+        wiring.cluster()
+        with pytest.raises(HotplugError, match="could not be raised"):
+            leave_if_asked(wiring.observer, wiring.one_shot, did=print, note=print)
+
+    monkeypatch.setattr(daemonset, "_exists", lambda *_: True)
+    monkeypatch.setattr(daemonset, "_stop", stop)
+    assert "the hold stays on sim" in uninstall(rig, code=1).stderr
+    assert rig.capacities("cpu") == ["4", "2", "4", "2"]
+    assert not rig.api.node["spec"].get("taints")
+
+
+def test_the_unit_does_not_leave_its_repair_hook_to_a_pod(cluster, logged):
+    rig = cluster()
+    hook = rig.write("etc/systemd/system/kubelet.service.d/50-hotplug-repair.conf", "[Service]\n")
+    rig.start(pod=POD)
+    assert "without the repair hook" in rig.run("uninstall", 1).stderr
+    assert hook.exists()
 
 
 def test_uninstall_keeps_the_policy_that_a_unit_relies_on(rig):

@@ -2,12 +2,14 @@
 
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host.probes import boot_id
-from hotplug.host.store import RUN_DIR, pass_lock
+from hotplug.host.store import DAEMON_LOCK, RUN_DIR, pass_lock
+from hotplug.host.sysroot import BusyError
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError, NoKubeletError
 from hotplug.model.hold import HOLD_ANNOTATIONS
@@ -118,20 +120,31 @@ def _raise_to_kubelets_size(
 
 
 def release_this_node(
-    observer: Observer, one_shot: OneShot, cluster: Cluster, *, force: bool, did: Tell, note: Tell
+    observer: Observer,
+    one_shot: OneShot,
+    cluster: Cluster,
+    *,
+    allow_unfenced: bool,
+    allow_unfit: bool,
+    did: Tell,
+    note: Tell,
 ) -> None:
-    _raise_to_kubelets_size(observer, one_shot, cluster, force=force, did=did)
+    _raise_to_kubelets_size(observer, one_shot, cluster, force=allow_unfenced, did=did)
     with pass_lock(observer.sysroot, LOCK, wait=30):
         own = partial(resources_without_hold, observer)
-        release(cluster, own, boot=boot_id(observer.sysroot), force=force, did=did, note=note)
+        release(cluster, own, boot=boot_id(observer.sysroot), allow_unfit=allow_unfit, did=did, note=note)
 
 
 def leave_if_asked(observer: Observer, one_shot: OneShot, *, did: Tell, note: Tell) -> None:
-    """For a pod that has been stopped. Whoever asked has made the checks, and sweeps up after a failure."""
+    """For a pod that has been stopped. Whoever asked has checked its pods, and sees a failure on the Node."""
     cluster = observer.cluster.last
     if cluster and cluster.fetch_node().annotations.get(LEAVING) == observer.settings.pod:
-        release_this_node(observer, one_shot, cluster, force=True, did=did, note=note)
-        shutil.rmtree(observer.sysroot.path(RUN_DIR), ignore_errors=True)
+        # Another daemon that was standing by keeps the Node, and the records.
+        with suppress(BusyError), pass_lock(observer.sysroot, DAEMON_LOCK, wait=observer.settings.tick / 2):
+            release_this_node(
+                observer, one_shot, cluster, allow_unfenced=False, allow_unfit=True, did=did, note=note
+            )
+            shutil.rmtree(observer.sysroot.path(RUN_DIR), ignore_errors=True)
 
 
 def release(
@@ -139,7 +152,7 @@ def release(
     without_hold: Callable[[Node], NodeResources],
     *,
     boot: str,
-    force: bool,
+    allow_unfit: bool,
     did: Tell,
     note: Tell,
 ) -> None:
@@ -151,19 +164,25 @@ def release(
             taints=node.taints_without_fence,
         )
 
-    def clear(node: Node) -> NodePatch:
+    def fall_back(node: Node) -> NodePatch:
         resources = without_hold(node)
-        if not force:  # pods may have come since the first look
+        if not allow_unfit:  # pods may have come since the first look
             require_fit(cluster.pods.refresh(), node, resources)
         return NodePatch(
             resources=resources.changed_from(node.resources),
             markers=dict.fromkeys(node.markers, False),
+            annotations={name: None for name in HOLD_ANNOTATIONS if name in node.annotations},
+        )
+
+    def clear(node: Node) -> NodePatch:
+        return NodePatch(
             annotations=dict.fromkeys(node.annotations),
             drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
         )
 
     before = cluster.fetch_node()
-    # First, as the annotation that says whose cordon it is goes with the rest.
+    # The Node opens only at its final size, and while an annotation still says whose cordon it is.
+    cluster.update(fall_back)
     if uncordon(before) and not uncordon(cluster.update(uncordon)):
         did(f"lifted hotplug's {'taint' if before.has_fence_taint else 'cordon'} from Node {before.name}")
     after = cluster.update(clear)

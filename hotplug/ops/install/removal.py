@@ -47,6 +47,11 @@ def uninstall(
     sysroot = observer.sysroot
     has_heir = is_locked(sysroot, POD_LOCK)
     cluster = None if has_heir else _reach(observer, force=force, note=note)
+    if has_heir and files.repair_hooks(sysroot) and not force:
+        raise UnsafeError(
+            "the DaemonSet's pod would carry on here, but without the repair hook, so a kubelet started "
+            "after a resize would crash-loop. Keep the unit on this node, or give --force."
+        )
     if not force:
         _require_safe(observer, cluster, restarting=restart_kubelet)
     was_running = _stop(sysroot, DAEMON, did)
@@ -61,7 +66,9 @@ def uninstall(
         if restart_kubelet and restarter.restart_now():
             did("restarted the kubelet at the machine's size")
         if cluster:
-            release_this_node(observer, one_shot, cluster, force=force, did=did, note=note)
+            release_this_node(
+                observer, one_shot, cluster, allow_unfenced=force, allow_unfit=force, did=did, note=note
+            )
     except BaseException as error:  # Ctrl-C too
         if force and isinstance(error, ApiError) and cluster:
             note(_orphan_advice(error, cluster.node_name))
@@ -74,7 +81,7 @@ def uninstall(
         note(WITHOUT_PLUGIN)
     _remove_files(sysroot, did, note)
     if has_heir:
-        note("The DaemonSet's pod carries on here, so the Node is as it was. `helm uninstall` releases it.")
+        note("The DaemonSet's pod carries on here, with the chart's settings, so the Node is as it was.")
     else:
         _remove_records(sysroot, did)
 

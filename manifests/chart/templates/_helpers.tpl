@@ -27,10 +27,13 @@ app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- define "hotplug.image" -}}
 {{- $cure := "image.repository is required, as hotplug is in no public registry. Build the image with `nox -s image`, push it to a registry of yours, and give --set image.repository=REGISTRY/hotplug." -}}
 {{- $repository := required $cure .Values.image.repository -}}
+{{- if regexMatch "[:@]" (base $repository) -}}
+{{- fail "image.repository ends in a tag or a digest. Give that as image.tag or image.digest." -}}
+{{- end -}}
 {{- if .Values.image.digest -}}
 {{- printf "%s@%s" $repository .Values.image.digest -}}
 {{- else -}}
-{{- printf "%s:%s" $repository (default .Chart.AppVersion .Values.image.tag | toString) -}}
+{{- printf "%s:%s" $repository (default .Chart.AppVersion .Values.image.tag | toJson | trimAll "\"") -}}
 {{- end -}}
 {{- end -}}
 

@@ -29,7 +29,7 @@ metadata:
   labels: {{- toYaml (merge (dict) $labels .labels) | nindent 4 }}
 {{- $logs := printf "`kubectl logs -n %s` of its pod" $.Release.Namespace }}
 {{- $rules := regexReplaceAllLiteral "`(systemctl status|journalctl -u) hotplug`" ($.Files.Get "files/alerts.yaml") $logs }}
-spec: {{- toYaml (fromYaml $rules) | nindent 2 }}
+spec: {{- toYaml (fromYaml (replace "`hotplug install --cluster`" "`helm upgrade`" $rules)) | nindent 2 }}
 {{- end }}{{ end }}
 {{- with .Values.metrics.dashboard }}{{ if .enabled }}
 ---

@@ -51,6 +51,8 @@ metadata:
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0
+  # So that it cannot start, unattended, after Helm has given up on it.
+  activeDeadlineSeconds: {{ .Values.uninstall.deadlineSeconds | int }}
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
