@@ -43,7 +43,8 @@ UNUSED_PACKAGES = (
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, hotplug
 for module in pkgutil.walk_packages(hotplug.__path__, "hotplug."):
-    if module.name != "hotplug.__main__":
+    # A hypervisor's library is an extra, which no node needs.
+    if not module.name.startswith(("hotplug.__main__", "hotplug.resize.drivers.")):
         importlib.import_module(module.name)
 """
 

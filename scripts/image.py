@@ -12,10 +12,12 @@ from pathlib import Path
 
 import bundle
 
-BASE = ("sysroot_{platform}=2.39", "libstdcxx", "libudev1", "bash")
+# The later builds of glibc refuse the plain CPU models that hypervisors give by default.
+BASE = ("sysroot_{platform}=2.28", "libstdcxx", "libudev1", "bash")
 """What `nox -s lock` pins."""
 GLIBC = (
-    "ld-linux-*.so.? libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1 libresolv.so.2"
+    "ld-linux-*.so.? libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1 libresolv.so.2 "
+    "libnss_files.so.2 libnss_dns.so.2"
 )
 # For gRPC, for pyudev, and for the shell through which a part is taken offline.
 LIBRARIES = "libstdc++.so.6 libgcc_s.so.1 libudev.so.1 libreadline.so.8 libtinfo.so.6"
@@ -23,6 +25,7 @@ LAUNCHER = f"#!{bundle.HOME}/python/bin/python3 -I\nfrom hotplug.cli import main
 TEXTS = {
     "etc/passwd": "root:x:0:0::/tmp:/bin/sh\nhotplug:x:65532:65532::/tmp:/bin/sh\n",
     "etc/group": "root:x:0:\nhotplug:x:65532:\n",
+    "etc/nsswitch.conf": "hosts: files dns\n",
     "etc/ld.so.conf": "",
 }
 _OCI = "application/vnd.oci.image"
