@@ -156,6 +156,12 @@ def test_replicas_spread_over_zones_grow_a_node_in_each():
     assert World(nodes, replicas).plan() == {"a": (5, 4), "b": (5, 4)}
 
 
+def test_the_first_of_replicas_that_attract_each_other_may_go_anywhere_and_the_rest_follow():
+    together = affinity("podAffinity", term("web"))
+    replicas = [pod(f"p{n}", "2", labels={"app": "web"}, **together) for n in range(2)]
+    assert World([node("a"), node("b")], replicas).plan() == {"a": (5, 4)}
+
+
 def test_replicas_that_repel_each_other_get_a_node_each():
     apart = affinity("podAntiAffinity", term("web"))
     world = World(
