@@ -284,7 +284,8 @@ def test_a_real_signal_while_the_real_command_waits_for_a_budget(ending):
     with Trial("mixed") as trial:
         trial.rig.pods.set_budget("batch", 0)
         words = ["sim", "--cpus", "-2", "--memory", "+1Gi", "--evict", "--force"]
-        command = [sys.executable, "-m", "hotplug", "resize", *words, *trial.sim.flags]
+        heeding = ["env", "--default-signal=INT"]  # a shell's background job ignores it
+        command = [*heeding, sys.executable, "-m", "hotplug", "resize", *words, *trial.sim.flags]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as process:
