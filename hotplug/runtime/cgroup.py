@@ -12,6 +12,7 @@ _CRUN_LEVEL = "/container"
 _NAMED = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?")
 _CONMON_SCORE, _CRIO_SCORE = -1000, -999
 _MOST_ROUNDS = 5
+_EXITING = 0x4
 
 
 def locate(
@@ -33,6 +34,20 @@ def locate(
             under_crun = suffix == ".scope" and f"/{inner}/".startswith(f"{_CRUN_LEVEL}/")
             return MOUNT + above + found + suffix + (_CRUN_LEVEL if under_crun else "")
     return None
+
+
+def has_ended(sysroot: Sysroot, pid: int, container_id: str, index: Callable[[], Mapping[str, str]]) -> bool:
+    """A runtime calls a container running until it has reaped it, which on a busy node takes seconds."""
+    stat = _stat(sysroot, pid)
+    if stat and not int(stat[6]) & _EXITING:
+        return False
+    group = index().get(container_id)  # without the host's PIDs, every process seems to have gone
+    return not (group and pids(sysroot, group))
+
+
+def _stat(sysroot: Sysroot, pid: int) -> list[str]:
+    """From its state on."""
+    return (sysroot.read_optional(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
 
 
 def by_container_id(sysroot: Sysroot) -> dict[str, str]:
@@ -80,7 +95,7 @@ def inheritors(
         ancestor, seen = pid, set[int]()
         while ancestor in scores and ancestor != main and ancestor not in seen:
             seen.add(ancestor)
-            stat = (sysroot.read_optional(f"/proc/{ancestor}/stat") or "").rpartition(")")[2].split()
+            stat = _stat(sysroot, ancestor)
             ancestor = int(stat[1]) if stat[1:] else 0
         text = None if ancestor in scores else sysroot.read_optional(f"/proc/{ancestor}/oom_score_adj")
         # conmon shields itself further, and hands on the score that it had from CRI-O.

@@ -77,20 +77,25 @@ class Containers:
             return None
         container, sysroot = origin.container, self._sysroot
         if container.cgroup is None:
-            return container
+            return None if self._has_ended(origin) else container
         scores = cgroup.read_scores(sysroot, container.cgroup)
         if not scores:
             if cgroup.pids(sysroot, container.cgroup):
                 raise RuntimeFailure("its processes are not in /proc")
             del self._origins[listed.id]
             lives = cgroup.locate(sysroot, origin.pid, listed.id, self._index)
-            return replace(container, cgroup=None) if lives else None
+            return replace(container, cgroup=None) if lives and not self._has_ended(origin) else None
         usual = (container.created_score, scores.get(origin.pid))
         return replace(
             container,
             scores=scores,
             inheritors=cgroup.inheritors(sysroot, scores, main=origin.pid, usual=usual),
             limits=cgroup.read_limits(sysroot, container.cgroup, files),
+        )
+
+    def _has_ended(self, origin: _Origin) -> bool:
+        return bool(origin.pid) and cgroup.has_ended(
+            self._sysroot, origin.pid, origin.container.id, self._index
         )
 
     def _ask(self, listed: cri.Container) -> _Origin | None:

@@ -145,7 +145,7 @@ def test_its_life_moves_no_figure_and_leaves_nothing(lab, chart, values):
         assert second["metadata"]["uid"] != first["metadata"]["uid"]
 
         lab.install()  # the program alone, with units that are not enabled
-        lab.hotplug("install")
+        lab.hotplug("install --no-devices")
         lab.wait_for("the unit to take over", lambda: not chart.state().get("pod"))
         lab.wait_for("the pod to stand by", lambda: "standing by" in chart.logs())
         lab.wait_status_writes(1)

@@ -228,6 +228,18 @@ def test_a_container_whose_cgroup_cannot_be_found_is_reported(rig, path):
     assert MAIN in rig.wait_reason("ContainersUnchecked")["message"]
 
 
+@pytest.mark.parametrize("left", ["a zombie", "nothing", "processes that are out of sight"])
+def test_a_container_that_has_just_crashed_is_not_reported_as_unchecked(rig, left):
+    container, tree = rig.pods.container(MAIN), rig.node.tree
+    hidden = left.startswith("processes")
+    tree.write(f"sys/fs/cgroup/{container.cgroup}/cgroup.procs", "0" * hidden)
+    tree.remove(f"proc/{container.pid}")
+    if left == "a zombie":
+        stat = f"{container.pid} (app) Z 1 1 1 0 -1 4228108{' 0' * 43}"
+        tree.add(f"proc/{container.pid}", {"stat": stat, "comm": "app", "cgroup": f"0::/{container.cgroup}"})
+    assert [each["reason"] for each in rig.json("plan")["problems"]] == ["ContainersUnchecked"] * hidden
+
+
 def test_a_pass_that_keeps_failing_is_reported(rig):
     rig.start(cri_timeout=1)
     rig.machine.plug_memory("2Gi")
