@@ -1,0 +1,124 @@
+"""On the real node under libvirt: from a pod's creation to its binding, beside a boot of the same guest."""
+
+import contextlib
+import itertools
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+
+from tests.bench.lab_clock import TimedRecorder
+from tests.bench.results import Row, Series
+from tests.e2e import pods
+from tests.e2e.api import NODE, PODS, condition
+from tests.e2e.lab import closed_by
+from tests.e2e.machine import LIBVIRT_URI, RUN
+from tests.e2e.test_resize import UNDER_LIBVIRT, start
+
+VARIANT = UNDER_LIBVIRT.kwargs
+BOOTS, ROUNDS, STATUS_PERIOD = 2, 6, 10
+STEPS = (
+    "the scheduler refuses the pod",
+    "the batch, and the decision",
+    "the checks, with the daemon's answer",
+    "the hypervisor plugs",
+    "the guest takes the parts, and the Node is raised",
+    "the fence",
+    "the scheduler binds the pod",
+)
+
+
+def boot(lab):
+    """From QEMU's start until a Node that is new to the cluster takes pods."""
+    lab.forget_node()
+    with TimedRecorder(lab.api, "/api/v1/nodes") as nodes:
+        lab.power_cycle()
+
+        def usable(node):
+            return condition(node, "Ready").get("status") == "True" and not node["spec"].get("taints")
+
+        ready = lab.wait_for("the Node", lambda: nodes.first(usable))
+    return ready - time.monotonic() + time.time() - (RUN / "qemu.pid").stat().st_mtime
+
+
+@contextlib.contextmanager
+def autoscaler():
+    """On the host, as from a laptop. Gives its log lines, each with the time of its arrival."""
+    (file := RUN / "hypervisors.yaml").write_text(
+        f'hypervisors: [{{name: lab, driver: libvirt, uri: "{LIBVIRT_URI}"}}]'
+    )
+    where = ("--kubeconfig", RUN / "admin.conf", "--hypervisors", file, "--host-reserve", "0")
+    command, lines = (
+        ["ip", "netns", "exec", "nodelab", sys.executable, "-m", "hotplug", "autoscale", *where],
+        [],
+    )
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+
+        def read():
+            for line in process.stderr:
+                lines.append((time.monotonic(), line))
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        try:
+            yield lines
+        finally:
+            process.terminate()
+            reader.join()
+            print(*(line for _, line in lines), sep="", file=sys.stderr)
+
+
+def grow(lab, log, number):
+    """The seconds of each step, for a pod that lacks a CPU and memory."""
+    name, before = f"pod-{number}", lab.node()["status"]["capacity"]
+
+    def raised(node):
+        return all(node["status"]["capacity"][each] != before[each] for each in ("cpu", "memory"))
+
+    def logged(text):
+        return next(when for when, line in log if when > began and text in line)
+
+    def ours(test):
+        return seen.first(lambda pod: pod["metadata"]["name"] == name and test(pod))
+
+    with TimedRecorder(lab.api, "/api/v1/nodes") as nodes, TimedRecorder(lab.api, PODS) as seen:
+        began = time.monotonic()
+        lab.create(pods.pod(name, {"cpu": "1", "memory": "1Gi"}))
+        lab.wait_for("the resize to end", lambda: '"attempt"' not in lab.annotations()["autoscaler"])
+    times = [
+        began,
+        ours(lambda pod: condition(pod, "PodScheduled")),
+        logged('"growing"'),
+        logged("Plugging in"),
+        logged("Waiting for the Node"),
+        nodes.first(raised),
+        nodes.first(lambda node: raised(node) and not closed_by(node)),
+        ours(lambda pod: pod["spec"].get("nodeName")),
+    ]
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+
+def measure(lab, boots=BOOTS, rounds=ROUNDS):
+    booting = Series("the same guest boots and is Ready", [boot(lab) for _ in range(boots)], "s")
+    lab.create(pods.pod("filler", {"cpu": "1500m", "memory": "1400Mi"}))
+    start(lab)
+    most = {"hotplug.internal/max-cpus": "8", "hotplug.internal/max-memory": "10Gi"}
+    lab.api.patch(NODE, {"metadata": {"annotations": most}})
+    with autoscaler() as log:
+        lab.wait_for("the autoscaler", lambda: json.loads(lab.annotations().get("autoscaler", "{}")))
+        steps, chance = [], random.Random(1)
+        for number in range(rounds):
+            # Or each round would fall at the same point of the kubelet's period, which the fence waits for.
+            time.sleep(chance.uniform(0, STATUS_PERIOD))
+            steps.append(grow(lab, log, number))
+    total = Series("From a pod's creation to its binding", list(map(sum, steps)), "s")
+    ratio = booting.median / total.median
+    return [
+        Row(total, booting, "at least 3 times sooner; the goal is 10", f"{ratio:.1f} times", ratio >= 3),
+        *(
+            Row(Series(f"Of that, {name}", list(times), "s"))
+            for name, *times in zip(STEPS, *steps, strict=True)
+        ),
+    ]
