@@ -14,7 +14,7 @@ from hotplug.model.request import Request, Verb
 from hotplug.model.resize import Wanted
 from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import State
-from hotplug.model.vm import HypervisorError, VmChange, VmSize
+from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
 from hotplug.planning.node.waiting import judge
 from hotplug.planning.resizing.limits import TOLERANCE
 from hotplug.resize.hypervisors import Found
@@ -93,7 +93,7 @@ class Session:
         except HypervisorError as error:
             raise HypervisorError(f"{failure or error} The machine's size is not known.") from None
         if not failure and self.vm.size != change.size:
-            return HypervisorError(f"the hypervisor reported success, but did not reach {change.size}.")
+            return UnfinishedError(f"the hypervisor reported success, but did not reach {change.size}.")
         return failure
 
     def save(self, true: VmSize) -> HypervisorError | None:
