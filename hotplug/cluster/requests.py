@@ -1,5 +1,6 @@
 """Write a request on the Node, and wait for the daemon's state to answer. It works alike from a laptop."""
 
+import math
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -39,8 +40,17 @@ class Answer:
 
 
 class RemoteRequests:
-    def __init__(self, cluster: Cluster, settings: Settings, clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        clock: Clock | None = None,
+        *,
+        first_poll: float = math.inf,
+    ) -> None:
+        """With `first_poll`, it looks sooner at first: most answers take one pass."""
         self._cluster, self._settings, self._clock = cluster, settings, clock or Clock()
+        self._first_poll = first_poll
 
     @property
     def is_remote(self) -> bool:
@@ -133,7 +143,7 @@ class RemoteRequests:
                 )
             check()
             if not response or response == last:
-                self._clock.sleep(self._settings.retry_min / 2)
+                self._clock.sleep(min(self._settings.retry_min / 2, self._first_poll + waited / 10))
             last = response or last
 
     def _look(self, request: Request, *, patient: bool) -> Node | None:

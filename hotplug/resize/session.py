@@ -50,7 +50,9 @@ class Session:
         self.cluster, self.lease, self.wanted, self.options = cluster, lease, wanted, options
         self.result, self.say, self._cancel = result, say, cancel
         self._driver, self.vm = found.driver, found.vm
-        self._requests = RemoteRequests(cluster, Settings(retry_min=Duration(2 * options.poll)))
+        self._requests = RemoteRequests(
+            cluster, Settings(retry_min=Duration(5 * options.poll)), first_poll=options.poll / 5
+        )
         self.picked_up = Wanted()
         """What an interrupted shrink was changing, which may not be what is wanted now."""
         self.touched = False
