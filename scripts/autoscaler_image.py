@@ -30,6 +30,7 @@ def debian(root: Path) -> None:
     how = ("--quiet", "--variant=essential", f"--include={PACKAGES}", f"--aptopt={rules}")
     bundle.run("mmdebstrap", *how, SUITE, root, mirrors[0])
     bundle.delete(root, UNUSED + " etc/hostname etc/resolv.conf")
+    (root / "etc/ssh/ssh_config.d/hotplug.conf").write_text("GlobalKnownHostsFile /etc/hotplug/known_hosts\n")
     for name in ("etc/passwd", "etc/group"):  # ssh refuses a user that has no name
         with (root / name).open("a") as file:
             file.write(image.TEXTS[name].splitlines(keepends=True)[-1])

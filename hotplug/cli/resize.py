@@ -125,6 +125,9 @@ def command(
     skipped = [name for name in names if name not in {each.node for each in results}]
     if skipped:
         say(f"error: stopped, so these were not begun: {some(skipped, 20)}.", err=True)
+    done = [each.node for each in results if each.status == "resized"]
+    if done and len(done) < len(names) and any(each and each.relative for each in (cpus, memory)):
+        warn([f"the same command would change {some(done, 20)} once more. To go on, give an absolute size."])
     if as_json and (selector or results):
         facts = [_facts(each) for each in results]
         dump({"nodes": facts, "skipped": skipped} if selector else facts[0])

@@ -13,7 +13,7 @@ from hotplug.daemon.service import Daemon
 from hotplug.model.errors import HotplugError
 from hotplug.ops.doctor import examine_from_daemon, pod
 from hotplug.ops.install.release import leave_if_asked
-from hotplug.reconcile.shrinking import RangeWatcher
+from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
 from hotplug.reconcile.timers import SettleTimers
 
 log = structlog.get_logger()
@@ -60,11 +60,15 @@ def _check_pod(wiring: Wiring) -> None:
 
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
-    timers, ranges = SettleTimers(wiring.settings), RangeWatcher(wiring.sysroot)
+    timers, ranges, use = (
+        SettleTimers(wiring.settings),
+        RangeWatcher(wiring.sysroot),
+        UseWatcher(wiring.sysroot),
+    )
     return Daemon(
         wiring.observer,
         *wiring.reconcilers(timers),
         timers,
-        lambda: examine_from_daemon(wiring.context(), ranges),
+        lambda: examine_from_daemon(wiring.context(), ranges, use),
         dry_run=dry_run,
     )

@@ -17,6 +17,8 @@ PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
 LEAVING = f"{PREFIX}leaving"
 """Names the pod that is to release the Node when it stops, because its DaemonSet is being uninstalled."""
+MIN_CPUS, MAX_CPUS = f"{PREFIX}min-cpus", f"{PREFIX}max-cpus"
+MIN_MEMORY, MAX_MEMORY = f"{PREFIX}min-memory", f"{PREFIX}max-memory"
 HEARTBEAT = 300
 
 
@@ -133,6 +135,10 @@ class Node:
     @property
     def paused(self) -> bool:
         return self.annotations.get(PAUSED, "false").strip().lower() not in ("false", "no", "off", "0")
+
+    @property
+    def is_autoscaled(self) -> bool:
+        return MAX_CPUS in self.annotations or MAX_MEMORY in self.annotations
 
     @property
     def pending_reason(self) -> str:

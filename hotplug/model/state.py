@@ -96,6 +96,8 @@ class Readiness(Stored, frozen=True, kw_only=True):
     range: SizeRange | None = None
     eviction_percent: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0
     """The share of any new memory that the kubelet would keep from pods."""
+    memory_in_use: Count = 0
+    """The most that the pods have used of late. Only on a Node that the autoscaler may shrink."""
     movable_memory: bool = False
     """Whether new memory would go where it can leave again."""
     resizable: tuple[str, ...] | None = None

@@ -61,17 +61,21 @@ class ProxmoxEntry(HttpsEntry, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if "!" in self.token_name + self.user:
+            raise ValueError("token_name: of USER@REALM!NAME, give only NAME here, and the rest as user")
         if bool(self.token_file) == bool(self.token_env):
             raise ValueError("name the token's secret with one of token_file and token_env")
 
     def secret(self) -> str:
-        return _secret("token", self.token_file, self.token_env)
+        # Proxmox writes a whole token as USER!NAME=SECRET.
+        return _secret("token", self.token_file, self.token_env).rpartition("=")[2].strip()
 
 
 class VsphereEntry(HttpsEntry, frozen=True, kw_only=True):
     port: _Port = 443
     password_file: Text | None = None
     password_env: Text | None = None
+    overcommit: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

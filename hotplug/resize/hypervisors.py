@@ -50,7 +50,7 @@ def _connect(entry: Entry) -> Driver:
     try:
         module = importlib.import_module(f"hotplug.resize.drivers.{entry.driver}")
     except ModuleNotFoundError:
-        cure = f"Install it: pip install 'kubelet-hotplug[{entry.driver}]'"
+        cure = f"Install it: in hotplug's checkout, pip install '.[{entry.driver}]'"
         raise InputError(f"the library of the {entry.driver} driver is missing. {cure}") from None
     driver: Driver = module.connect(entry)
     return driver
@@ -92,6 +92,8 @@ def _choose(
     report = f"Asked {' '.join(asked)}"
     if not matches:
         kind = InputError if any(isinstance(each, InputError) for each in answers.values()) else RefusedError
+        if not any(isinstance(each, tuple) for each in answers.values()):
+            raise kind(f"no hypervisor could be asked. {' '.join(asked)}")
         raise kind(f"found no running machine with {sought}. {report} Check hypervisors.yaml.")
     if matches[1:]:
         cure = "Give each machine a UUID of its own, and list each hypervisor once."

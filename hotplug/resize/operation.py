@@ -16,7 +16,7 @@ from hotplug.planning.resizing.limits import Limits, limits_of
 from hotplug.planning.resizing.plan import ResizePlan, plan_resize, resumed
 from hotplug.resize.hypervisors import Hypervisor, find_machine
 from hotplug.resize.lease import Lease, recent
-from hotplug.resize.options import Options, Result
+from hotplug.resize.options import AUTOSCALER, Options, Result
 from hotplug.resize.session import CancelledError, Say, Session
 from hotplug.resize.shrink import check_shrink, pick_up, shrink
 
@@ -34,7 +34,7 @@ def survey(node: Node, hypervisors: list[Hypervisor]) -> Survey:
     """Find a node's machine, and change nothing. Raises HotplugError."""
     found = find_machine(node, hypervisors)
     found.driver.close()
-    warnings = found.warnings + other_managers(node)
+    warnings = found.warnings + other_managers(node, by_hand=False)
     return Survey(
         hypervisor=found.hypervisor, vm=found.vm, limits=limits_of(node, found.vm), warnings=warnings
     )
@@ -78,7 +78,7 @@ def resize_node(
             stack.enter_context(closing(found.driver))
             result.hypervisor, result.machine = found.hypervisor, found.vm.name
             result.before = result.after = found.vm.size
-            result.warnings += found.warnings + other_managers(node)
+            result.warnings += found.warnings + other_managers(node, by_hand=options.by != AUTOSCALER)
             say(f"Found {found.vm.name} on {found.hypervisor}, with {found.vm.size}.")
             session = Session(
                 cluster=cluster,
@@ -153,6 +153,11 @@ def _plan(session: Session, wanted: Wanted) -> tuple[Node, ResizePlan]:
     session.result.target = plan.target
     for line in plan.rounding:
         session.say(line)
+    if plan.shrinks and session.unasked:
+        raise RefusedError(
+            f"{' '.join(session.unasked)} It may run a clone with the same UUID, so nothing is unplugged. "
+            "Try again, or give --hypervisors a file that leaves it out."
+        )
     if plan.shrinks:
         check_shrink(session, node, plan.target)
     return node, plan

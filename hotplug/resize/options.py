@@ -8,6 +8,8 @@ from hotplug.model.request import Victim
 from hotplug.model.resize import LEASE
 from hotplug.model.vm import VmSize
 
+AUTOSCALER = "hotplug autoscale"
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Options:
@@ -42,5 +44,7 @@ class Result:
     after: VmSize | None = None
     must_go: tuple[Victim, ...] = ()
     evicted: tuple[str, ...] = ()
+    unplug_unfinished: bool = False
+    """The Node stays lowered until the shrink is picked up, or runs out."""
     warnings: list[str] = field(default_factory=list)
     error: HotplugError | None = None

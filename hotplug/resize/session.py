@@ -1,5 +1,6 @@
 """What the steps of one resize share: its Node, its machine, and the ways to wait for them."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -49,7 +50,7 @@ class Session:
     ) -> None:
         self.cluster, self.lease, self.wanted, self.options = cluster, lease, wanted, options
         self.result, self.say, self._cancel = result, say, cancel
-        self._driver, self.vm = found.driver, found.vm
+        self._driver, self.vm, self.unasked = found.driver, found.vm, found.warnings
         self._requests = RemoteRequests(
             cluster, Settings(retry_min=Duration(5 * options.poll)), first_poll=options.poll / 5
         )
@@ -83,11 +84,11 @@ class Session:
                     raise
                 time.sleep(10 * self.options.poll)
 
-    def change(self, change: VmChange) -> HypervisorError | None:
+    def change(self, change: VmChange, *, within: float = math.inf) -> HypervisorError | None:
         """A call that succeeds proves little, and one that fails may be half done, so this reads again."""
         self.touched, self.result.after, failure = True, None, None
         try:
-            self._driver.resize(self.vm, change, timeout=self.options.timeout)
+            self._driver.resize(self.vm, change, timeout=min(self.options.timeout, within))
         except HypervisorError as error:
             failure = error
         try:

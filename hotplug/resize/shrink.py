@@ -65,7 +65,8 @@ def pick_up(session: Session, *, same: bool) -> None:
     record, node = session.lease.record, session.cluster.fetch_node()
     if not record.shrink:
         return
-    if _prepared(session, node) and (target := record.unplug or (record.target if same else None)):
+    target = record.unplug or (record.target if same else None)
+    if target and _prepared(session, node, begun=record.unplug is not None):
         # An unplug may be under way, and then the Node must not be raised.
         session.say(f"Picking up the interrupted shrink to {target}.")
         _complete(session, target)
@@ -90,15 +91,19 @@ def _request(session: Session, node: Node, target: VmSize) -> Request | None:
     )
 
 
-def _prepared(session: Session, node: Node) -> Shrink | None:
-    """Our shrink, if it is ready and will outlast the hypervisor's work."""
+def _prepared(session: Session, node: Node, *, begun: bool) -> Shrink | None:
+    """Our shrink, if it is ready and will outlast the hypervisor's work, or if that has begun."""
     state, options = state_of(node), session.options
     shrink, response = state.shrink, state.response
     if not (shrink and shrink.request == session.lease.record.shrink and shrink.ready):
         return None
     if response and response.id == shrink.request and not response.done:
         return None
-    return shrink if shrink.deadline - time.time() > options.timeout + options.margin / 5 else None
+    return shrink if begun or _time_left(session, shrink) > options.timeout else None
+
+
+def _time_left(session: Session, shrink: Shrink) -> float:
+    return shrink.deadline - time.time() - session.options.margin / 5
 
 
 def _complete(session: Session, target: VmSize) -> None:
@@ -107,7 +112,7 @@ def _complete(session: Session, target: VmSize) -> None:
         if not begun:
             session.reread()  # making room may have taken minutes
             session.check_cancelled()
-        prepared = _prepared(session, node := session.lease.note(unplug=target))
+        prepared = _prepared(session, node := session.lease.note(unplug=target), begun=begun)
         if not prepared:
             raise HotplugError(
                 "the prepared shrink has ended before the unplug. Check both clocks, and try again."
@@ -126,7 +131,9 @@ def _unplug(session: Session, prepared: Shrink, target: VmSize) -> None:
     session.say(f"Unplugging, down to {target}.")
     session.picked_up = Wanted.exactly(cpus=prepared.to.cpus, memory=prepared.to.memory)
     try:
-        failure = session.change(parts.unplug_change(target, prepared.memory_parts))
+        if (left_over := _time_left(session, prepared)) <= 0:
+            raise HypervisorError("the shrink is too near its deadline to ask the hypervisor again.")
+        failure = session.change(parts.unplug_change(target, prepared.memory_parts), within=left_over)
         if session.vm.pending:  # first stop it, or the size could move after it has been read
             session.save(session.vm.size)
         true, left = _true_size(session, target)
@@ -134,6 +141,7 @@ def _unplug(session: Session, prepared: Shrink, target: VmSize) -> None:
         if not left and (isinstance(failure, UnfinishedError) or session.vm.pending):
             raise failure or unsaved or HypervisorError("the hypervisor is still at work.")
     except HypervisorError as error:
+        session.result.unplug_unfinished = True
         minutes = max(1, round((prepared.deadline - time.time()) / 60))
         raise HypervisorError(
             f"{error} The unplug may yet happen, so the Node stays at the smaller size, "

@@ -22,7 +22,11 @@ class Machine:
             hardware=Object(memorySize=128 << 30, numCpuThreads=16),
             quickStats=Object(overallMemoryUsage=32768),
         )
-        self.runtime = Object(powerState="poweredOn", host=Object(name="esx1", summary=summary))
+        guests = [
+            Object(summary=Object(config=Object(memorySizeMB=40960), runtime=Object(powerState=state)))
+            for state in ("poweredOn", "poweredOff")
+        ]
+        self.runtime = Object(powerState="poweredOn", host=Object(name="esx1", summary=summary, vm=guests))
         self.before_task = lambda: None
 
     def size(self):

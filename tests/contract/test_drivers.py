@@ -174,9 +174,10 @@ class TestProxmox(DriverContract):
             configured(server.fields)().find(ON_PROXMOX)
         trusting = configured(f"{server.fields}, verify_tls: false")
         assert trusting().find(ON_PROXMOX)
-        monkeypatch.setenv("PVE_TOKEN", "an-old-secret")
-        with pytest.raises(HypervisorError, match=r"401.*hotplug=\*\*\*\. Check the token"):
-            trusting().find(ON_PROXMOX)
+        for pasted in ("an-old-secret", "an-old-secret ", "resizer@pve!hotplug=an-old-secret"):
+            monkeypatch.setenv("PVE_TOKEN", pasted)
+            with pytest.raises(HypervisorError, match=r"401.*hotplug=\*\*\*\. Check the token"):
+                trusting().find(ON_PROXMOX)
 
     def test_a_node_whose_second_dimm_sticks_ends_true_with_nothing_pending(self, server, bench):
         with ExitStack() as stack:
@@ -232,7 +233,7 @@ class TestVsphere(DriverContract):
         (vm,) = fake_vsphere.driver_for(fake_vsphere.Machine(**config)).find(ON_VSPHERE)
         assert getattr(vm, resource).most == most
         assert cure in getattr(vm, resource).why_no_more
-        assert (vm.cpus.round_up(3), vm.host_free_memory) == (4, 96 * GIB)
+        assert (vm.cpus.round_up(3), vm.host_free_memory) == (4, 88 * GIB)
 
     def test_an_edit_that_comes_between_or_a_busy_machine_is_a_failure(self, machine, driver):
         (vm,) = driver.find(ON_VSPHERE)

@@ -120,10 +120,29 @@ def test_memory_in_use_is_not_given_back(scaled):
     grown = scaled.size
     pods.set_memory_use("hungry", "3Gi")
     pods.delete("large")
-    scaled.rig.wait_for(lambda: metric(autoscaler, "resizes_total", direction="shrink", result="refused"), 30)
+
+    def declined_or_foreseen():
+        foreseen = scaled.rig.state()["readiness"].get("memory_in_use", 0) >= 3 * GIB
+        return foreseen or metric(autoscaler, "resizes_total", direction="shrink", result="refused")
+
+    scaled.rig.wait_for(declined_or_foreseen, 30)
     assert scaled.size == grown
     assert not pods.evictions
     assert not scaled.rig.node.kubelet.evicted
+
+
+def test_the_daemon_publishes_the_peak_of_use_only_where_it_may_be_shrunk(build):
+    def published():
+        return rig.state()["readiness"].get("memory_in_use")
+
+    rig = build(settings={"verdict_interval": "100ms"})
+    rig.pods.set_memory_use("web", "1000Mi")
+    rig.start()
+    assert published() is None
+    rig.api.annotate("hotplug.internal/max-memory", "8Gi")
+    rig.wait_for(lambda: published() == GIB)
+    rig.pods.set_memory_use("web", "100Mi")
+    rig.wait_for(lambda: published() == 128 << 20)
 
 
 def test_a_pod_that_arrives_in_mid_shrink_wins(scaled, logged):

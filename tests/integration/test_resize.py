@@ -11,9 +11,12 @@ from dataclasses import replace
 import pytest
 
 from hotplug.model.resize import Amount, Wanted
-from hotplug.model.vm import HypervisorError, VmChange, VmSize
+from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
+from hotplug.resize.hypervisors import Hypervisor
+from hotplug.resize.operation import resize_node
+from hotplug.resize.options import Options
 from hotplug.sim import Pod
-from tests.integration.resizing import GIB, MIB, RECORD, REQUEST, Resizer, Through
+from tests.integration.resizing import GIB, MIB, QUICK, RECORD, REQUEST, Resizer, Through
 from tests.integration.rig import hotplug, kubelet
 
 CROWD = (Pod("db", requests={"cpu": "1"}, priority=100), Pod("batch", requests={"cpu": "1"}))
@@ -279,3 +282,34 @@ def test_bad_usage_exits_2(rig, words, message):
 def test_the_daemon_loads_nothing_that_only_resizing_needs():
     code = "import sys, hotplug.cli.run; print(*[name for name in sys.modules if 'resiz' in name])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.split() == []
+
+
+def test_a_retry_with_a_longer_timeout_keeps_the_node_low_while_its_unplug_may_go_on(node):
+    def hang(*_, **__):
+        raise UnfinishedError("it is still running.")
+
+    sim = node(cpus=4)
+    slow = Through(sim.hypervisor, resize=hang)
+    for timeout in (30, 1200):
+        result = sim.call(cpus=2, driver=slow, timeout=timeout, settle=0.05)
+        assert (result.status, result.unplug_unfinished) == ("failed", True)
+    assert sim.rig.capacities("cpu") == ["4", "2"]
+    assert sim.call(cpus=2, timeout=1200).status == "resized"
+    sim.assert_true_and_open()
+
+
+def test_a_hypervisor_that_cannot_be_asked_stops_a_shrink_but_no_growth(node):
+    def down():
+        raise HypervisorError("no route.")
+
+    sim = node()
+    both = [Hypervisor(name="prod", connect=down), Hypervisor(name="dr", connect=lambda: sim.hypervisor)]
+    results = [resize_node(sim.api, both, "sim", Wanted.exactly(cpus=n), Options(**QUICK)) for n in (3, 2)]
+    assert ([each.status for each in results], sim.size[0]) == (["resized", "refused"], 3)
+    assert "prod could not be asked: no route. It may run a clone" in str(results[1].error)
+
+
+def test_a_growth_that_the_autoscaler_would_undo_gets_a_warning(node):
+    sim = node()
+    sim.rig.api.annotate("hotplug.internal/max-cpus", "4")
+    assert "hotplug.internal/min-cpus" in sim.run("sim --cpus 3").stderr

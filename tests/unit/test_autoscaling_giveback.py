@@ -116,3 +116,48 @@ def test_growth_for_a_pod_that_can_no_longer_go_there_is_given_back():
     world.nodes["a"]["spec"]["taints"] = [{"key": "gpu", "effect": "NoSchedule"}]
     world.plan(after=1)
     assert world.plan(after=600) == {"a": (2, 4)}
+
+
+def test_a_job_that_runs_every_quarter_of_an_hour_soon_keeps_its_room():
+    world, resizes = World([node("a")]), []
+    for second in range(0, 3 * 3600, 30):
+        name, age = f"job-{second // 900}", second % 900
+        world.pods = [pod(name, "4", "6Gi", on="a" if age else None, since=world.now)] if age < 240 else []
+        for resized, (cpus, _) in world.plan(after=30).items():
+            resizes.append(cpus)
+            world.end(resized)
+    assert resizes == [5, 2, 5]
+    assert world.plan(after=20 * 60) == {"a": (2, 4)}
+
+
+def test_replicas_that_the_scheduler_refuses_grow_each_node_only_once():
+    world, resizes = World([node("a"), node("b")], [pod(f"p{n}", "7") for n in range(6)]), []
+    for _ in range(120):
+        for name, (cpus, _) in world.plan(after=30).items():
+            resizes.append((name, cpus))
+            world.end(name)
+    assert sorted(resizes) == [("a", 2), ("a", 8), ("b", 2), ("b", 8)]
+
+
+def test_an_unfinished_unplug_is_picked_up_after_the_bench_and_holds_no_pod_meanwhile():
+    world = large()
+    assert "a" in world.plan(after=601)
+    world.end("a", "unfinished")
+    world.nodes["b"], world.pods = node("b"), [pod("p", "3", since=world.now)]
+    world.nodes["a"]["status"] = node("a", 1, "1Gi")["status"]
+    assert list(world.plan(after=1)) == ["b"]
+    world.plan(after=60)
+    assert [(step.node, step.resumed) for step in world.steps(Resize)] == [("a", True)]
+
+
+def test_a_burst_of_use_counts_as_a_request_does():
+    def using(amount):
+        world.nodes["a"] = node("a", 8, "16Gi", annotations=kept, readiness={"memory_in_use": amount})
+
+    world = large()
+    kept = FLOOR | {"autoscaler": world.nodes["a"]["metadata"]["annotations"][f"{OURS}autoscaler"]}
+    using(4 * GIB)
+    assert world.plan(after=300) == {}
+    using(0)
+    assert world.plan(after=1) == {}
+    assert world.plan(after=300) == {"a": (1, 5.375)}  # 4 GiB and a quarter, and the 380 MiB

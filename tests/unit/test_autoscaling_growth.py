@@ -197,6 +197,7 @@ def test_a_volumes_zone_chooses_the_node(bound):
         ({"max-cpus": "2.5"}, 'max-cpus: "2.5" is not a number of CPUs. Write a whole number'),
         ({"max-memory": "32GB"}, 'max-memory: "32GB" is not a quantity. Write 32G or 32Gi.'),
         ({"max-memory": "32"}, "Give a unit"),
+        ({"min-mem": "16Gi"}, "min-mem: no such annotation. Did you mean"),
         ({"min-cpus": "9"}, "min-cpus is more than hotplug.internal/max-cpus"),
         ({"autoscaler": '{"version":2}'}, "from a newer hotplug"),
     ],

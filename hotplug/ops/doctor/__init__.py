@@ -9,12 +9,13 @@ from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
 from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.node import MAX_MEMORY
 from hotplug.model.state import Readiness, Verdict
 from hotplug.ops.doctor import cluster, kubelet, machine, pod, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
 from hotplug.planning.sizes.rules import managed_statically
-from hotplug.reconcile.shrinking import RangeWatcher
+from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
 
 __all__ = ["Check", "Verdict", "examine", "examine_from_daemon", "verdict_of"]
 
@@ -63,19 +64,22 @@ def examine(context: DoctorContext) -> list[Check]:
     return [Check(name, found[name]) for name in checks]
 
 
-def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[Readiness, bool]:
+def examine_from_daemon(
+    context: DoctorContext, ranges: RangeWatcher, use: UseWatcher
+) -> tuple[Readiness, bool]:
     """Only what the verdict depends on, and whether the Node could be read."""
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
     checks = [Check(name, _make(_CHECKS[name], context)) for name in names]
     verdict = verdict_of(checks)
     verdict = structs.replace(verdict, cure=for_pod(verdict.cure, context.settings.pod))
-    limits, percent, movable = None, 0.0, False
+    limits, percent, movable, in_use = None, 0.0, False, 0
     with suppress(HotplugError):  # the verdict says what cannot be read
         config = context.kubelet.config
         if not config.ignore_eviction and MEMORY in config.eviction:
             percent = config.eviction[MEMORY].percent
         limits, movable = ranges.read(config), shrinking.adds_movable_memory(context)
+        in_use = use.read(config) if MAX_MEMORY in context.node.annotations else 0
     saw_node = context.found_node is not None and not context.api_failed
     readiness = Readiness(
         verdict=verdict,
@@ -83,6 +87,7 @@ def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[R
         range=limits,
         resizable=_resizable(checks, context),
         eviction_percent=percent,
+        memory_in_use=in_use,
         movable_memory=movable,
     )
     return readiness, saw_node

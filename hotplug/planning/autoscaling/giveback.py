@@ -14,7 +14,7 @@ _Peaks = tuple[tuple[int, float], ...]
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """A node's requests of late. It is not stored, so a new leader only waits longer before it shrinks."""
+    """A node's requests and use of late. It is not stored, so a new leader only shrinks later."""
 
     since: float
     size: Size | None
@@ -26,12 +26,12 @@ def observe(old: Demand | None, room: Room, now: float, policy: Policy) -> Deman
     """Any resize, and any time in which the node is left alone, starts the wait again."""
     if old is None or room.frozen or old.size != room.base or old.since < room.record.ended:
         old = Demand(now, room.base, (), ())
-    start = now - policy.shrink_after
+    start = now - room.record.idle_time(policy.shrink_after)
     return Demand(
         old.since,
         old.size,
         _slide(old.cpu, room.cpu, start, now),
-        _slide(old.memory, room.memory, start, now),
+        _slide(old.memory, max(room.memory, room.scaling.memory_in_use), start, now),
     )
 
 
@@ -43,7 +43,7 @@ def _slide(peaks: _Peaks, amount: int, start: float, now: float) -> _Peaks:
 
 def smaller_size(demand: Demand, room: Room, now: float, policy: Policy) -> Size | None:
     machine, size, scaling, refusals = room.machine, room.size, room.scaling, room.record.refusals
-    if not (machine and size) or now - demand.since < policy.shrink_after * 2 ** min(refusals, 4):
+    if not (machine and size) or now - demand.since < room.record.idle_time(policy.shrink_after):
         return None
     first, factor = room.record.first or size, 1 + policy.headroom_percent / 100
     cpus, memory, limits = size.cpus, size.memory, machine.limits

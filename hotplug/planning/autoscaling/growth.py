@@ -108,7 +108,8 @@ class Packer:
         """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
         shortfall, key = _shortfall(spec), (search.names, self._budget.waiting_hypervisors())
         if key not in self._groups:
-            self._groups[key] = groups = defaultdict(list)
+            groups: dict[str | None, list[Room]] = defaultdict(list)
+            self._groups[key] = groups
             for name, room in self._rooms.items():
                 if name in search.names:
                     groups[

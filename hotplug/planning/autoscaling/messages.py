@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from hotplug.model.node import Event
+from hotplug.model.node import MAX_CPUS, MAX_MEMORY, Event
 from hotplug.model.text import counted
-from hotplug.planning.autoscaling.nodes import MAX_CPUS, MAX_MEMORY
 from hotplug.planning.autoscaling.record import Attempt
 
 GROWING, NOT_GROWING, PASSED_OVER = "NodeGrowing", "NoNodeCanGrow", "NodeGrewInVain"

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hotplug.model.documents import nearest
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import TAINT_KEY
 from hotplug.model.hold import PREFIX
 from hotplug.model.machine import CPU, MEMORY, ResourceList
-from hotplug.model.node import UNPLUGGED, Node, Taint
+from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, UNPLUGGED, Node, Taint
 from hotplug.model.quantity import MIB, parse_memory, parse_milli
 from hotplug.model.resize import resize_record
 from hotplug.model.state import STATE, State
@@ -17,9 +18,7 @@ from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
 from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, Size, decode_record
 from hotplug.planning.resizing.limits import Limits
 
-MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY = (
-    f"{PREFIX}{end}-{name}" for name in ("cpus", "memory") for end in ("min", "max")
-)
+_RANGE = (MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY)
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _MEMORY_NOISE = 100 * MIB
 _LEASE_WITH_SKEW = 300
@@ -50,6 +49,7 @@ class Scaling:
     """Until then a resize holds the node's lease."""
     fenced: bool = False
     eviction_percent: float = 0
+    memory_in_use: int = 0
     movable_memory: bool = False
     free_slots: int | None = None
     node: Node | None = None
@@ -110,11 +110,19 @@ def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
         labels={**node.labels, NODE_NAME: node.name},
         allocatable=allocatable,
         taints=(*taints, *[_CORDON] * cordoned),
-        scaling=_scaling(node, cordoned) if node.annotations.keys() & {MAX_CPUS, MAX_MEMORY} else None,
+        scaling=_scaling(node, cordoned) if node.is_autoscaled or _misspelt(node) else None,
     )
 
 
+def _misspelt(node: Node) -> list[str]:
+    ends = (f"{PREFIX}min", f"{PREFIX}max")
+    return [name for name in node.annotations if name.lower().startswith(ends) and name not in _RANGE]
+
+
 def _scaling(node: Node, cordoned: bool) -> Scaling:
+    for name in _misspelt(node):
+        error = f"{name}: no such annotation. {nearest(name, _RANGE)}"
+        return Scaling(error=printable(error, 300), obstacle="with a bad annotation")
     try:
         cpus, memory = _bounds(node, MIN_CPUS, MAX_CPUS), _bounds(node, MIN_MEMORY, MAX_MEMORY)
         record, state = decode_record(node.annotations.get(RECORD, "")), node.current_state
@@ -140,6 +148,7 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         or abs(state.size[MEMORY] - size.get(MEMORY, 0)) > _MEMORY_NOISE + state.balloon,
         fenced=node.fence_kind is not None,
         eviction_percent=min(readiness.eviction_percent, 99),
+        memory_in_use=readiness.memory_in_use,
         movable_memory=readiness.movable_memory,
         free_slots=limits.free_slots if limits else None,
         taken_until=lease.renewed + _LEASE_WITH_SKEW if lease and lease.holder else 0,

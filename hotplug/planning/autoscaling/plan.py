@@ -86,7 +86,8 @@ class _Pass:
             self._explanations.append(Explain(room.name, event))
         to_resume = room.machine and room.name not in self._snapshot.running
         patience = _RESUMABLE_FOR if to_resume else self._policy.stuck_after
-        if attempt and not scaling.obstacle and self._now - attempt.since < patience:
+        stalled = scaling.obstacle or room.record.benched_until > self._now
+        if attempt and not stalled and self._now - attempt.since < patience:
             room.size = room.base = attempt.to if attempt.grows else attempt.start
             room.offered_cpu, room.offered_memory = attempt.cpu, attempt.memory
             room.shrinking = not attempt.grows
@@ -131,7 +132,7 @@ class _Pass:
         packer = Packer(self._snapshot, self._rooms, self._budget)
         passed_over = {uid: room for room in self._managed for uid in room.record.passed_over}
         promised = {uid: room for room in self._managed for uid in room.record.grown_for}
-        rest = []
+        rest, in_vain = [], [(pod, passed_over[pod.uid]) for pod in pods if pod.uid in passed_over]
         # First those that a node has grown for, so that no other packing gives them a second one.
         for pod in pods:
             if room := passed_over.get(pod.uid):
@@ -146,7 +147,10 @@ class _Pass:
             else:
                 rest.append(pod)
         for pod in rest:
-            self._place(pod, packer, promised.get(pod.uid))
+            if room := next((room for other, room in in_vain if pod.is_like(other)), None):
+                self._explanations.append(Explain(pod, messages.passed_over(room.name)))
+            else:
+                self._place(pod, packer, promised.get(pod.uid))
 
     def _forget_all_but(self, uids: set[str]) -> None:
         for room in self._managed:
@@ -208,7 +212,8 @@ class _Pass:
         if not running and self._now - attempt.since > _RESUMABLE_FOR:
             yield Store(room.name, room.record.next(attempt=None, ended=self._now, grown_for=()))
             return
-        if not running and room.machine and not room.scaling.obstacle:
+        benched = room.record.benched_until > self._now
+        if not (running or benched or room.scaling.obstacle) and room.machine:
             record = room.record.next(attempt=structs.replace(attempt, since=self._now))
             yield Resize(
                 room.name, room.machine.hypervisor, record, _resumed(attempt, room.machine.size), resumed=True
@@ -230,7 +235,8 @@ class _Pass:
         assert room.base
         assert room.size
         attempt = self._attempt(room, room.base, room.size)
-        record = room.record.begun(attempt, tuple(pod.uid for pod in room.placed if not pod.node))
+        record = room.record.growing(self._now, self._policy.shrink_after)
+        record = record.begun(attempt, tuple(pod.uid for pod in room.placed if not pod.node))
         step = Resize(
             room.name, room.machine.hypervisor, record, _wanted(attempt, attempt.to), tuple(room.placed)
         )

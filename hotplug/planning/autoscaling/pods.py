@@ -105,6 +105,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def label(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    def is_like(self, other: "Pod") -> bool:
+        """Whether the scheduler would judge the two alike, as it does replicas."""
+        mine = (self.namespace, self.labels, self.claims, self.spec)
+        return mine == (other.namespace, other.labels, other.claims, other.spec)
+
 
 class Claim(NamedTuple):
     volume: str

@@ -58,6 +58,10 @@ class Record(Stored, frozen=True, kw_only=True):
     """In a row."""
     refusals: Annotated[int, msgspec.Meta(ge=0)] = 0
     """Shrinks in a row that the node has declined, as when its pods use more than they request."""
+    shrunk: float = 0
+    """When it last gave capacity back, unless it has grown since."""
+    regrets: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """Shrinks in a row that a growth soon reversed, as for a job that runs every quarter of an hour."""
     warned: bool = False
     """An Event has said that growth cannot be undone."""
 
@@ -66,6 +70,16 @@ class Record(Stored, frozen=True, kw_only=True):
         if not self.failures:
             return 0
         return self.ended + min(_FIRST_BENCH << min(self.failures - 1, 16), _LONGEST_BENCH)
+
+    def idle_time(self, shrink_after: float) -> float:
+        """How long the node must have been too large."""
+        return shrink_after * (1 << min(self.refusals + self.regrets, 4))
+
+    def growing(self, now: float, shrink_after: float) -> "Record":
+        if not self.shrunk:
+            return self
+        regrets = self.regrets + 1 if now - self.shrunk < self.idle_time(shrink_after) else 0
+        return msgspec.structs.replace(self, shrunk=0, regrets=regrets)
 
     def next(self, **changes: object) -> "Record":
         return msgspec.structs.replace(self, serial=self.serial + 1, **changes)
@@ -79,10 +93,13 @@ class Record(Stored, frozen=True, kw_only=True):
 
     def after(self, status: str, *, grows: bool, now: float) -> "Record":
         """Once the attempt has ended with that status of a resize."""
+        if status == "unfinished":  # the attempt stays, to be picked up after the bench
+            return self.next(ended=now, failures=self.failures + 1)
         if status == "failed" or (grows and status == "refused"):
             return self.next(attempt=None, ended=now, failures=self.failures + 1, grown_for=())
         refusals = self.refusals + 1 if status == "refused" else 0
-        return self.next(attempt=None, ended=now, failures=0, refusals=refusals)
+        shrunk = now if status == "resized" and not grows else self.shrunk
+        return self.next(attempt=None, ended=now, failures=0, refusals=refusals, shrunk=shrunk)
 
 
 NO_RECORD = Record(version=VERSION)

@@ -1,7 +1,7 @@
 """What is checked before a machine is touched. Each function raises RefusedError, with the cure."""
 
 from hotplug.model.machine import CPU, MEMORY, Parts
-from hotplug.model.node import PAUSED, Node, Reason
+from hotplug.model.node import MIN_CPUS, MIN_MEMORY, PAUSED, Node, Reason
 from hotplug.model.resize import RefusedError
 from hotplug.model.resources import describe, describe_parts
 from hotplug.model.state import State
@@ -85,12 +85,17 @@ def check_host(vm: VirtualMachine, more: int) -> None:
         )
 
 
-def other_managers(node: Node) -> tuple[str, ...]:
+def other_managers(node: Node, *, by_hand: bool) -> tuple[str, ...]:
     """Warnings about what would undo or misread a resize."""
     found = []
     if "cluster.x-k8s.io" in node.annotators:
         found.append(
             f"Cluster API manages {node.name}, so the size lasts only until its Machine is replaced."
+        )
+    if node.is_autoscaled and by_hand:
+        found.append(
+            f"hotplug's autoscaler will give back what {node.name} does not need. To keep a larger size, "
+            f"annotate it with {MIN_CPUS} or {MIN_MEMORY}."
         )
     tainted = any(taint.key in _AUTOSCALER_TAINTS for taint in node.taints)
     if tainted or "cluster-autoscaler.kubernetes.io" in node.annotators:

@@ -180,10 +180,11 @@ class Jobs:
         if result.error and self._stopping:
             return
         grew = bool(step.record.attempt and step.record.attempt.grows)
-        record = _update(
-            self._api, step.node, lambda stored: stored.after(result.status, grows=grew, now=now)
-        )
+        status = "unfinished" if result.unplug_unfinished else result.status
+        record = _update(self._api, step.node, lambda stored: stored.after(status, grows=grew, now=now))
         job.written = record.serial
         if record.failures:
-            for subject in (step.node, *step.pods):
-                self._events.post(subject, messages.failed(step.node, record.benched_until - now))
+            event = messages.failed(step.node, record.benched_until - now)
+            self._events.post(step.node, event)
+            for pod in step.pods:
+                self._events.post(pod, event)

@@ -24,7 +24,7 @@ from hotplug.resize.autoscale.machines import Surveyor
 from hotplug.resize.autoscale.metrics import Metrics
 from hotplug.resize.autoscale.view import ClusterView
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.options import Options
+from hotplug.resize.options import AUTOSCALER, Options
 
 _WATCH_PERIOD = 300
 _STORING_SECONDS = 1
@@ -54,7 +54,7 @@ class Autoscaler:
         self.metrics = Metrics(policy)
         self._view, self._events = ClusterView(api), EventPoster(api)
         self._surveyor = Surveyor(hypervisors, self._wake.set, patience=timing.twins)
-        options = replace(timing.resize, by="hotplug autoscale", host_reserve=policy.host_reserve)
+        options = replace(timing.resize, by=AUTOSCALER, host_reserve=policy.host_reserve)
         self._jobs = Jobs(api, options, self._events, self.metrics, self._wake.set)
         self._demand: Mapping[str, Demand] = {}
         self._behind = set(self._view.reflectors)

@@ -285,7 +285,10 @@ def _requests(spec: _Spec, status: _Status) -> tuple[dict[str, int], tuple[int, 
     The second part is how much of the CPU and memory is asked and not yet granted.
     """
     statuses = {each.name: each for each in status.container_statuses + status.init_container_statuses}
-    overhead, own = read_amounts(spec.overhead), read_amounts(spec.resources and spec.resources.requests)
+    overhead, own = (
+        read_amounts(spec.overhead),
+        read_amounts(spec.resources.requests if spec.resources else None),
+    )
     totals = read_amounts(status.allocated_resources)  # with the overhead
     own_granted = {
         name: totals[name] - overhead.get(name, 0) if name in totals else own[name] for name in own
@@ -296,7 +299,7 @@ def _requests(spec: _Spec, status: _Status) -> tuple[dict[str, int], tuple[int, 
     ) -> dict[str, int]:
         def container(wire: _Container, kind: Literal["regular", "init", "sidecar"]) -> model.ContainerSpec:
             table = reported(statuses[wire.name]) if wire.name in statuses else None
-            requests = read_amounts(table or (wire.resources and wire.resources.requests))
+            requests = read_amounts(table or (wire.resources.requests if wire.resources else None))
             return model.ContainerSpec(name=wire.name, kind=kind, requests=requests)
 
         containers = (

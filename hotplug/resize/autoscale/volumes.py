@@ -57,7 +57,7 @@ def read_claim(raw: bytes) -> tuple[tuple[str, str], Claim]:
 
 def read_volume(raw: bytes) -> tuple[str, Placement]:
     wire = decode(raw, _Object)
-    placement = read_placement(wire.spec.node_affinity and wire.spec.node_affinity.required)
+    placement = read_placement(wire.spec.node_affinity.required if wire.spec.node_affinity else None)
     zones = tuple(
         Requirement(_ZONE_KEYS[key], "In", tuple(value.split("__")))
         for key, value in wire.metadata.labels.items()

@@ -61,7 +61,10 @@ class CommandDriver:
         pass
 
     def _machine(self, node: NodeIdentity, answer: _Answer) -> VirtualMachine:
-        size, why = VmSize(cpus=answer.cpus, memory_bytes=answer.memory_bytes), f"{self._program} says so."
+        size, why = (
+            VmSize(cpus=answer.cpus, memory_bytes=answer.memory_bytes),
+            f"That is the range that {self._program} prints.",
+        )
         return VirtualMachine(
             id=msgspec.json.encode(node).decode(),
             name=answer.name or node.node,

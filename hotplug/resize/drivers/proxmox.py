@@ -50,12 +50,18 @@ class ProxmoxDriver:
         with self._errors():
             running = self._running()
             # Each Proxmox cluster numbers its own machines, so a VMID only narrows the search.
-            return [
-                self._describe(each, running)
-                for each in running
-                if (not named.isdecimal() or int(named) == int(each["vmid"]))
-                and _property(self._config(each), "smbios1", "uuid").lower() in uuids
-            ]
+            found, unread = [], ""
+            for each in (vm for vm in running if not named.isdecimal() or int(named) == int(vm["vmid"])):
+                try:
+                    uuid = _property(self._config(each), "smbios1", "uuid").lower()
+                except ResourceException as error:  # its host may have just gone down
+                    unread = f"VM {each['vmid']} on {each['node']} cannot be read: {self._shown(error)}."
+                    continue
+                if uuid in uuids:
+                    found.append(self._describe(each, running))
+            if unread and not found:
+                raise HypervisorError(unread)
+            return found
 
     def read(self, vm: VirtualMachine) -> VirtualMachine:
         with self._errors():

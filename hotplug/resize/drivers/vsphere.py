@@ -33,9 +33,10 @@ _SMALL = 3 * GIB
 
 
 class VsphereDriver:
-    def __init__(self, content: Any, *, host: str, secret: str) -> None:
+    def __init__(self, content: Any, *, host: str, secret: str, overcommit: bool = False) -> None:
         """`content` is the service's, with a session."""
         self._content, self._host, self._secret = content, host, secret
+        self._overcommit = overcommit
         self._found: dict[str, Any] = {}
 
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
@@ -47,11 +48,11 @@ class VsphereDriver:
                 if machine.runtime.powerState == "poweredOn"
             }
             self._found |= found
-            return [_describe(machine) for machine in found.values()]
+            return [_describe(machine, self._overcommit) for machine in found.values()]
 
     def read(self, vm: VirtualMachine) -> VirtualMachine:
         with _errors(self._host, self._secret):
-            return _describe(self._running(vm))
+            return _describe(self._running(vm), self._overcommit)
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
         size, deadline = change.size, time.monotonic() + timeout
@@ -107,7 +108,7 @@ def connect(entry: VsphereEntry) -> VsphereDriver:
             raise HypervisorError(f"{entry.host} does not answer as vSphere does. Check it.") from None
         content: Any = vim.ServiceInstance("ServiceInstance", stub).RetrieveContent()
         content.sessionManager.Login(entry.user, secret, None)
-    return VsphereDriver(content, host=entry.host, secret=secret)
+    return VsphereDriver(content, host=entry.host, secret=secret, overcommit=entry.overcommit)
 
 
 @contextmanager
@@ -144,10 +145,14 @@ def _size(config: Any) -> VmSize:
     return VmSize(cpus=config.hardware.numCPU, memory_bytes=config.hardware.memoryMB * MIB)
 
 
-def _describe(machine: Any) -> VirtualMachine:
+def _describe(machine: Any, overcommit: bool) -> VirtualMachine:
     config, host = machine.config, machine.runtime.host
     size, summary = _size(config), host.summary
     used = summary.quickStats.overallMemoryUsage
+    if not overcommit:  # memory that a guest has been given counts only once it has been touched
+        guests = (each.summary for each in host.vm)
+        promised = sum(g.config.memorySizeMB or 0 for g in guests if g.runtime.powerState == "poweredOn")
+        used = max(used or 0, promised)
     return VirtualMachine(
         id=machine._moId,
         name=config.name,
