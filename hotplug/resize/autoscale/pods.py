@@ -216,9 +216,8 @@ def _read_spec(namespace: str, raw: bytes) -> tuple[PodSpec, tuple[int, int]]:
     spec, status = decode(raw, tuple[_Spec, _Status])
     requests, ungranted = _requests(spec, status)
     affinity = spec.affinity or _Affinity()
-    required = (
-        affinity.node_affinity and affinity.node_affinity.required_during_scheduling_ignored_during_execution
-    )
+    of_node = affinity.node_affinity
+    required = of_node.required_during_scheduling_ignored_during_execution if of_node else None
     lasting = spec.containers + [each for each in spec.init_containers if each.restart_policy == "Always"]
     shared = PodSpec(
         cpu=requests.pop(CPU, 0),
