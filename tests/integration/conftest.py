@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+import structlog
 from structlog.testing import capture_logs
 
 from tests.integration.rig import Rig
@@ -10,6 +11,13 @@ from tests.integration.rig import Rig
 def outside_any_cluster(monkeypatch):
     """Where the tests run in a pod, a command with no kubeconfig would turn to that cluster."""
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def own_logging():
+    """A command that runs in this process sets up logging for all of it."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture

@@ -272,7 +272,8 @@ def test_a_dry_run_prints_the_decisions_and_writes_nothing(scaled):
         "default/huge: No node can grow for this pod: 1 node limited by max-cpus.",
         "1 annotated node, 1 resize. Nothing was changed.",
     ]
-    assert {method for method, _ in scaled.rig.api.requests} == {"GET"}
+    # The daemon's last probe of the policy may still be on its way.
+    assert {method for method, url in scaled.rig.api.requests if "dryRun=All" not in url} == {"GET"}
     assert scaled.size == (2, 2 * GIB)
 
 

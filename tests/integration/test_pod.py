@@ -215,8 +215,7 @@ def test_what_no_pod_can_do_is_refused_by_name(cluster):
         assert "cannot work from the DaemonSet's pod" in in_pod(rig, command, 2).stderr
 
 
-def test_a_pod_that_cannot_see_the_host_does_not_start(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("hotplug.cli.run.configure_logging", lambda *_, **__: None)
+def test_a_pod_that_cannot_see_the_host_does_not_start(rig, tmp_path):
     assert (
         "does not see the host"
         in hotplug("run", "--sysroot", tmp_path, code=2, env={"HOTPLUG_POD": POD}).stderr
