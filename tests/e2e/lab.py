@@ -246,6 +246,12 @@ class Lab(Machine):
         (RUN / "mem-total").write_text(str(self.boot_memory))
         self.sh("echo $EPOCHSECONDS >/run/lab-reset")
 
+    def power_cycle(self):
+        """Under libvirt: QEMU ends, and a new one starts from the domain's saved definition."""
+        self.nodelab("power-cycle")
+        self.set_priority(-5)
+        self.sh("echo $EPOCHSECONDS >/run/lab-reset")
+
     def lag(self, seconds):
         """From now on, the kubelet hears of each change of its Node so much later."""
         assert self._late_watch, "mark the test with lab(late_watch=True)"

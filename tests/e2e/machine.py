@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 SCRIPT = HERE / "nodelab" / "nodelab"
 RUN = Path(os.environ.get("NODELAB_DIR", "/var/tmp/nodelab")) / "run"
+LIBVIRT_URI = f"qemu+unix:///session?socket={RUN}/libvirt/libvirt/libvirt-sock"
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -29,6 +30,7 @@ class Variant:
     cgroup_driver: str = "systemd"
     runtime: str = "runc"
     cmdline: str = ""
+    hypervisor: str = "qemu"
 
     def environment(self):
         return {f"NODELAB_{key.upper()}": value for key, value in dataclasses.asdict(self).items()}
@@ -172,7 +174,17 @@ class Machine:
         self.sh("fallocate -l 512M /swap && chmod 600 /swap && mkswap -q /swap && swapon /swap")
         return self.show()["swap"]
 
+    def virsh(self, *words):
+        return self.nodelab("virsh", *words).stdout.strip()
+
+    def qemu_size(self):
+        """The CPUs and the bytes that QEMU itself runs the guest with."""
+        return len(self.qmp("query-cpus-fast")), sum(self.qmp("query-memory-size-summary").values())
+
     def unplug_all(self):
+        if self.variant.hypervisor == "libvirt":  # it would not know what the monitor had done
+            assert self.qemu_size() == (2, 2 * GIB), "the machine is not as it booted"
+            return
         self.balloon(0, timeout=40)
         for dimm in self.dimms():
             self.remove_memory(dimm, timeout=40)

@@ -168,9 +168,11 @@ def _move_memory(domain: Any, size: int, lasting: int, deadline: float) -> None:
         current = device.amount("current")
         requested = min(max(current + more, 0), device.amount("size"))
         if requested != device.amount("requested"):
-            domain.updateDeviceFlags(device.xml(requested=requested), lasting if more > 0 else _LIVE)
+            domain.updateDeviceFlags(device.xml(requested=requested), _LIVE)
         more -= requested - current
     _await_virtio_mem(domain, deadline)
+    if lasting & _CONFIG:  # in a call of its own, as the running device's XML does not match the saved one
+        _save_virtio_mem(domain)
     if more > 0:
         domain.attachDeviceFlags(live.new_dimm(more), lasting)
 
@@ -195,13 +197,16 @@ def _await(domain: Any, done: Callable[[Domain], bool], deadline: float) -> bool
 
 
 def _save_memory(domain: Any) -> None:
-    live, saved = _live(domain), _saved(domain)
-    only_live, only_saved = unmatched_dimms(live, saved)
+    only_live, only_saved = unmatched_dimms(_live(domain), saved := _saved(domain))
     for dimm in only_saved:
         domain.detachDeviceFlags(dimm.xml(), _CONFIG)
     for dimm in only_live:
         domain.attachDeviceFlags(saved.new_dimm(dimm.amount("size"), dimm.cell), _CONFIG)
-    for running, defined in zip(live.virtio_mem, saved.virtio_mem, strict=False):
+    _save_virtio_mem(domain)
+
+
+def _save_virtio_mem(domain: Any) -> None:
+    for running, defined in zip(_live(domain).virtio_mem, _saved(domain).virtio_mem, strict=False):
         if running.amount("current") != defined.amount("requested"):
             domain.updateDeviceFlags(defined.xml(requested=running.amount("current")), _CONFIG)
 
