@@ -13,12 +13,15 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench import (
+    autoscale_scale,
+    autoscale_week,
     commands,
     containers,
     device_rows,
     files,
     finished_pods,
     idle,
+    lab_autoscale,
     lab_policy,
     lab_raises,
     lab_resize,
@@ -39,9 +42,13 @@ TIMED = {
     "finished-pods": finished_pods.measure,
     "devices": device_rows.measure,
     "files": files.measure,
+    "autoscale-scale": lambda _: autoscale_scale.measure(),
+    "autoscale-week": lambda _: autoscale_week.measure(),
 }
 WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
+LAB["lab-autoscale"] = lab_autoscale.measure
+VARIANTS = {"lab-autoscale": lab_autoscale.VARIANT}
 NAMES = (*LAB, "commands", *TIMED, *WAITING)
 
 
@@ -98,7 +105,7 @@ class Run:
             keep = os.environ.get("NODELAB_KEEP") == "1" or (RUN / "variant").exists()
             try:
                 for name, measure in measures.items():
-                    self.attempt(name, lambda measure=measure: measure(prepare()))
+                    self.attempt(name, lambda m=measure, n=name: m(prepare(**VARIANTS.get(n, {}))))
             finally:
                 if not keep:
                     Machine(Variant()).nodelab("down")
