@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from contextlib import ExitStack, closing
 
@@ -185,14 +186,19 @@ def test_a_failure_benches_the_node_and_keeps_the_hypervisors_words_out_of_the_c
     assert "hunter2" not in json.dumps([scaled.rig.api.events, scaled.rig.api.node])
 
 
-def test_a_hypervisor_that_is_down_holds_up_no_other(scaled):
+def test_a_hypervisor_that_is_down_holds_up_no_growth_but_may_hide_a_clone(scaled):
     def refuse():
         raise HypervisorError("connection refused.")
 
-    autoscaler = scaled.autoscaler(others=[Hypervisor(name="down", connect=refuse)])
+    autoscaler = scaled.autoscaler(others=[Hypervisor(name="down", connect=refuse)], shrink_after=0.01)
     scaled.rig.pods.add(BIG)
     scaled.wait_running("big")
     assert [metric(autoscaler, "hypervisor_usable", hypervisor=name) for name in ("sim", "down")] == [1, 0]
+    scaled.rig.pods.delete("big")
+    scaled.rig.wait_for(lambda: scaled.record.keys().isdisjoint({"attempt", "grown_for"}))
+    idle = time.time()
+    scaled.rig.wait_for(lambda: metric(autoscaler, "last_pass_timestamp_seconds") > idle + 0.3)
+    assert len(scaled.record["recent"]) == 1
 
 
 def test_a_hypervisor_that_hangs_holds_up_no_other(scaled, gate):

@@ -1,6 +1,6 @@
 """A Node as the autoscaler sees it, and the machine behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from hotplug.model.documents import nearest
@@ -93,6 +93,8 @@ class Inventory:
     """By node: why it has no machine."""
     free_memory: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """By hypervisor and host, for those that tell."""
+    unconfirmed: Set[str] = frozenset()
+    """The nodes of which some hypervisor has not said whether it has a machine with their UUID too."""
     hanging: frozenset[str] = frozenset()
     """The hypervisors that have not answered their last call."""
 

@@ -247,6 +247,8 @@ class _Pass:
     def _shrink_due(self, room: Room, demand: Demand) -> Size | None:
         if room.frozen or room.record.grown_for or self._arrivals(room) or not room.machine:
             return None
+        if room.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
+            return None
         size = smaller_size(demand, room, self._now, self._policy)
         return size if size and self._budget.may_shrink(room.machine.hypervisor) else None
 

@@ -49,6 +49,11 @@ class _Asker:
         since = self._calling_since
         return since is not None and time.monotonic() - since > FIND_TIMEOUT
 
+    def knows(self, node: str) -> bool:
+        """Whether it has said if it has that node's machine."""
+        answer = self.answers.get(node)
+        return answer is not None and answer.machines is not None
+
     def ask(self, node: Node, scaling: Scaling) -> None:
         """Unless it has answered of late."""
         answer = self.answers.get(node.name)
@@ -152,6 +157,9 @@ class Surveyor:
         return Inventory(
             machines=machines,
             problems=problems,
+            unconfirmed={
+                name for asker in self._askers.values() for name in machines if not asker.knows(name)
+            },
             free_memory={
                 host: free for each in self._askers.values() for host, free in each.free_memory.items()
             },
@@ -170,8 +178,7 @@ class Surveyor:
         resizing = scaling.record.attempt is not None
         for asker in self._askers.values():
             # Once it is found, the others are asked again only if their call failed. It may migrate, though.
-            known = asker in answers and answers[asker].machines is not None
-            if not (homes and known) or (asker in homes and not resizing):
+            if not (homes and asker.knows(node.name)) or (asker in homes and not resizing):
                 asker.ask(node, scaling)
         if machines[1:]:
             return "several machines have its UUID. Give each its own, and list each hypervisor once."
