@@ -37,7 +37,12 @@ def installed(autoscaler_image, lab, chart):
     """The guest has no route to its hypervisor, so libvirtd's socket goes through the lab's tunnel."""
     forward = ("-R", f"16509:{RUN}/libvirt/libvirt/libvirt-sock")
     lab.nodelab("ssh", "-O", "forward", *forward)
-    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"hypervisors.yaml": HYPERVISORS}}
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "hypervisors"},
+        "stringData": {"hypervisors.yaml": HYPERVISORS},
+    }
     lab.api.apply(f"/api/v1/namespaces/{NAMESPACE}/secrets/hypervisors", secret)
     values = {"enabled": True, "hypervisorsSecret": "hypervisors", "replicas": 1, "hostNetwork": True}
     values |= {
@@ -69,7 +74,8 @@ def scale(lab, replicas):
     spec = pods.pod("web", {"cpu": "400m", "memory": "600Mi"})["spec"]
     template = {"metadata": {"labels": {"app": "web"}}, "spec": spec}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template}
-    lab.api.apply(f"{DEPLOYMENTS}/web", {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec})
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
+    lab.api.apply(f"{DEPLOYMENTS}/web", deployment)
     lab.wait_equal(
         "the replicas",
         lambda: lab.api.get(f"{DEPLOYMENTS}/web")["status"].get("readyReplicas"),
