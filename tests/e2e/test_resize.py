@@ -19,7 +19,7 @@ UNDER_LIBVIRT = pytest.mark.lab(
 )
 LIBVIRT = f'driver: libvirt, uri: "{LIBVIRT_URI}", only: "k8s-*"'
 MONITOR = f"driver: command, command: [{sys.executable}, {ROOT}/manifests/qemu-resizer.example.py, {RUN}/qmp]"
-CPU_EVENTS = "/sys/firmware/acpi/interrupts/gpe02"
+CPU_EVENTS, MEMORY_EVENTS = (f"/sys/firmware/acpi/interrupts/gpe0{number}" for number in (2, 3))
 
 
 def fields(lab):
@@ -122,6 +122,23 @@ def test_a_cpu_removal_whose_call_times_out_ends_true(lab):
         assert shrink.result()["after"]["cpus"] == 2
     assert timeouts() > before
     assert lab.virsh("vcpucount", "--live", "--active", "k8s-lab") == "2"
+    assert_sized(lab, 2, 2 * GIB)
+
+
+@UNDER_LIBVIRT
+def test_a_dimm_that_leaves_late_finds_the_node_still_lowered(lab):
+    lab.create(pods.BURSTABLE)
+    start(lab)
+    resize(lab, "--memory 3584Mi")
+    lab.sh(f"echo mask >{MEMORY_EVENTS}")
+    try:
+        assert "may yet happen" in resize(lab, "--memory -1536Mi --timeout 20s", code=1)["error"]
+        assert len(lab.dimms()) == 1
+        assert to_bytes(lab.capacity("memory")) < 2 * GIB
+    finally:
+        lab.sh(f"echo unmask >{MEMORY_EVENTS}")
+    lab.wait_equal("the DIMM to leave", lab.dimms, [])
+    resize(lab, "--memory -1536Mi --timeout 20s")
     assert_sized(lab, 2, 2 * GIB)
 
 
