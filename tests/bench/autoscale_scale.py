@@ -22,10 +22,10 @@ BALLAST = [{"manager": "kubelet", "fieldsV1": {f"f:field{n}": {} for n in range(
 
 
 class Cluster:
-    """Full nodes, and a waiting pod for every five of them. `alike` of those are replicas of each other."""
+    """Full nodes, and some waiting pods. `alike` of those are replicas of each other."""
 
-    def __init__(self, nodes, alike):
-        self.nodes, self.alike, self.waiting = nodes, alike, nodes // 5
+    def __init__(self, nodes, waiting, alike):
+        self.nodes, self.alike, self.waiting = nodes, alike, waiting
         self.bound = nodes * PODS_PER_NODE - self.waiting
         self.kinds = {
             "nodes": (nodes, self.node),
@@ -107,9 +107,9 @@ def serve(cluster):
     return server
 
 
-def run(nodes, alike):
+def run(nodes, waiting, alike=10):
     """In a process of its own, which holds only what the autoscaler does."""
-    with serve(Cluster(nodes, alike)) as server, tempfile.TemporaryDirectory() as folder:
+    with serve(Cluster(nodes, waiting, alike)) as server, tempfile.TemporaryDirectory() as folder:
         document = {
             "current-context": "only",
             "clusters": [{"name": "only", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
@@ -119,7 +119,7 @@ def run(nodes, alike):
         command = [sys.executable, "-m", __spec__.name, kubeconfig]
         found = json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
         server.shutdown()
-    assert (found["pods"], found["waiting"]) == (nodes * PODS_PER_NODE, nodes // 5), found
+    assert (found["pods"], found["waiting"]) == (nodes * PODS_PER_NODE, waiting), found
     assert found["helped"] > found["waiting"] / 2, found
     assert found["resizes"] > found["waiting"] / 10, found
     return found
@@ -176,7 +176,7 @@ def decide(kubeconfig):
 
 
 def measure():
-    small, large, unlike = run(500, 10), run(5000, 10), run(5000, 1)
+    small, wide, large, unlike = run(500, 100), run(5000, 100), run(5000, 1000), run(5000, 1000, alike=1)
 
     def cpu(label, found, limits):
         return Series(label, found[limits]["cpu"], "s")
@@ -187,6 +187,11 @@ def measure():
         at_most(2, Series(label, large["usual"]["clock"], "s")),
         times_at_most(
             15, cpu("The same, in CPU time", large, "usual"), cpu("a tenth of each", small, "usual")
+        ),
+        times_at_most(
+            15,
+            cpu("The same with 100 Pending", wide, "usual"),
+            cpu("500 Nodes, as many Pending", small, "usual"),
         ),
         at_most(2, lifted, cpu("a tenth of each", small, "lifted")),
         at_most(2, cpu("With the usual limits and no two Pending pods alike, in CPU time", unlike, "usual")),
