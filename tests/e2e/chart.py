@@ -101,12 +101,15 @@ class Chart:
             self._lab.api.delete(f"{jobs}?propagationPolicy=Background")
 
 
+def build_image(script, tmp_path_factory):
+    output, source = tmp_path_factory.mktemp("image"), project_source(tmp_path_factory.mktemp("source"))
+    subprocess.run([sys.executable, ROOT / script, "--project", source, "--output", output], check=True)
+    return next(output.glob("*.tar"))
+
+
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
-    output, source = tmp_path_factory.mktemp("image"), project_source(tmp_path_factory.mktemp("source"))
-    script = [sys.executable, ROOT / "scripts/image.py", "--project", source, "--output", output]
-    subprocess.run(script, check=True)
-    return next(output.glob("*.tar"))
+    return build_image("scripts/image.py", tmp_path_factory)
 
 
 @pytest.fixture

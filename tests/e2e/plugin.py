@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.lab import Lab
 from tests.e2e.machine import RUN, Machine, Variant
+from tests.e2e.tools import need_libvirt
 
 # Waiting for the lock and building the guest are not counted.
 TIMEOUT = pytest.mark.timeout(1200, func_only=True)
@@ -34,6 +35,8 @@ def lab_lock():
 
 def prepare(*, policy=True, install=True, kubelet=None, fresh=False, late_watch=False, **variant):
     lab = Lab(Variant(**variant))
+    if lab.variant.hypervisor == "libvirt":
+        need_libvirt()
     lab.start(kubelet=kubelet, fresh=fresh, late_watch=late_watch)
     if policy:
         lab.apply_policy()

@@ -1,17 +1,17 @@
 """The autoscaler on the real node: installed by the chart, and driving a real libvirtd from its pod."""
 
 import json
-import subprocess
-import sys
+import shutil
 
 import pytest
 
 from tests.e2e import pods
 from tests.e2e.api import NODE, PODS, condition
-from tests.e2e.chart import NAMESPACE, REPOSITORY
-from tests.e2e.lab import closed_by, project_source
-from tests.e2e.machine import GIB, MIB, ROOT, RUN
+from tests.e2e.chart import NAMESPACE, REPOSITORY, build_image
+from tests.e2e.lab import closed_by
+from tests.e2e.machine import GIB, MIB, RUN
 from tests.e2e.test_resize import CPU_EVENTS, UNDER_LIBVIRT
+from tests.e2e.tools import apt_install
 
 BARE = pytest.mark.lab(**UNDER_LIBVIRT.kwargs, install=False, policy=False)
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
@@ -26,10 +26,9 @@ pytestmark = pytest.mark.usefixtures("image", "autoscaler_image")
 
 @pytest.fixture(scope="session")
 def autoscaler_image(tmp_path_factory):
-    output, source = tmp_path_factory.mktemp("image"), project_source(tmp_path_factory.mktemp("source"))
-    script = [sys.executable, ROOT / "scripts/autoscaler_image.py", "--project", source, "--output", output]
-    subprocess.run(script, check=True)
-    return next(output.glob("*.tar"))
+    if not shutil.which("mmdebstrap"):
+        apt_install("mmdebstrap")
+    return build_image("scripts/autoscaler_image.py", tmp_path_factory)
 
 
 @pytest.fixture

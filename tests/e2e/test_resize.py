@@ -1,6 +1,5 @@
 """`hotplug resize` from outside the real node: through a real libvirtd, and through QEMU's monitor."""
 
-import importlib.util
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +22,7 @@ CPU_EVENTS, MEMORY_EVENTS = (f"/sys/firmware/acpi/interrupts/gpe0{number}" for n
 
 
 def fields(lab):
-    if lab.variant.hypervisor != "libvirt":
-        return MONITOR
-    if not importlib.util.find_spec("libvirt"):
-        pytest.fail("run: apt-get install libvirt-dev pkg-config gcc && pip install libvirt-python")
-    return LIBVIRT
+    return LIBVIRT if lab.variant.hypervisor == "libvirt" else MONITOR
 
 
 def resize(lab, words, code=0):

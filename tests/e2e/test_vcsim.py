@@ -10,6 +10,7 @@ from pyVim.connect import SmartConnect
 
 from hotplug.model.vm import HypervisorError, NodeIdentity
 from tests.contract.drivers import Bench, DriverContract, certificate, configured
+from tests.e2e.tools import apt_install
 
 GOPATH, PASSWORD = "/usr/share/gocode", "correct horse"
 pytestmark = pytest.mark.timeout(900)
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.timeout(900)
 @pytest.fixture(scope="module")
 def vcsim(tmp_path_factory):
     if not Path(GOPATH, "src/github.com/vmware/govmomi").exists():
-        pytest.fail("run: apt-get install golang-go golang-github-vmware-govmomi-dev")
+        apt_install("golang-go", "golang-github-vmware-govmomi-dev")
     folder = tmp_path_factory.mktemp("vcsim")
     build = ["go", "build", "-o", folder / "vcsim", Path(__file__).parent / "vcsim/main.go"]
     subprocess.run(build, env=os.environ | {"GO111MODULE": "off", "GOPATH": GOPATH}, check=True)
