@@ -143,8 +143,9 @@ class Session:
                     unblocked_at = time.monotonic()
                 elif time.monotonic() - unblocked_at > options.settle:
                     raise HotplugError(f"{node.name} does not offer the new size. {why}")
-                due = waited >= next_nudge or (arrivals and not progress.blocked)
-                if growing and due and not node.fence_kind and waited < options.timeout:
+                # Parts that come up behind a standing fence share it, which spares a period of the kubelet.
+                due = (arrivals and not progress.blocked) or (waited >= next_nudge and not node.fence_kind)
+                if growing and due and waited < options.timeout:
                     next_nudge = 2 * waited + 10 * options.poll
                     self._nudge()
                     continue

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -62,6 +63,30 @@ def test_parts_that_arrive_offline_are_brought_online(node):
     sim = node(auto_online=False)
     assert sim.call(cpus=3, memory=3 * GIB).error is None
     assert sim.rig.capacity("cpu") == "3"
+    sim.assert_true_and_open()
+
+
+def test_a_cpu_that_arrives_behind_a_fence_joins_that_fence(node):
+    sim = node(auto_online=False)
+    rig = sim.rig
+
+    def memory_first(resize, vm, change, **more):
+        rig.node.kubelet.watch.pause()
+        resize(vm, VmChange(size=VmSize(cpus=2, memory_bytes=3 * GIB)), **more)
+        rig.machine.online_memory(rig.machine.memory.offline)
+        rig.wait_for(lambda: rig.node.observed().fence)
+        resize(vm, change, **more)
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(
+            sim.call, cpus=3, memory=3 * GIB, driver=Through(sim.hypervisor, resize=memory_first)
+        )
+        try:
+            rig.wait_for(lambda: rig.capacity("cpu") == "3")
+            assert rig.node.observed().fence
+        finally:
+            rig.node.kubelet.watch.resume()
+    assert done.result().error is None
     sim.assert_true_and_open()
 
 
