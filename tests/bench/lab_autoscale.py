@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import random
 import subprocess
 import sys
 import threading
@@ -15,10 +14,10 @@ from tests.e2e import pods
 from tests.e2e.api import NODE, PODS, condition
 from tests.e2e.lab import closed_by
 from tests.e2e.machine import LIBVIRT_URI, RUN
-from tests.e2e.test_resize import UNDER_LIBVIRT, start
+from tests.e2e.test_resize import UNDER_LIBVIRT, resize, start
 
 VARIANT = UNDER_LIBVIRT.kwargs
-BOOTS, ROUNDS, STATUS_PERIOD = 2, 6, 10
+BOOTS, PASSES, FREE_CPUS, STATUS_PERIOD = 3, 2, 6, 10.2
 STEPS = (
     "the scheduler refuses the pod",
     "the batch, and the decision",
@@ -71,7 +70,7 @@ def autoscaler():
 
 
 def grow(lab, log, number):
-    """The seconds of each step, for a pod that lacks a CPU and memory."""
+    """When each step began, and when the last ended, for a pod that lacks a CPU and memory."""
     name, before = f"pod-{number}", lab.node()["status"]["capacity"]
 
     def raised(node):
@@ -87,7 +86,7 @@ def grow(lab, log, number):
         began = time.monotonic()
         lab.create(pods.pod(name, {"cpu": "1", "memory": "1Gi"}))
         lab.wait_for("the resize to end", lambda: '"attempt"' not in lab.annotations()["autoscaler"])
-    times = [
+    return [
         began,
         ours(lambda pod: condition(pod, "PodScheduled")),
         logged('"growing"'),
@@ -97,22 +96,32 @@ def grow(lab, log, number):
         nodes.first(lambda node: raised(node) and not closed_by(node)),
         ours(lambda pod: pod["spec"].get("nodeName")),
     ]
-    return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
-def measure(lab, boots=BOOTS, rounds=ROUNDS):
-    booting = Series("the same guest boots and is Ready", [boot(lab) for _ in range(boots)], "s")
+def rounds(lab, log):
+    """The fence ends at a status write of the kubelet's, so the pods arrive evenly over that period."""
+    last_write = time.monotonic()  # not known before the first fence
+    for first in range(PASSES):
+        numbers = range(first, PASSES * FREE_CPUS, PASSES)
+        for number in numbers:
+            offset = (number + 0.5) / (PASSES * FREE_CPUS) * STATUS_PERIOD
+            time.sleep((last_write + offset - time.monotonic()) % STATUS_PERIOD)
+            times = grow(lab, log, number)
+            last_write = times[-2]
+            yield [later - earlier for earlier, later in itertools.pairwise(times)]
+        lab.delete(*(f"pod-{number}" for number in numbers))
+        resize(lab, "--cpus 2 --memory 2Gi")
+
+
+def measure(lab):
+    booting = Series("the same guest boots and is Ready", [boot(lab) for _ in range(BOOTS)], "s")
     lab.create(pods.pod("filler", {"cpu": "1500m", "memory": "1400Mi"}))
     start(lab)
     most = {"hotplug.internal/max-cpus": "8", "hotplug.internal/max-memory": "10Gi"}
     lab.api.patch(NODE, {"metadata": {"annotations": most}})
     with autoscaler() as log:
         lab.wait_for("the autoscaler", lambda: json.loads(lab.annotations().get("autoscaler", "{}")))
-        steps, chance = [], random.Random(1)
-        for number in range(rounds):
-            # Or each round would fall at the same point of the kubelet's period, which the fence waits for.
-            time.sleep(chance.uniform(0, STATUS_PERIOD))
-            steps.append(grow(lab, log, number))
+        steps = list(rounds(lab, log))
     total = Series("From a pod's creation to its binding", list(map(sum, steps)), "s")
     ratio = booting.median / total.median
     return [
