@@ -104,6 +104,23 @@ def test_a_node_grows_for_a_pod_and_gives_the_capacity_back_when_it_has_gone(sca
         assert metric(autoscaler, "memory_bytes_total", direction=direction) == GIB + (128 << 20)
 
 
+def test_it_sees_the_size_that_a_shrink_by_hand_has_left(scaled):
+    assert scaled.call(cpus=4).error is None
+
+    def met_before_the_unplug(resize, *arguments, **more):
+        seen = []
+        driver = Through(scaled.hypervisor, find=lambda find, node: seen.append(find(node)) or seen[-1])
+        scaled.autoscaler(driver=driver)
+        scaled.rig.wait_for(lambda: seen)
+        resize(*arguments, **more)
+
+    driver = Through(scaled.hypervisor, resize=met_before_the_unplug)
+    assert scaled.call(cpus=2, driver=driver).error is None
+    scaled.rig.pods.add(Pod("wide", requests={"cpu": "2200m"}))
+    scaled.wait_running("wide")
+    scaled.wait_idle((3, 2 * GIB))
+
+
 def test_a_guest_that_keeps_new_memory_is_announced_before_it_grows(build):
     with ExitStack() as stack:
         scaled = Scaled(build(), stack).start()

@@ -140,6 +140,9 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
     cpus, memory = (cpus if CPU in usable else Bounds()), (memory if MEMORY in usable else Bounds())
     request, limits = node.request, readiness.range
     unanswered = request and not (state.response and state.response.id == request.id and state.response.done)
+    taken_until = lease.renewed + _LEASE_WITH_SKEW if lease and lease.holder else 0
+    # The guest loses a part before its hypervisor stops counting it, so the end of each change counts too.
+    changes = (state.actual, state.offline, state.accepted, not state.shrink, not taken_until, record.ended)
     return Scaling(
         cpus=cpus,
         memory=memory,
@@ -153,7 +156,7 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         memory_in_use=readiness.memory_in_use,
         movable_memory=readiness.movable_memory,
         free_slots=limits.free_slots if limits else None,
-        taken_until=lease.renewed + _LEASE_WITH_SKEW if lease and lease.holder else 0,
+        taken_until=taken_until,
         node=Node(
             name=node.name,
             boot=node.boot,
@@ -161,7 +164,7 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
             system_uuid=node.system_uuid,
             annotations={STATE: node.annotations[STATE]},
         ),
-        identity=(node.provider_id, node.system_uuid, node.boot, state.actual, limits, record.ended),
+        identity=(node.provider_id, node.system_uuid, node.boot, limits, changes),
     )
 
 
