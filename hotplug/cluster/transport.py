@@ -25,7 +25,8 @@ _SOCKET_OPTIONS = [
 
 
 def open_pool(found: Credentials, *, source: str) -> urllib3.PoolManager:
-    options: dict[str, Any] = {"maxsize": 4, "socket_options": _SOCKET_OPTIONS}
+    # Connections are opened only as needed. The autoscaler needs one for each watch and each resize.
+    options: dict[str, Any] = {"maxsize": 32, "socket_options": _SOCKET_OPTIONS}
     if found.tls:
         options |= {"ssl_context": found.tls, "server_hostname": found.server_name}
         if found.tls.verify_mode == ssl.CERT_NONE:
