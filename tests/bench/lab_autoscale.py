@@ -17,7 +17,7 @@ from tests.e2e.machine import LIBVIRT_URI, RUN
 from tests.e2e.test_resize import UNDER_LIBVIRT, resize, start
 
 VARIANT = UNDER_LIBVIRT.kwargs
-BOOTS, PASSES, FREE_CPUS, STATUS_PERIOD = 3, 2, 6, 10.2
+BOOTS, FREE_CPUS, STATUS_PERIOD = 3, 6, 10.2
 STEPS = (
     "the scheduler refuses the pod",
     "the batch, and the decision",
@@ -98,30 +98,29 @@ def grow(lab, log, number):
     ]
 
 
-def rounds(lab, log):
+def rounds(lab, log, last_write):
     """The fence ends at a status write of the kubelet's, so the pods arrive evenly over that period."""
-    last_write = time.monotonic()  # not known before the first fence
-    for first in range(PASSES):
-        numbers = range(first, PASSES * FREE_CPUS, PASSES)
-        for number in numbers:
-            offset = (number + 0.5) / (PASSES * FREE_CPUS) * STATUS_PERIOD
-            time.sleep((last_write + offset - time.monotonic()) % STATUS_PERIOD)
-            times = grow(lab, log, number)
-            last_write = times[-2]
-            yield [later - earlier for earlier, later in itertools.pairwise(times)]
-        lab.delete(*(f"pod-{number}" for number in numbers))
-        resize(lab, "--cpus 2 --memory 2Gi")
+    for number in range(FREE_CPUS):  # each is used once: the emulator crashes when a CPU that left comes back
+        offset = (number + 0.5) / FREE_CPUS * STATUS_PERIOD
+        time.sleep((last_write + offset - time.monotonic()) % STATUS_PERIOD)
+        times = grow(lab, log, number)
+        last_write = times[-2]
+        steps = [later - earlier for earlier, later in itertools.pairwise(times)]
+        print(f"{offset:.1f} s after a status write:", *(f"{step:.2f}" for step in steps), file=sys.stderr)
+        yield steps
 
 
 def measure(lab):
     booting = Series("the same guest boots and is Ready", [boot(lab) for _ in range(BOOTS)], "s")
     lab.create(pods.pod("filler", {"cpu": "1500m", "memory": "1400Mi"}))
     start(lab)
+    resize(lab, "--memory +128Mi")  # ends at a status write, which tells when the next are due
+    last_write = time.monotonic()
     most = {"hotplug.internal/max-cpus": "8", "hotplug.internal/max-memory": "10Gi"}
     lab.api.patch(NODE, {"metadata": {"annotations": most}})
     with autoscaler() as log:
         lab.wait_for("the autoscaler", lambda: json.loads(lab.annotations().get("autoscaler", "{}")))
-        steps = list(rounds(lab, log))
+        steps = list(rounds(lab, log, last_write))
     total = Series("From a pod's creation to its binding", list(map(sum, steps)), "s")
     ratio = booting.median / total.median
     return [
