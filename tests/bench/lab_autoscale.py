@@ -8,16 +8,16 @@ import sys
 import threading
 import time
 
-from tests.bench.lab_clock import TimedRecorder
+from tests.bench.lab_clock import STATUS_PERIOD, TimedRecorder
 from tests.bench.results import Row, Series
 from tests.e2e import pods
 from tests.e2e.api import NODE, PODS, condition
 from tests.e2e.lab import closed_by
-from tests.e2e.machine import LIBVIRT_URI, RUN
-from tests.e2e.test_resize import UNDER_LIBVIRT, resize, start
+from tests.e2e.machine import RUN
+from tests.e2e.test_resize import UNDER_LIBVIRT, access, resize, start
 
 VARIANT = UNDER_LIBVIRT.kwargs
-BOOTS, FREE_CPUS, STATUS_PERIOD = 3, 6, 10.2
+BOOTS, FREE_CPUS = 3, 6
 STEPS = (
     "the scheduler refuses the pod",
     "the batch, and the decision",
@@ -43,16 +43,10 @@ def boot(lab):
 
 
 @contextlib.contextmanager
-def autoscaler():
+def autoscaler(lab):
     """On the host, as from a laptop. Gives its log lines, each with the time of its arrival."""
-    (file := RUN / "hypervisors.yaml").write_text(
-        f'hypervisors: [{{name: lab, driver: libvirt, uri: "{LIBVIRT_URI}"}}]'
-    )
-    where = ("--kubeconfig", RUN / "admin.conf", "--hypervisors", file, "--host-reserve", "0")
-    command, lines = (
-        ["ip", "netns", "exec", "nodelab", sys.executable, "-m", "hotplug", "autoscale", *where],
-        [],
-    )
+    autoscale = (sys.executable, "-m", "hotplug", "autoscale", *access(lab), "--host-reserve", "0")
+    command, lines = ["ip", "netns", "exec", "nodelab", *autoscale], []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
 
         def read():
@@ -118,7 +112,7 @@ def measure(lab):
     last_write = time.monotonic()
     most = {"hotplug.internal/max-cpus": "8", "hotplug.internal/max-memory": "10Gi"}
     lab.api.patch(NODE, {"metadata": {"annotations": most}})
-    with autoscaler() as log:
+    with autoscaler(lab) as log:
         lab.wait_for("the autoscaler", lambda: json.loads(lab.annotations().get("autoscaler", "{}")))
         steps = list(rounds(lab, log, last_write))
     total = Series("From a pod's creation to its binding", list(map(sum, steps)), "s")

@@ -4,6 +4,9 @@ import time
 
 from tests.e2e.api import Recorder
 
+# The kubelet waits 10 to 10.4 s between status writes.
+STATUS_PERIOD = 10.2
+
 
 class _Stamped(list):
     def append(self, version):

@@ -8,7 +8,7 @@ import sys
 import time
 from functools import partial
 
-from tests.bench.lab_clock import TimedRecorder
+from tests.bench.lab_clock import STATUS_PERIOD, TimedRecorder
 from tests.bench.results import Row, Series, at_most, number
 from tests.e2e import pods
 from tests.e2e.api import PODS
@@ -20,8 +20,6 @@ RAISES = 100
 STEP_MIB = 64
 MOST_RAISES = 8192 // STEP_MIB  # the size of the lab's virtio-mem device
 CPU_TURNS = range(1, 100, 17)  # six, as the guest has room for no more
-# The kubelet waits 10 to 10.4 s between status writes.
-STATUS_PERIOD = 10.2
 MEDIAN_SECONDS = 8
 
 

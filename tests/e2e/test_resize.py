@@ -25,11 +25,15 @@ def fields(lab):
     return LIBVIRT if lab.variant.hypervisor == "libvirt" else MONITOR
 
 
-def resize(lab, words, code=0):
+def access(lab):
+    """The flags by which a command on the host reaches the lab's cluster and its hypervisor."""
     (file := RUN / "hypervisors.yaml").write_text(f"hypervisors: [{{name: lab, {fields(lab)}}}]")
-    where = ("--kubeconfig", RUN / "admin.conf", "--hypervisors", file, "-o", "json")
+    return "--kubeconfig", RUN / "admin.conf", "--hypervisors", file
+
+
+def resize(lab, words, code=0):
     command = (sys.executable, "-m", "hotplug", "resize", "lab", *words.split())
-    done = lab.nodelab("inside", *command, *where, check=False)
+    done = lab.nodelab("inside", *command, *access(lab), "-o", "json", check=False)
     print(f"$ hotplug resize lab {words}\n{done.stderr}", flush=True)
     assert done.returncode == code, done.stdout + done.stderr
     return json.loads(done.stdout)
