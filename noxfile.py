@@ -33,7 +33,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Everything that needs neither root nor a network."""
-    run(session, "pytest")
+    run(session, "pytest", "-n", "logical", "--dist", "worksteal")
 
 
 @nox.session
