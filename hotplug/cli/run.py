@@ -67,7 +67,7 @@ def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
     )
     return Daemon(
         wiring.observer,
-        *wiring.reconcilers(timers),
+        *wiring.daemon_reconcilers(timers),
         timers,
         lambda: examine_from_daemon(wiring.context(), ranges, use),
         dry_run=dry_run,

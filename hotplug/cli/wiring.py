@@ -28,10 +28,12 @@ from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
 from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
 from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.damper import NoDamper
 from hotplug.reconcile.host import LocalHost
 from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
+from hotplug.reconcile.readers import LiveReader, WatchReader
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import RestartUnit
 from hotplug.reconcile.timers import SettleTimers
@@ -65,6 +67,8 @@ class Wiring:
             records=Records(sysroot),
             cluster=self.cluster,
             clock=self.clock,
+            reader=LiveReader(self.cluster),
+            damper=NoDamper(settings),
         )
         restart_unit = RestartUnit(sysroot, settings, self.systemd)
         self._host = LocalHost(sysroot, self.systemd, self.kubelets, restart_unit)
@@ -80,8 +84,13 @@ class Wiring:
         self.cluster.close()
         self.runtime.close()
 
-    def reconcilers(self, timers: SettleTimers | None = None) -> tuple[NodeReconciler, ContainerReconciler]:
-        observer = replace(self.observer, timers=timers)
+    def daemon_reconcilers(self, timers: SettleTimers) -> tuple[NodeReconciler, ContainerReconciler]:
+        return self._reconcilers(replace(self.observer, reader=WatchReader(self.cluster), damper=timers))
+
+    def reconcilers(self) -> tuple[NodeReconciler, ContainerReconciler]:
+        return self._reconcilers(self.observer)
+
+    def _reconcilers(self, observer: Observer) -> tuple[NodeReconciler, ContainerReconciler]:
         return NodeReconciler(observer, self._host), ContainerReconciler(observer, self.runtime)
 
     def context(self) -> DoctorContext:

@@ -24,6 +24,7 @@ from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.connections import RuntimeConnection
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.records import ContainerProblems, Scores
+from hotplug.reconcile.timers import SettleTimers
 from hotplug.runtime.containers import Containers, RuntimeFailure, label
 
 LOCK = "containers"
@@ -71,6 +72,7 @@ class ContainerReconciler:
     def __init__(self, observer: Observer, runtime: RuntimeConnection) -> None:
         self._observer, self._runtime = observer, runtime
         self._settings, self._records, self._clock = observer.settings, observer.records, observer.clock
+        self._in_daemon = isinstance(observer.damper, SettleTimers)
         self.on_progress: Callable[[], None] = lambda: None
         self.on_problems: Callable[[], None] = lambda: None
         self._failed: dict[str, Failure] = {}
@@ -82,19 +84,16 @@ class ContainerReconciler:
 
     def preview(self, *, override: Callable[[Machine], Machine] = lambda machine: machine) -> ContainerResult:
         """Observe and plan, and change nothing."""
-        observer, timers, began = self._observer, self._observer.timers, self._clock.uptime()
+        observer, began = self._observer, self._clock.uptime()
         kubelet = observer.kubelets.current()
         require_v2(observer.sysroot)
-        cluster, config = observer.cluster(), kubelet.config
-        node = (cluster.cached_node() if timers else None) or cluster.fetch_node()
-        pods = cluster.pods.items() if timers else None
-        pods = cluster.pods.refresh() if pods is None else pods
+        config, node, pods = kubelet.config, observer.reader.node(kubelet), observer.reader.pods(kubelet)
         machine = override(observer.machines.read(config))
         checkpoint = self._records.checkpoint.load(machine.boot)
         state = load_state(node, checkpoint, machine.boot)
         size = observer.size_for_containers(machine, state)
         kubelet_size = node.kubelet_resources.size
-        self._sizes = remember(self._sizes, size) if timers else self._sizes
+        self._sizes = remember(self._sizes, size) if self._in_daemon else self._sizes
         stored = (each.history for each in (state, checkpoint.state) if each)
         history = joined(next_history(state, node, kubelet_size, size), self._sizes, *stored)
         result = ContainerResult(
@@ -174,7 +173,7 @@ class ContainerReconciler:
                         self._apply(result, outdated)
                 self._report(result)
         except Exception as error:
-            if self._observer.timers:  # a command shows the error itself
+            if self._in_daemon:  # a command shows the error itself
                 with suppress(HotplugError):
                     self._report_failed_pass(error)
             raise
@@ -184,7 +183,7 @@ class ContainerReconciler:
     @contextmanager
     def _reporting_a_hang(self) -> Iterator[None]:
         """A pass reports as it ends, which under a long cri_timeout one call can put off for too long."""
-        if self._observer.timers is None or self._settings.cri_timeout <= self._settings.pending_after:
+        if not self._in_daemon or self._settings.cri_timeout <= self._settings.pending_after:
             yield
             return
         timer = threading.Timer(self._settings.pending_after, self._report_hang)
@@ -258,7 +257,7 @@ class ContainerReconciler:
 
     def _is_overdue(self, result: ContainerResult) -> bool:
         """The daemon's pass then ends, to report what is left and to let new processes have their scores."""
-        return self._observer.timers is not None and self._clock.uptime() - result.began >= self._patience
+        return self._in_daemon and self._clock.uptime() - result.began >= self._patience
 
     def _turn(self, container_id: str) -> float:
         """A failure waits behind the others."""
@@ -310,7 +309,7 @@ class ContainerReconciler:
         waits = {
             reason: wait
             for reason, first in self._since.items()
-            if self._observer.timers and reason not in at_once
+            if self._in_daemon and reason not in at_once
             if (wait := first + self._patience / 2 - self._clock.uptime()) > 0
         }
         after = ContainerProblems(problems=tuple(each for each in found if each.reason not in waits))

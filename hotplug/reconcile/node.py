@@ -67,8 +67,7 @@ class NodeReconciler:
         self._errors = tuple(str(error) for error in result.errors[len(errors) :])
         self._remember(snapshot, plan, result.node, result.unanswered)
         self._keep_result(plan, result)
-        if timers := self._observer.timers:
-            timers.note_undone(bool(plan.undone or plan.problems or result.errors))
+        self._observer.damper.note_undone(bool(plan.undone or plan.problems or result.errors))
         return snapshot, plan, result
 
     def run(self, intent: Intent, *, wait: float = 30) -> NodeResult:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hotplug.cluster.api import ApiError
-from hotplug.cluster.reflector import is_older
 from hotplug.host.cap import read_cap
 from hotplug.host.cgroups import KubepodsGroup, require_v2
 from hotplug.host.clock import Clock
@@ -19,6 +18,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import Machine, ResourceList
 from hotplug.model.node import Node, Problem, Reason
+from hotplug.model.pod import Pod
 from hotplug.model.reading import Reading
 from hotplug.model.request import PAST_CHOOSING, Phase, Verb
 from hotplug.model.settings import Settings
@@ -27,12 +27,13 @@ from hotplug.planning import problems
 from hotplug.planning.node.plan import dry_runs_needed
 from hotplug.planning.shrinking.prepare import evictions_to_try
 from hotplug.planning.sizes.rules import actual_size, loss
-from hotplug.planning.snapshot import Intent, NodeSnapshot, Settled, load_state, parts_to_watch
+from hotplug.planning.snapshot import Intent, NodeSnapshot, load_state, parts_to_watch
 from hotplug.reconcile.connections import ClusterConnection
+from hotplug.reconcile.damper import Damper
+from hotplug.reconcile.readers import Reader
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import read_preflight
 from hotplug.reconcile.shrinking import read_shrink_facts, try_evictions
-from hotplug.reconcile.timers import SettleTimers
 
 _ABOUT_PODS = (Reason.PODS_DO_NOT_FIT, Reason.POD_RESIZE_INFEASIBLE)
 
@@ -47,8 +48,8 @@ class Observer:
     records: Records
     cluster: ClusterConnection
     clock: Clock
-    timers: SettleTimers | None = None
-    """With these, as in the daemon, it relies on the watches. Without, it asks the API server."""
+    reader: Reader
+    damper: Damper
 
     def snapshot(
         self,
@@ -79,7 +80,7 @@ class Observer:
 
     def observe(self, intent: Intent, errors: list[HotplugError], *, fresh: bool = False) -> NodeSnapshot:
         """An API server that is away is added to `errors`, and the rest is read all the same."""
-        sysroot, timers = self.sysroot, self.timers
+        sysroot = self.sysroot
         kubelet = self.kubelets.current()
         require_v2(sysroot)
         checkpoint = self.records.checkpoint.load(boot_id(sysroot))
@@ -91,7 +92,7 @@ class Observer:
         machine = self.machines.read(kubelet.config)
         state = load_state(node, checkpoint, machine.boot)
         offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state))
-        actual = timers.actual(machine, state) if timers else actual_size(machine, state, self.settings)
+        actual = self.damper.actual(machine, state)
         cap, cap_error = self._cap(state)
         snapshot = NodeSnapshot(
             now=self.clock.now(),
@@ -118,7 +119,7 @@ class Observer:
         if node is None:
             return snapshot
         snapshot = replace(
-            snapshot, preflight=read_preflight(sysroot, self.settings, snapshot, actual.extent, timers)
+            snapshot, preflight=read_preflight(sysroot, self.settings, snapshot, actual.extent, self.damper)
         )
         lost = not state or loss(
             state.accepted, snapshot.followed.actual.extent if snapshot.followed else actual.extent
@@ -134,21 +135,17 @@ class Observer:
             or (state and (state.cap or state.refused_pods))
         ):
             usage = bool(lost) and self.settings.on_unplug == "evict"
-            snapshot = self._with_pods(snapshot, errors, fresh=not timers, usage=usage)
+            snapshot = self._with_pods(snapshot, errors, fresh=False, usage=usage)
         return self._with_shrink_facts(snapshot, node, errors)
 
     def _node(
         self, kubelet: Kubelet, errors: list[HotplugError], *, fresh: bool, not_before: str
     ) -> Node | None:
-        """`not_before` is the version that the last pass saw: a command's, it can be ahead of the watch."""
         try:
-            cluster = self.cluster(kubelet)
-            cached = cluster.cached_node() if self.timers and not fresh else None
-            behind = cached is None or is_older(cached.resource_version, not_before)
-            return cached if cached and not behind else cluster.fetch_node()
+            return self.reader.node(kubelet, not_before=not_before, fresh=fresh)
+        except InputError:
+            raise  # a command given a bad kubeconfig changes nothing
         except HotplugError as error:
-            if isinstance(error, InputError) and not self.timers:
-                raise  # a command given a bad kubeconfig changes nothing
             errors.append(error)
             return None
 
@@ -187,46 +184,44 @@ class Observer:
 
     def _following(self, snapshot: NodeSnapshot, reading: Reading) -> NodeSnapshot:
         """With what to go by, which in the daemon is damped."""
-        state, followed = snapshot.state, reading
-        if timers := self.timers:
-            damping = timers.follow(reading, state, at_once=snapshot.has_open_request)
-            followed, known = damping.followed, state.known_parts if state else reading.present
-            steady = Settled(
-                size=snapshot.has_open_request or not damping.moving,
-                arrivals=timers.arrivals(reading.offline - known),
-                overdue=timers.overdue,
-            )
-            snapshot = replace(snapshot, followed=followed, overstated=damping.overstated, steady=steady)
+        state = snapshot.state
+        damped = self.damper.follow(reading, state, at_once=snapshot.has_open_request)
+        followed = damped.followed or reading
         if not state or state.overhead is None or state.actual.memory != followed.actual.extent.memory:
             nominal = nominal_memory(self.sysroot, reading.present.blocks)
             snapshot = replace(snapshot, overhead=nominal and max(0, nominal - reading.actual.extent.memory))
         return replace(
             snapshot,
+            followed=damped.followed,
+            overstated=damped.overstated,
+            steady=damped.steady,
             cap=followed.cap,
             block_size=None if state and state.block_size else block_size(self.sysroot),
             problems=snapshot.problems + (problems.bad_cap(followed.cap_error),) * bool(followed.cap_error),
         )
 
     def size_for_containers(self, machine: Machine, state: State | None) -> ResourceList:
-        actual = actual_size(machine, state, self.settings)
-        return self.timers.follow_for_containers(actual) if self.timers else actual.size
+        return self.damper.follow_for_containers(actual_size(machine, state, self.settings))
 
     def _with_pods(
         self, snapshot: NodeSnapshot, errors: list[HotplugError], *, fresh: bool, usage: bool
     ) -> NodeSnapshot:
         """A node that has never been resized needs none. The Node is lowered without them too."""
         try:
-            reflector = self.cluster(snapshot.kubelet).pods
-            pods = reflector.refresh() if fresh else reflector.items()
-            if pods is None and snapshot.node and snapshot.node.pending_reason in _ABOUT_PODS:
-                pods = reflector.refresh()  # a daemon that has just started must not clear it unseen
-            if pods is None:
+            if (pods := self._pods(snapshot, fresh=fresh)) is None:
                 return snapshot
             group = KubepodsGroup.find(self.sysroot, snapshot.kubelet.config)
             return replace(snapshot, pods=tuple(pods), usage=group.usage(pods) if group and usage else {})
         except HotplugError as error:
             errors.append(error)
             return snapshot
+
+    def _pods(self, snapshot: NodeSnapshot, *, fresh: bool) -> list[Pod] | None:
+        if fresh:
+            return self.cluster(snapshot.kubelet).pods.refresh()
+        if snapshot.node and snapshot.node.pending_reason in _ABOUT_PODS:
+            return self.reader.pods(snapshot.kubelet)  # a daemon that has just started must not clear it
+        return self.reader.pods_if_known(snapshot.kubelet)
 
     def _with_shrink_facts(
         self, snapshot: NodeSnapshot, node: Node, errors: list[HotplugError]

@@ -19,7 +19,7 @@ from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import Extent, Restart
 from hotplug.planning.restarts.plan import size_name
 from hotplug.planning.snapshot import NodeSnapshot
-from hotplug.reconcile.timers import SettleTimers
+from hotplug.reconcile.damper import Damper
 
 LONGEST_RESTART = 600
 
@@ -30,7 +30,7 @@ def under_way(sysroot: Sysroot) -> bool:
 
 
 def read_preflight(
-    sysroot: Sysroot, settings: Settings, snapshot: NodeSnapshot, extent: Extent, timers: SettleTimers | None
+    sysroot: Sysroot, settings: Settings, snapshot: NodeSnapshot, extent: Extent, damper: Damper
 ) -> RestartPreflight | None:
     """None on the usual node, which has no static manager and allows no restart."""
     config, trigger = snapshot.kubelet.config, snapshot.intent.restart
@@ -41,11 +41,11 @@ def read_preflight(
     if not (static or unfinished or settings.restart_kubelet or trigger == "asked"):
         return None
     settled = trigger != "later"
-    if timers and settings.restart_kubelet:
+    if not settled and settings.restart_kubelet:
         # A policy that is away for a moment must not restart every kubelet that it was holding.
         held = bool(snapshot.node and snapshot.node.standing_hold)
         size = size_name(snapshot.machine, extent), snapshot.kubelet.process, last, held
-        settled = timers.steady("restart", size, settings.restart_settle) and snapshot.steady.size
+        settled = damper.steady("restart", size, settings.restart_settle) and snapshot.steady.size
     try:
         config = next_config(sysroot, snapshot.kubelet, main_file=settings.kubelet_config)
         repair, repaired = assess(sysroot, config), repairs_at_start(sysroot, snapshot.kubelet.unit)

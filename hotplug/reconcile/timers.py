@@ -14,12 +14,16 @@ from hotplug.model.settings import Bytes, Settings
 from hotplug.model.state import Extent, State
 from hotplug.planning.sizes.damping import CONTAINER_PACE, NODE_PACE, Damping, follow
 from hotplug.planning.sizes.rules import actual_size
+from hotplug.planning.snapshot import Settled
+from hotplug.reconcile.damper import Damped
 
 # Long enough for the kernel or a udev rule to bring a new part online by itself.
 _ARRIVAL_GRACE_IN_CHECKS = 3
 
 
 class SettleTimers:
+    """The daemon's Damper."""
+
     def __init__(self, settings: Settings, *, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings = settings
         self._clock = clock
@@ -38,7 +42,7 @@ class SettleTimers:
                 mark = self._marks[name] = (value, self._clock() + period)
             return self._clock() >= mark[1]
 
-    def arrivals(self, parts: Parts) -> bool:
+    def _arrivals_have_waited(self, parts: Parts) -> bool:
         period = _ARRIVAL_GRACE_IN_CHECKS * self._settings.check_interval
         return self.steady("arrivals", bool(parts), period if parts else 0)
 
@@ -55,18 +59,20 @@ class SettleTimers:
             self._ballooning = actual.balloon != state.balloon
         return actual
 
-    def follow(self, reading: Reading, state: State | None, *, at_once: bool) -> Damping:
-        """For the node's loop. A request is carried out on the machine as it is, so `at_once`."""
+    def follow(self, reading: Reading, state: State | None, *, at_once: bool) -> Damped:
         self.follow_for_containers(reading.actual)
         with self._lock:
             damping = follow(self._node, reading, self._clock(), self._settings, NODE_PACE, state)
-            # Nor does what a request moves count as restlessness.
-            self._node = (
-                Damping(followed=reading, latest=reading, spent_until=damping.spent_until)
-                if at_once
-                else damping
-            )
-            return self._node
+            if at_once:  # what a request moves does not count as flapping either
+                damping = Damping(followed=reading, latest=reading, spent_until=damping.spent_until)
+            self._node = damping
+        known = state.known_parts if state else reading.present
+        steady = Settled(
+            size=at_once or not damping.moving,
+            arrivals=self._arrivals_have_waited(reading.offline - known),
+            overdue=self.overdue,
+        )
+        return Damped(followed=damping.followed, overstated=damping.overstated, steady=steady)
 
     def follow_for_containers(self, actual: Actual) -> ResourceList:
         """More slowly, as each move costs an update of every container."""

@@ -169,7 +169,7 @@ def test_a_balloon_that_settles_during_a_pass_makes_another_due():
 
 def test_a_daemon_whose_watch_lags_does_not_undo_a_prepared_shrink(trial):
     def lagging(wiring):
-        machine, _ = wiring.reconcilers(SettleTimers(wiring.settings))
+        machine, _ = wiring.daemon_reconcilers(SettleTimers(wiring.settings))
         machine.run(Intent())  # fills its copy of the Node, which no watch then keeps up
         assert prepare(trial, cpus=2).join().result
         return machine.run(Intent())

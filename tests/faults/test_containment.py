@@ -23,7 +23,9 @@ STUCK = "default/stuck/main"
 def build_loops(wiring):
     observer, timers = wiring.observer, SettleTimers(wiring.settings)
     recorder = EventRecorder(observer, dry_run=False)
-    return Loops(observer, *wiring.reconcilers(timers), timers, recorder, Metrics(), None, dry_run=False)
+    return Loops(
+        observer, *wiring.daemon_reconcilers(timers), timers, recorder, Metrics(), None, dry_run=False
+    )
 
 
 def change(trial, action, form=1):

@@ -188,7 +188,7 @@ def test_wrong_node_name_is_named(rig):
 def test_policy_that_goes_for_a_moment_starts_the_wait_for_a_restart_anew(build):
     rig, now = build(settings={"restart_kubelet": True}), 0
     wiring = rig.wiring()
-    machine, _ = wiring.reconcilers(SettleTimers(wiring.settings, clock=lambda: now))
+    machine, _ = wiring.daemon_reconcilers(SettleTimers(wiring.settings, clock=lambda: now))
     rig.machine.plug_cpus(1)
     rig.run("run --once")
     machine.run(Intent())
