@@ -12,8 +12,8 @@ from hotplug.model.errors import HotplugError
 # The summaries stand here so that --help and completion import no command.
 _SECTIONS = {
     "Look": {
-        "capacity": "Show what this machine has, and what pods could use of it.",
-        "plan": "Show what a run would change.",
+        "capacity": "Show what a machine has, and what pods could use of it.",
+        "plan": "Show what a run would change, or what a resize would.",
         "status": "Show a node's sizes, conditions and last errors.",
         "wait": "Wait until pods can use a given size.",
         "doctor": "Check that a hot-add would work here, and give the cures.",
@@ -37,6 +37,8 @@ _SECTIONS = {
 }
 _SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
 _HIDDEN = ("restart-kubelet",)
+# By its spelling alone, `dry-run` is nearest to the one command that it must never be taken for.
+_MEANS_PLAN = ("dry", "diff", "preview", "what")
 
 
 class _Commands(click.Group):
@@ -49,7 +51,8 @@ class _Commands(click.Group):
                 return None
             from hotplug.model.documents import nearest
 
-            ctx.fail(f"No such command {cmd_name!r}. {nearest(cmd_name, _SUMMARIES)}")
+            meant = "plan" if cmd_name.lower().startswith(_MEANS_PLAN) else cmd_name
+            ctx.fail(f"No such command {cmd_name!r}. {nearest(meant, _SUMMARIES)}")
         module = importlib.import_module(f"hotplug.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         command.name = cmd_name

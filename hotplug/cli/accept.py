@@ -1,12 +1,13 @@
 import click
 
-from hotplug.cli.options import Invocation, unwind_on_signals
+from hotplug.cli.options import Invocation, takes_node, unwind_on_signals
 from hotplug.cli.render import dump, say, warn
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.ops.accept import accept_size
 
 
 @click.command()
+@takes_node
 @wired
 def command(call: Invocation, wiring: Wiring) -> None:
     """Take the machine's present size as normal, which clears HotUnplugDetected."""

@@ -3,7 +3,7 @@ import textwrap
 
 import click
 
-from hotplug.cli.options import Invocation
+from hotplug.cli.options import Invocation, takes_node
 from hotplug.cli.render import dump, hinted, say
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.ops.doctor import Check, Verdict, examine, verdict_of
@@ -14,12 +14,13 @@ _WIDTH = 110
 
 
 @click.command()
+@takes_node
 @wired
 def command(call: Invocation, wiring: Wiring) -> None:
     """Check that a hot-add would reach the scheduler, and give the cure for whatever is in the way.
 
     Changes nothing. Exits 1 if a check fails; a warning is no failure.
-    With the --node-name of another machine, it shows what the daemon there has found.
+    For the NODE of another machine, it shows what the daemon there has found.
     """
     if node := wiring.node_elsewhere():
         checks, verdict = examine_node(node)

@@ -1,6 +1,6 @@
 import click
 
-from hotplug.cli.options import Invocation, unwind_on_signals
+from hotplug.cli.options import Invocation, takes_node, unwind_on_signals
 from hotplug.cli.plan import show_plan
 from hotplug.cli.render import dump, say
 from hotplug.cli.report import print_report
@@ -20,6 +20,7 @@ from hotplug.reconcile.report import Report
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would come online.")
 @click.option("--leave-offline", is_flag=True, help="Leave them offline, and stop reporting them.")
+@takes_node
 @wired
 def command(
     call: Invocation, wiring: Wiring, *, everything: bool, dry_run: bool, leave_offline: bool

@@ -17,11 +17,12 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
-from hotplug.model.quantity import parse_memory
+from hotplug.model.quantity import Amount, parse_memory
 from hotplug.model.settings import Duration, Settings, environment_warnings
 from hotplug.model.text import human_bytes
 
 CHANGES_PENDING = 3
+_LARGEST = 1 << 61
 _SETTING_FLAGS = ("kubelet_config", "kubeconfig", "context", "node_name", "cri_endpoint")
 
 
@@ -58,11 +59,31 @@ def _parse_memory(value: object) -> int:
     return count
 
 
-MEMORY = _Parsed("quantity", _parse_memory)
+class _Size(click.types.StringParamType):
+    """A number of CPUs or of bytes. With a sign it is relative, which only some commands take."""
+
+    name = "size"
+
+    def __init__(self, unsigned: "click.ParamType[Any]", *, relative: bool) -> None:
+        self._unsigned, self._relative = unsigned, relative
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = str(value).strip()
+        sign = {"+": 1, "-": -1}.get(text[:1])
+        if sign and not self._relative:
+            self.fail(
+                f'"{text[:64]}" is a relative size. Give the total that the node is to have.', param, ctx
+            )
+        count: int = min(self._unsigned.convert(text[1:] if sign else text, param, ctx), _LARGEST)
+        return Amount(count * (sign or 1), relative=bool(sign)) if self._relative else count
+
+
+_BYTES, _COUNT = _Parsed("quantity", _parse_memory), click.IntRange(1, 65536)
+MEMORY, MEMORY_AMOUNT = _Size(_BYTES, relative=False), _Size(_BYTES, relative=True)
+CPUS, CPU_AMOUNT = _Size(_COUNT, relative=False), _Size(_COUNT, relative=True)
 DURATION = _Parsed("duration", Duration.parse)
 TIMEOUT = _Parsed("duration", functools.partial(Duration.parse, zero=True))
 IDS = _Parsed("list", lambda value: IdSet.parse(str(value)))
-CPUS = click.IntRange(1, 65536)
 
 _FILE = click.Path(readable=False)
 _OPTIONS = (
@@ -89,6 +110,21 @@ def unwind_on_signals() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup has its say
             signal.signal(number, signal.default_int_handler)
+
+
+def takes_node(function: Callable[..., None]) -> Callable[..., None]:
+    """For a command that works from afar: NODE is another way to give --node-name."""
+
+    @functools.wraps(function)
+    def wrapper(*, node: str | None, node_name: str | None, **arguments: Any) -> None:
+        if node == "":  # an unset variable in a script must not come to mean this machine
+            raise click.UsageError("NODE is empty. Give a Node's name, or leave it out.")
+        if node and node_name and node != node_name:
+            raise click.UsageError("NODE and --node-name name different Nodes. Give only one of them.")
+        click.get_current_context().params["node_name"] = node or node_name
+        function(node_name=node or node_name, **arguments)
+
+    return click.argument("node", required=False)(wrapper)
 
 
 def common(function: Callable[..., None], *, vital: bool = False) -> Callable[..., None]:

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation
+from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, Invocation, takes_node
 from hotplug.cli.render import warn
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
@@ -15,6 +15,7 @@ from hotplug.planning.snapshot import Onlining
 @click.option("--exit-code", is_flag=True, help="Exit 3 if any change is pending.")
 @click.option("--cpus", type=CPUS, metavar="N", help="Suppose that the machine had this many CPUs.")
 @click.option("--memory", type=MEMORY, help="Suppose that it had this nominal memory, such as 32Gi.")
+@takes_node
 @wired
 def command(
     call: Invocation, wiring: Wiring, *, exit_code: bool, cpus: int | None, memory: int | None

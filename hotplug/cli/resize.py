@@ -12,14 +12,15 @@ from typing import Any
 
 import click
 
-from hotplug.cli.options import CPUS, DURATION, MEMORY
+from hotplug.cli.options import CPU_AMOUNT, DURATION, MEMORY_AMOUNT, takes_node
 from hotplug.cli.render import dump, say, table, warn
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster, all_nodes
 from hotplug.cluster.kubeconfig import user_kubeconfigs
 from hotplug.host.sysroot import read_user_file
 from hotplug.model.errors import InputError
-from hotplug.model.resize import Amount, Wanted
+from hotplug.model.quantity import Amount
+from hotplug.model.resize import Wanted
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.planning.resizing.limits import memory_step
 from hotplug.resize.config import DEFAULT_PATH, parse_hypervisors
@@ -31,19 +32,6 @@ from hotplug.resize.options import Options, Result
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class _Amount(click.types.StringParamType):
-    name = "amount"
-
-    def __init__(self, unsigned: "click.ParamType[Any]") -> None:
-        self._unsigned = unsigned
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        text = str(value).strip()
-        sign = {"+": 1, "-": -1}.get(text[:1])
-        count = self._unsigned.convert(text[1:] if sign else text, param, ctx)
-        return Amount(min(count, 1 << 61) * (sign or 1), relative=bool(sign))
-
-
 def load_hypervisors(path: str | None) -> list[Hypervisor]:
     path = path or os.path.expanduser(DEFAULT_PATH)
     data = read_user_file(path, cure="List your hypervisors there, or name another file with --hypervisors.")
@@ -51,9 +39,10 @@ def load_hypervisors(path: str | None) -> list[Hypervisor]:
 
 
 @click.command()
-@click.argument("node", required=False)
-@click.option("--cpus", type=_Amount(CPUS), metavar="N", help="The CPUs to have, or +N or -N.")
-@click.option("--memory", type=_Amount(MEMORY), metavar="SIZE", help="Such as 32Gi, +8Gi or -8Gi.")
+@takes_node
+@click.option("--node-name", metavar="NAME", help="The same as NODE.")
+@click.option("--cpus", type=CPU_AMOUNT, metavar="N", help="The CPUs to have, or +N or -N.")
+@click.option("--memory", type=MEMORY_AMOUNT, metavar="SIZE", help="Such as 32Gi, +8Gi or -8Gi.")
 @click.option("-l", "--selector", metavar="LABELS", help="In place of NODE: every Node with these labels.")
 @click.option(
     "--parallel", type=click.IntRange(1, 64), default=3, show_default=True, help="How many nodes at a time."
@@ -69,7 +58,7 @@ def load_hypervisors(path: str | None) -> list[Hypervisor]:
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The format.")
 def command(
     *,
-    node: str | None,
+    node_name: str | None,
     cpus: Amount | None,
     memory: Amount | None,
     selector: str | None,
@@ -85,7 +74,7 @@ def command(
     With no size, show the present one, the range and the steps. It exits 4 if a check refuses the resize,
     and 1 if it fails on the way.
     """
-    if bool(node) == bool(selector):
+    if bool(node_name) == bool(selector):
         raise click.UsageError("Give either a NODE or --selector.")
     if flags["force"] and not flags["evict"]:
         raise click.UsageError("--force has no effect without --evict.")
@@ -93,7 +82,7 @@ def command(
     if not (paths := [kubeconfig] if kubeconfig else user_kubeconfigs()):
         raise InputError("this needs a kubeconfig. Give it with --kubeconfig or KUBECONFIG.")
     with closing(Api(paths, context=context)) as api:
-        nodes = [fetch_node(Cluster(api, node))] if node else all_nodes(api, selector or "")
+        nodes = [fetch_node(Cluster(api, node_name))] if node_name else all_nodes(api, selector or "")
         if not nodes:
             raise InputError(f"--selector: no Node has the labels {selector}. See `kubectl get nodes`.")
         nodes.sort(key=lambda each: each.name)

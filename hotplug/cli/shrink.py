@@ -3,7 +3,7 @@ import sys
 import click
 from msgspec import structs
 
-from hotplug.cli.options import CPUS, DURATION, IDS, MEMORY, Invocation, unwind_on_signals
+from hotplug.cli.options import CPUS, DURATION, IDS, MEMORY, Invocation, takes_node, unwind_on_signals
 from hotplug.cli.render import dump, say, table, warn
 from hotplug.cli.report import print_changes
 from hotplug.cli.wiring import Wiring, wired
@@ -53,6 +53,7 @@ def command() -> None:
     "--deadline", type=DURATION, default="30m", show_default=True, help="Undo it if not finished by then."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@takes_node
 @wired
 def prepare(
     call: Invocation,
@@ -136,6 +137,7 @@ def _ask_about_losses(requests: RequestClient, request: Request) -> tuple[str, .
 
 
 @command.command()
+@takes_node
 @wired
 def finish(call: Invocation, wiring: Wiring) -> None:
     """Confirm the new size, once the hypervisor has taken the resources."""
@@ -148,6 +150,7 @@ def finish(call: Invocation, wiring: Wiring) -> None:
 
 
 @command.command()
+@takes_node
 @wired
 def abort(call: Invocation, wiring: Wiring) -> None:
     """Put back everything that prepare changed, except evicted pods."""

@@ -3,7 +3,7 @@ import sys
 import click
 
 from hotplug.cli.installed import as_installed
-from hotplug.cli.options import CHANGES_PENDING, Invocation, common
+from hotplug.cli.options import CHANGES_PENDING, Invocation, common, takes_node
 from hotplug.cli.render import dump, say, table
 from hotplug.cli.report import print_changes
 from hotplug.cli.wiring import Wiring
@@ -20,10 +20,14 @@ from hotplug.planning.node.waiting import SILENT_AFTER
 @click.option("--all-nodes", "-A", is_flag=True, help="One row for each node. Needs an admin's kubeconfig.")
 @click.option("--selector", "-l", metavar="LABELS", help="Only the nodes that match. Implies --all-nodes.")
 @click.option("--exit-code", is_flag=True, help="Exit 3 if a node is unwell.")
+@takes_node
 @common
 def command(call: Invocation, *, all_nodes: bool, selector: str | None, exit_code: bool) -> None:
     """Show a node's sizes, conditions, pending changes and last errors."""
-    shown = _show_fleet(call, selector or "") if all_nodes or selector is not None else [_show_node(call)]
+    many = all_nodes or selector is not None
+    if many and click.get_current_context().params["node"]:
+        raise click.UsageError("Give a NODE, or --all-nodes or --selector, but not both.")
+    shown = _show_fleet(call, selector or "") if many else [_show_node(call)]
     if exit_code and not (shown and all(status.well for status in shown)):
         sys.exit(CHANGES_PENDING)
 

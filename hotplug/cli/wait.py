@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, TIMEOUT, Invocation
+from hotplug.cli.options import CHANGES_PENDING, CPUS, MEMORY, TIMEOUT, Invocation, takes_node
 from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.host.probes import read_machine
@@ -30,6 +30,7 @@ def _shown(node: Node) -> str:
 @click.option("--cpus", type=CPUS, metavar="N", help="At least this many CPUs.")
 @click.option("--memory", type=MEMORY, help="At least this nominal memory, such as 32Gi.")
 @click.option("--timeout", type=TIMEOUT, default="60s", show_default=True, help="Then exit 3. 0 looks once.")
+@takes_node
 @wired
 def command(
     call: Invocation, wiring: Wiring, *, cpus: int | None, memory: int | None, timeout: float

@@ -4,7 +4,7 @@ import re
 import shlex
 
 _COMMAND = re.compile(r"`hotplug ([^`]+)`")
-_FROM_A_LAPTOP = ("accept", "doctor", "online", "shrink", "status", "wait")
+_FROM_A_LAPTOP = ("accept", "capacity", "doctor", "online", "plan", "shrink", "status", "wait")
 
 
 def for_pod(text: str, pod: str | None) -> str:

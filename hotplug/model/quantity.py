@@ -3,12 +3,27 @@
 import functools
 import math
 import re
+from dataclasses import dataclass
 from fractions import Fraction
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _BINARY = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _FORM = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]?))")
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """A size to have or, if it is relative, to add to the present one."""
+
+    value: int
+    relative: bool = False
+
+    def starting_from(self, present: int) -> int:
+        return present * self.relative + self.value
+
+    def __str__(self) -> str:
+        return f"{self.value:+}" if self.relative else str(self.value)
 
 
 @functools.lru_cache(maxsize=512)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hotplug.model.errors import HotplugError
 from hotplug.model.hold import PREFIX
 from hotplug.model.node import Node
+from hotplug.model.quantity import Amount
 from hotplug.model.stored import Stored, decode
 from hotplug.model.vm import VmSize
 
@@ -18,18 +19,6 @@ class RefusedError(HotplugError):
     """A check has failed before the machine was touched."""
 
     exit_code = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Amount:
-    value: int
-    relative: bool = False
-
-    def starting_from(self, present: int) -> int:
-        return present * self.relative + self.value
-
-    def __str__(self) -> str:
-        return f"{self.value:+}" if self.relative else str(self.value)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -18,8 +18,8 @@ from structlog.testing import capture_logs
 
 from hotplug.cli.run import build_daemon
 from hotplug.cluster.api import ApiError
-from hotplug.model.quantity import parse_whole
-from hotplug.model.resize import Amount, Wanted
+from hotplug.model.quantity import Amount, parse_whole
+from hotplug.model.resize import Wanted
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
 from hotplug.sim import Pod
 from tests.integration.resizing import GIB, RECORD, Resizer, Through

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import pytest
 
-from hotplug.model.resize import Amount, Wanted
+from hotplug.model.quantity import Amount
+from hotplug.model.resize import Wanted
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
 from hotplug.resize.hypervisors import Hypervisor
 from hotplug.resize.operation import resize_node

@@ -20,6 +20,11 @@ _PASSING = (
     Reason.SETTLING,
 )
 _ASIDE = (
+    Reason.RUNTIME_UNAVAILABLE,
+    Reason.CONTAINER_FAILED,
+    Reason.ONLINE_FAILED,
+    Reason.OFFLINE_ARRIVALS,
+    Reason.BAD_CAP,
     Reason.CONTAINERS_STALE,
     Reason.CONTAINERS_UNCHECKED,
     Reason.PODS_DO_NOT_FIT,
@@ -85,11 +90,26 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float, machi
     stuck = pending.reason in (Reason.NO_POLICY, Reason.UNREADABLE) or missing & _arrived(state)
     if pending.active and (stuck or (missing - absent and pending.reason not in _ASIDE)):
         return Progress(blocked=f"{pending.reason}: {pending.message}")
+    if pending.active and (missing - absent) & _withheld(state):  # behind a reason that ranks higher
+        return Progress(blocked=pending.message)
     if not missing & absent:
-        return Progress(waiting_for="The machine has that size, and the raise waits for its fence.")
+        why = pending.message if pending.active else "The raise waits for its fence."
+        return Progress(waiting_for=f"The machine has that size, and the Node does not yet. {why}")
     parts = describe_parts(state.offline, state.block_size)
     offline = f" Plugged in but offline: {parts}. `hotplug online --all` brings that up." * bool(parts)
     return Progress(waiting_for=f"The machine does not have that size yet.{offline}")
+
+
+def _withheld(state: State) -> set[str]:
+    """The resources that a missing policy or a static manager keeps from growing, by the daemon's checks."""
+    readiness = state.readiness
+    if (
+        not readiness
+        or readiness.resizable is None
+        or not (readiness.resizable or readiness.policy == "none")
+    ):
+        return set()
+    return {CPU, MEMORY} - set(readiness.resizable)
 
 
 def _arrived(state: State) -> set[str]:

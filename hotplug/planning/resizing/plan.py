@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Node
-from hotplug.model.resize import Amount, RefusedError, ResizeRecord, Wanted
+from hotplug.model.quantity import Amount
+from hotplug.model.resize import RefusedError, ResizeRecord, Wanted
 from hotplug.model.text import counted, human_bytes
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.resizing import checks
