@@ -1,6 +1,7 @@
 """`nox` runs lint, types and tests. CONTRIBUTING.md describes the other sessions."""
 
 import shutil
+from pathlib import Path
 
 import nox
 
@@ -9,6 +10,8 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "types", "tests"]
 
 LOCK = "requirements-dev.txt"
+# The newest whose output runs on our floor, protobuf 5.26. Later ones demand their own release at import.
+STUB_GENERATOR = "grpcio-tools==1.65.5"
 
 
 def run(session: nox.Session, *command: str) -> None:
@@ -91,6 +94,14 @@ def release(session: nox.Session) -> None:
 def policies(session: nox.Session) -> None:
     """Write the v1beta1 and v1alpha1 policy files from manifests/policy-v1.yaml."""
     run(session, "python", "scripts/policies.py")
+
+
+@nox.session(python="3.11")
+def stubs(session: nox.Session) -> None:
+    """Write the typed stubs beside each .proto file. The generator has no wheels for the newest Pythons."""
+    session.install("-q", STUB_GENERATOR)
+    protos = sorted(str(path) for package in ("cri", "hotplug") for path in Path(package).rglob("*.proto"))
+    session.run("python", "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "--pyi_out=.", *protos)
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""A small, typed client for the Container Runtime Interface, v1. It needs no protoc.
+"""A small, typed client for the Container Runtime Interface, v1.
 
 with Client("unix:///run/containerd/containerd.sock", timeout=5) as runtime:
     for container in runtime.running_containers():

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Self
 
+from cri import messages_pb2 as messages
 from cri import wire
 from cri.channel import Channel
 from cri.errors import CriError
 from cri.status import parse_status
 from cri.values import CgroupDriver, Container, ContainerStatus, Sandbox, Version
-from cri.wire import messages
 
 
 class Client:
@@ -27,28 +27,32 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Drop the connection. A later call makes a new one."""
         self._channel.close()
 
     def version(self) -> Version:
-        reply = self._channel.call("Version", messages.VersionRequest(version="v1"))
+        """The runtime's name and release."""
+        reply = self._channel.call("Version", messages.VersionRequest(version="v1"), messages.VersionResponse)
         return Version(reply.runtime_name, reply.runtime_version)
 
     def cgroup_driver(self) -> CgroupDriver | None:
-        """None if the runtime does not say, as with containerd 1.7."""
+        """The runtime's cgroup driver, or None if it does not say, as with containerd 1.7."""
+        request = messages.RuntimeConfigRequest()
         try:
-            reply = self._channel.call("RuntimeConfig", messages.RuntimeConfigRequest())
+            reply = self._channel.call("RuntimeConfig", request, messages.RuntimeConfigResponse)
         except CriError as error:
             if error.code == "UNIMPLEMENTED":
                 return None
             raise
         if not reply.HasField("linux"):  # Zero means systemd, so an empty reply would read as that.
             return None
-        return "cgroupfs" if reply.linux.cgroup_driver == wire.DRIVER_CGROUPFS else "systemd"
+        return "cgroupfs" if reply.linux.cgroup_driver == messages.CGROUPFS else "systemd"
 
     def running_containers(self) -> list[Container]:
-        request = messages.ListContainersRequest(filter={"state": {"state": wire.CONTAINER_RUNNING}})
+        """Every container that is running now."""
+        request = messages.ListContainersRequest(filter={"state": {"state": messages.CONTAINER_RUNNING}})
         containers = []
-        for item in self._channel.call("ListContainers", request).containers:
+        for item in self._channel.call("ListContainers", request, messages.ListContainersResponse).containers:
             labels = item.labels
             containers.append(
                 Container(
@@ -62,18 +66,28 @@ class Client:
             )
         return containers
 
-    def sandboxes(self) -> list[Sandbox]:
-        reply = self._channel.call("ListPodSandbox", messages.ListPodSandboxRequest())
+    def sandboxes(self, sandbox_id: str | None = None) -> list[Sandbox]:
+        """The sandbox with that ID, if there is one, or with no ID all of them.
+
+        The whole list has the finished sandboxes too, and thousands of those can pass the limit of 16 MiB.
+        """
+        request = messages.ListPodSandboxRequest(filter={"id": sandbox_id} if sandbox_id else None)
+        reply = self._channel.call("ListPodSandbox", request, messages.ListPodSandboxResponse)
         return [Sandbox(item.id, item.runtime_handler) for item in reply.items]
 
-    def container_status(self, container_id: str) -> ContainerStatus:
+    def container_status(self, container_id: str, *, timeout: float | None = None) -> ContainerStatus:
+        """One container's details. A `timeout` replaces the client's for this call."""
         request = messages.ContainerStatusRequest(container_id=container_id, verbose=True)
-        return parse_status(self._channel.call("ContainerStatus", request))
+        reply = self._channel.call("ContainerStatus", request, messages.ContainerStatusResponse, timeout)
+        return parse_status(reply)
 
     def update_container_resources(
         self, container_id: str, *, oom_score_adj: int | None = None, unified: Mapping[str, str]
     ) -> None:
-        """`unified` maps cgroup v2 file names to values. Read them back: an OK proves nothing."""
+        """Change a container's limits. `unified` maps cgroup v2 file names to values.
+
+        Read them back: an OK proves nothing.
+        """
         linux = messages.LinuxContainerResources(oom_score_adj=oom_score_adj, unified=unified)
         request = messages.UpdateContainerResourcesRequest(container_id=container_id, linux=linux)
-        self._channel.call("UpdateContainerResources", request)
+        self._channel.call("UpdateContainerResources", request, messages.UpdateContainerResourcesResponse)

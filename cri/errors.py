@@ -13,4 +13,5 @@ class CriError(Exception):
 
     @property
     def not_found(self) -> bool:
+        """Whether the runtime said that it has no such container."""
         return self.code == "NOT_FOUND"

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from cri import wire
+from cri import messages_pb2 as messages
 from cri.values import ContainerStatus
 
 
-def parse_status(reply: Any) -> ContainerStatus:
+def parse_status(reply: messages.ContainerStatusResponse) -> ContainerStatus:
     try:
         info = json.loads(reply.info.get("info", "{}"))
     except (ValueError, RecursionError):
@@ -22,7 +22,7 @@ def parse_status(reply: Any) -> ContainerStatus:
     unified = _find(requested, dict, "unified") or {}
     return ContainerStatus(
         id=status.id,
-        running=status.state == wire.CONTAINER_RUNNING,
+        running=status.state == messages.CONTAINER_RUNNING,
         pid=pid if pid and pid > 0 else None,
         oom_score_adj=score,
         runtime_type=_find(info, str, "runtimeType") or "",

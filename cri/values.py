@@ -9,12 +9,16 @@ CgroupDriver = Literal["systemd", "cgroupfs"]
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """The runtime's name, such as containerd or cri-o, and its release, as it spells them."""
+
     runtime_name: str
     runtime_version: str
 
 
 @dataclass(frozen=True, slots=True)
 class Sandbox:
+    """A pod as the runtime knows it."""
+
     id: str
     runtime_handler: str
     """Empty for the runtime's default handler."""
@@ -22,6 +26,8 @@ class Sandbox:
 
 @dataclass(frozen=True, slots=True)
 class Container:
+    """A listed container. The `pod_` fields are empty if the kubelet did not create it."""
+
     id: str
     sandbox_id: str
     name: str
@@ -32,6 +38,8 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class ContainerStatus:
+    """What the runtime knows of one container. A value that it does not give is None or empty."""
+
     id: str
     running: bool
     pid: int | None

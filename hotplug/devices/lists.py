@@ -4,10 +4,9 @@ import heapq
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
+from hotplug.devices import messages_pb2 as messages
 from hotplug.devices.inventory import Device
-from hotplug.devices.wire import messages
 from hotplug.model.errors import HotplugError
 
 TICKETS = 1000
@@ -17,18 +16,18 @@ TICKETS = 1000
 class DeviceList:
     """A list that streams can follow."""
 
-    def __init__(self, resource: str, options: Any) -> None:
+    def __init__(self, resource: str, options: messages.Options) -> None:
         self.resource = resource
         self.options = options
         self._changed = threading.Condition()
         self._listing = messages.DeviceList()
 
-    def _publish(self, listing: Any) -> None:
+    def _publish(self, listing: messages.DeviceList) -> None:
         with self._changed:
             self._listing = listing
             self._changed.notify_all()
 
-    def follow(self, active: Callable[[], bool]) -> Iterator[Any]:
+    def follow(self, active: Callable[[], bool]) -> Iterator[messages.DeviceList]:
         """The list at once, and again at each change. Call `nudge` when `active` turns false."""
         sent = None
         while True:
@@ -44,7 +43,7 @@ class DeviceList:
         with self._changed:
             self._changed.notify_all()
 
-    def allocate(self, ids: Sequence[str]) -> Any:
+    def allocate(self, ids: Sequence[str]) -> messages.Allocation:
         return messages.Allocation()
 
     def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
@@ -73,7 +72,7 @@ class DeviceOffer(DeviceList):
                 entry.topology.nodes.add(id=device.numa_node)
         self._publish(listing)
 
-    def allocate(self, ids: Sequence[str]) -> Any:
+    def allocate(self, ids: Sequence[str]) -> messages.Allocation:
         # A refusal fails the pod for good, so it is never made on an old look.
         if not self._by_id.keys() >= set(ids):
             self._look_again()

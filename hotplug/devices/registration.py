@@ -7,9 +7,10 @@ import time
 
 import structlog
 
+from hotplug.devices import messages_pb2 as messages
 from hotplug.devices.lists import DeviceList
 from hotplug.devices.server import Server, identity
-from hotplug.devices.wire import call_kubelet, messages
+from hotplug.devices.wire import call_kubelet
 from hotplug.model.errors import HotplugError
 
 _FIRST_RETRY, _LAST_RETRY = 0.01, 1.0

@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
+from cri.channel import MESSAGE_LIMIT
+from hotplug.devices import messages_pb2 as messages
 from hotplug.devices.lists import TICKETS, DeviceList
-from hotplug.devices.wire import messages
 from hotplug.model.errors import HotplugError, InputError
 
 _LONGEST_SOCKET = 107
@@ -38,7 +40,7 @@ class Server:
         self._server = grpc.server(
             self._threads,
             handlers=[self._handlers()],
-            options=[("grpc.max_receive_message_length", 16 << 20)],
+            options=[MESSAGE_LIMIT],
         )
         try:
             os.makedirs(os.path.dirname(socket), mode=0o750, exist_ok=True)
@@ -65,8 +67,8 @@ class Server:
         self._threads.shutdown(wait=False)
 
     def _handlers(self) -> grpc.GenericRpcHandler:
-        def unary(answer: Callable[[Any, grpc.ServicerContext], Any], request: Any) -> Any:
-            def handle(message: Any, context: grpc.ServicerContext) -> Any:
+        def unary(answer: Callable[[Any, grpc.ServicerContext], Message], request: type[Message]) -> Any:
+            def handle(message: Message, context: grpc.ServicerContext) -> bytes:
                 try:
                     return answer(message, context).SerializeToString()
                 except HotplugError as error:
@@ -98,16 +100,16 @@ class Server:
         for listing in self._device_list.follow(context.is_active):
             yield listing.SerializeToString()
 
-    def _prefer(self, request: Any, _context: grpc.ServicerContext) -> Any:
+    def _prefer(self, request: messages.PreferenceRequest, _context: grpc.ServicerContext) -> Message:
         choices = (
             self._device_list.prefer(each.available, each.required, each.size) for each in request.containers
         )
         return messages.PreferenceResponse(containers=[{"ids": ids} for ids in choices])
 
-    def _allocate(self, request: Any, _context: grpc.ServicerContext) -> Any:
+    def _allocate(self, request: messages.AllocateRequest, _context: grpc.ServicerContext) -> Message:
         answers = [self._device_list.allocate(each.ids) for each in request.containers]
         return messages.AllocateResponse(containers=answers)
 
-    def _before_start(self, request: Any, context: grpc.ServicerContext) -> Any:
+    def _before_start(self, request: messages.Ids, context: grpc.ServicerContext) -> Message:
         self._device_list.before_start(request.ids, context.is_active)
         return messages.Empty()

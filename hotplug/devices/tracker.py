@@ -11,9 +11,10 @@ import cri
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import unfinished_pods
 from hotplug.cluster.reflector import Reflector
+from hotplug.devices import messages_pb2 as messages
 from hotplug.devices.reports import read_report
 from hotplug.devices.starting import Place, PodReport, Run, Sight
-from hotplug.devices.wire import call_kubelet, messages
+from hotplug.devices.wire import call_kubelet
 from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder

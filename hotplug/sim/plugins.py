@@ -1,4 +1,4 @@
-"""The kubelet's side of the device plugin API. Its wire table is its own, so that it checks the plugin's."""
+"""The kubelet's side of the device plugin API."""
 
 import contextlib
 import os
@@ -10,38 +10,13 @@ from urllib.parse import quote
 
 import grpc
 
-from cri.schema import build_messages
+from cri.channel import open_channel
 from hotplug.model.errors import HotplugError
+from hotplug.sim import plugins_pb2 as messages
 from hotplug.sim.api.server import ApiServer
 
 DIRECTORY = "var/lib/kubelet/device-plugins"
 _POD_RESOURCES = "var/lib/kubelet/pod-resources/kubelet.sock"
-_wire = build_messages(
-    "kubelet",
-    {
-        "RegisterRequest": {1: "version", 2: "endpoint", 3: "resource_name"},
-        "DevicePluginOptions": {1: "pre_start_required bool", 2: "get_preferred_allocation_available bool"},
-        "ListAndWatchResponse": {1: "devices []Device"},
-        "Device": {1: "ID", 2: "health", 3: "topology TopologyInfo"},
-        "TopologyInfo": {1: "nodes []NUMANode"},
-        "NUMANode": {1: "ID int64"},
-        "PreferredAllocationRequest": {1: "container_requests []ContainerPreferredAllocationRequest"},
-        "ContainerPreferredAllocationRequest": {
-            1: "available_deviceIDs []string",
-            3: "allocation_size int32",
-        },
-        "PreferredAllocationResponse": {1: "container_responses []DeviceIDs"},
-        "DeviceIDs": {1: "devices_ids []string"},
-        "AllocateRequest": {1: "container_requests []DeviceIDs"},
-        "AllocateResponse": {1: "container_responses []ContainerAllocateResponse"},
-        "ContainerAllocateResponse": {1: "envs map", 3: "devices []DeviceSpec"},
-        "DeviceSpec": {1: "container_path", 2: "host_path", 3: "permissions"},
-        "ListPodResourcesResponse": {1: "pod_resources []PodResources"},
-        "PodResources": {1: "name", 2: "namespace", 3: "containers []ContainerResources"},
-        "ContainerResources": {1: "name", 2: "devices []ContainerDevices"},
-        "ContainerDevices": {1: "resource_name", 2: "device_ids []string"},
-    },
-)
 
 
 class PluginError(HotplugError):
@@ -136,13 +111,13 @@ class Plugins:
             plugin, ids = self._plugins[resource], free[:amount]
             if plugin.options.get_preferred_allocation_available:
                 choice = {"available_deviceIDs": free, "allocation_size": amount}
-                request = _wire.PreferredAllocationRequest(container_requests=[choice])
-                reply = _wire.PreferredAllocationResponse.FromString(
-                    plugin.call("GetPreferredAllocation", request)
+                asked = messages.PreferredAllocationRequest(container_requests=[choice])
+                reply = messages.PreferredAllocationResponse.FromString(
+                    plugin.call("GetPreferredAllocation", asked)
                 )
                 ids = list(reply.container_responses[0].devices_ids)
-            request = _wire.AllocateRequest(container_requests=[{"devices_ids": ids}])
-            (answer,) = _wire.AllocateResponse.FromString(
+            request = messages.AllocateRequest(container_requests=[{"devices_ids": ids}])
+            (answer,) = messages.AllocateResponse.FromString(
                 plugin.call("Allocate", request)
             ).container_responses
             files = {each.container_path: (each.host_path, each.permissions) for each in answer.devices}
@@ -156,7 +131,7 @@ class Plugins:
         if plugin is None:
             raise PluginError(f"no plugin serves {held.resource}")
         if plugin.options.pre_start_required:
-            plugin.call("PreStartContainer", _wire.DeviceIDs(devices_ids=held.ids), timeout)
+            plugin.call("PreStartContainer", messages.DeviceIDs(devices_ids=held.ids), timeout)
 
     def release(self, pod: str) -> None:
         """The plugin is never told."""
@@ -164,15 +139,13 @@ class Plugins:
             del self._held[pod]
 
     def _register(self, data: bytes, context: grpc.ServicerContext) -> bytes:
-        request = _wire.RegisterRequest.FromString(data)
+        request = messages.RegisterRequest.FromString(data)
         if request.version != "v1beta1" or "/" in request.endpoint or "/" not in request.resource_name:
             context.abort(grpc.StatusCode.UNKNOWN, "unsupported version, endpoint or resource name")
         socket = self._world.tree.locate(f"{DIRECTORY}/{request.endpoint}")
-        plugin = _Plugin(
-            grpc.insecure_channel(f"unix:{quote(socket)}", [("grpc.use_local_subchannel_pool", 1)])
-        )
+        plugin = _Plugin(open_channel(socket))
         try:
-            plugin.options = _wire.DevicePluginOptions.FromString(plugin.call("GetDevicePluginOptions"))
+            plugin.options = messages.DevicePluginOptions.FromString(plugin.call("GetDevicePluginOptions"))
         except PluginError as error:
             plugin.channel.close()
             context.abort(grpc.StatusCode.UNKNOWN, str(error))
@@ -186,7 +159,7 @@ class Plugins:
         with contextlib.suppress(grpc.RpcError, ValueError):
             stub: Any = plugin.channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")
             for data in stub(b""):
-                devices = _wire.ListAndWatchResponse.FromString(data).devices
+                devices = messages.ListAndWatchResponse.FromString(data).devices
                 plugin.healthy = {
                     each.ID: [node.ID for node in each.topology.nodes]
                     for each in devices
@@ -207,7 +180,7 @@ class Plugins:
                 self._api.patch_node(self._api.node_name, {"status": status}, agent=agent, status=True)
 
     def _list(self, _request: bytes, _context: grpc.ServicerContext) -> bytes:
-        reply = _wire.ListPodResourcesResponse()
+        reply = messages.ListPodResourcesResponse()
         for pod, held in list(self._held.items()):
             namespace, _, name = pod.rpartition("/")
             entry = reply.pod_resources.add(name=name, namespace=namespace or "default")

@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 import grpc
 
+from cri import messages_pb2 as messages
 from cri import wire
-from cri.wire import messages
 from hotplug.sim.containers import Host, SimContainer
 from hotplug.sim.switches import Switches
 from hotplug.sim.world import Write
@@ -163,6 +163,8 @@ class Runtime:
     def _answer(self, method: str, request: Any, context: grpc.ServicerContext) -> bytes:
         if method == "ListPodSandbox":
             with self._world.lock:
+                if request.filter.id:
+                    return self._sandboxes.get(request.filter.id, b"")
                 return b"".join(self._sandboxes.values())
         if method == "ListContainers":
             state = request.filter.state.state if request.filter.HasField("state") else None
@@ -170,13 +172,14 @@ class Runtime:
             with self._world.lock:
                 entries = (entry for entry in self._entries.values() if entry.container.running in wanted)
                 return b"".join(entry.listed[entry.container.running] for entry in entries)
+        reply: messages.VersionResponse | messages.RuntimeConfigResponse
         if method == "Version":
             name, version = self._settings.name, self._settings.version
             reply = messages.VersionResponse(runtime_name=name, runtime_version=version)
         elif self._settings.name == "containerd" and self._release < (2, 0):
             context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown method RuntimeConfig")
         else:
-            driver = wire.DRIVER_SYSTEMD if self._host.systemd else wire.DRIVER_CGROUPFS
+            driver = messages.SYSTEMD if self._host.systemd else messages.CGROUPFS
             reply = messages.RuntimeConfigResponse(linux={"cgroup_driver": driver})
         return bytes(reply.SerializeToString())
 
@@ -233,5 +236,5 @@ class Runtime:
         self._world.announce(Write("cri", container.name, update))
 
 
-def _state(running: bool) -> int:
-    return wire.CONTAINER_RUNNING if running else wire.CONTAINER_EXITED
+def _state(running: bool) -> messages.ContainerState:
+    return messages.CONTAINER_RUNNING if running else messages.CONTAINER_EXITED

@@ -10,7 +10,8 @@ import sys
 
 import grpc
 
-from cri.wire import CONTAINER_RUNNING, SERVICE, messages
+from cri import messages_pb2 as messages
+from cri.wire import SERVICE
 
 
 def main(socket):
@@ -19,7 +20,7 @@ def main(socket):
         channel.unary_unary(f"/{SERVICE}/{method}")
         for method in ("Version", "ListContainers", "UpdateContainerResources")
     )
-    running = messages.ListContainersRequest(filter={"state": {"state": CONTAINER_RUNNING}})
+    running = messages.ListContainersRequest(filter={"state": {"state": messages.CONTAINER_RUNNING}})
     for line in sys.stdin:
         work = [
             (

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool
 
 from cri import Client, Container, CriError, Sandbox, Version
-from cri.schema import build_messages
 
 
 def varint(value):
@@ -162,12 +162,29 @@ def test_the_first_call_after_a_restart_succeeds(server, client, noticed):
         server.start()
 
 
-def test_a_table_makes_classes_with_the_same_bytes_as_protoc():
-    table = {
-        "Device": {1: "id", 2: "healthy bool", 3: "nodes []Node", 4: "env_map map"},
-        "Node": {1: "id int64"},
-    }
-    device = build_messages("demo", table).Device(id="a", healthy=True, nodes=[{"id": 7}], env_map={"k": "v"})
-    assert device.SerializeToString() == field(1, "a") + field(2, 1) + field(3, field(1, 7)) + pair(
-        4, "k", "v"
-    )
+def test_one_sandbox_is_asked_for_by_its_id(server, client):
+    server.replies["ListPodSandbox"] = field(1, field(1, "s1"), field(7, "kata"))
+    assert client.sandboxes("s1") == [Sandbox("s1", "kata")]
+    client.sandboxes()
+    assert server.requests == [field(1, field(1, "s1")), b""]
+
+
+def test_a_status_call_can_have_a_deadline_of_its_own(server, client):
+    released = threading.Event()
+    server.replies["ContainerStatus"] = lambda _: released.wait(30) and b""
+    with pytest.raises(CriError, match=r"DEADLINE_EXCEEDED: no answer from .* in 0\.1 s"):
+        client.container_status("c1", timeout=0.1)
+    released.set()
+
+
+def test_an_answer_that_is_not_protobuf_is_a_failed_call(server, client):
+    server.replies["Version"] = b"\xff\xff\xff"
+    with pytest.raises(CriError, match="cannot be decoded"):
+        client.version()
+
+
+def test_a_program_can_load_the_full_apis_stubs_too():
+    upstream = descriptor_pb2.FileDescriptorProto(name="api.proto", package="runtime.v1", syntax="proto3")
+    upstream.message_type.add(name="VersionRequest")
+    loaded = descriptor_pool.Default().AddSerializedFile(upstream.SerializeToString())
+    assert loaded.message_types_by_name["VersionRequest"].full_name == "runtime.v1.VersionRequest"
