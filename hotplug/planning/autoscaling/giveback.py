@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from math import ceil
 
+from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.record import Size
-from hotplug.planning.autoscaling.room import Room
 from hotplug.planning.autoscaling.snapshot import Policy
 from hotplug.planning.resizing.limits import round_cpus, round_memory
 
@@ -22,16 +22,16 @@ class Demand:
     memory: _Peaks
 
 
-def observe(old: Demand | None, room: Room, now: float, policy: Policy) -> Demand:
+def observe(old: Demand | None, info: NodeInfo, now: float, policy: Policy) -> Demand:
     """Any resize, and any time in which the node is left alone, starts the wait again."""
-    if old is None or room.frozen or old.size != room.base or old.since < room.record.ended:
-        old = Demand(now, room.base, (), ())
-    start = now - room.record.idle_time(policy.shrink_after)
+    if old is None or info.skip_reason or old.size != info.base or old.since < info.record.ended:
+        old = Demand(now, info.base, (), ())
+    start = now - info.record.idle_time(policy.shrink_after)
     return Demand(
         old.since,
         old.size,
-        _slide(old.cpu, room.cpu, start, now),
-        _slide(old.memory, max(room.memory, room.scaling.memory_in_use), start, now),
+        _slide(old.cpu, info.cpu, start, now),
+        _slide(old.memory, max(info.memory, info.scaling.memory_in_use), start, now),
     )
 
 
@@ -41,17 +41,17 @@ def _slide(peaks: _Peaks, amount: int, start: float, now: float) -> _Peaks:
     return (*(each for each in known if each[0] > amount and each[1] > start), (amount, now))
 
 
-def smaller_size(demand: Demand, room: Room, now: float, policy: Policy) -> Size | None:
-    machine, size, scaling, refusals = room.machine, room.size, room.scaling, room.record.refusals
-    if not (machine and size) or now - demand.since < room.record.idle_time(policy.shrink_after):
+def smaller_size(demand: Demand, info: NodeInfo, now: float, policy: Policy) -> Size | None:
+    machine, size, scaling, refusals = info.machine, info.size, info.scaling, info.record.refusals
+    if not (machine and size) or now - demand.since < info.record.idle_time(policy.shrink_after):
         return None
-    first, factor = room.record.first or size, 1 + policy.headroom_percent / 100
+    first, factor = info.record.first or size, 1 + policy.headroom_percent / 100
     cpus, memory, limits = size.cpus, size.memory, machine.limits
     if scaling.cpus.most:
-        spare = max(0, room.offered_cpu - ceil(demand.cpu[0][0] * factor)) // 1000
+        spare = max(0, info.offered_cpu - ceil(demand.cpu[0][0] * factor)) // 1000
         cpus = min(cpus, max(cpus - spare, scaling.cpus.least or first.cpus, limits.cpus.least))
     if scaling.memory.most:
-        spare = room.bytes_for(max(0, room.offered_memory - ceil(demand.memory[0][0] * factor)))
+        spare = info.bytes_for(max(0, info.offered_memory - ceil(demand.memory[0][0] * factor)))
         memory = min(memory, max(memory - spare, scaling.memory.least or first.memory, limits.memory.least))
     if (cpus, memory) == (size.cpus, size.memory):
         return None
@@ -66,14 +66,14 @@ def smaller_size(demand: Demand, room: Room, now: float, policy: Policy) -> Size
     return smaller[refusals % len(smaller)] if smaller else None
 
 
-def why_one_way(room: Room, size: Size) -> str:
+def why_one_way(info: NodeInfo, size: Size) -> str:
     """Why growth to this size may never be given back, if that can be seen beforehand."""
-    assert room.machine
-    present, vm = room.machine.size, room.machine.vm
+    assert info.machine
+    present, vm = info.machine.size, info.machine.vm
     if size.cpus > present.cpus and vm.cpus.one_way:
         return "its hypervisor cannot unplug CPUs."
     if size.memory > present.memory and vm.memory.one_way:
         return "its hypervisor cannot unplug memory."
-    if size.memory > present.memory and not room.scaling.movable_memory:
+    if size.memory > present.memory and not info.scaling.movable_memory:
         return "its kernel may use new memory for itself. Boot it with movable_node."
     return ""

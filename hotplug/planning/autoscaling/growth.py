@@ -10,9 +10,9 @@ from msgspec import structs
 
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.filters import NodeFilters
+from hotplug.planning.autoscaling.nodeinfo import BYTES_PER_MILLICORE, NodeInfo
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
 from hotplug.planning.autoscaling.record import Size
-from hotplug.planning.autoscaling.room import BYTES_PER_MILLICORE, Room
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
 
@@ -35,7 +35,7 @@ class _Search:
     names: frozenset[str]
     excluded: Counter[str]
     """Why the other nodes that may be resized are not among those, with how many."""
-    ranked: list[Room] | None = None
+    ranked: list[NodeInfo] | None = None
     """Those that have room or may get it, by how much they lack."""
     unmovable: Counter[str] = field(default_factory=Counter)
     """Why the rest may not."""
@@ -43,12 +43,12 @@ class _Search:
 
 
 class Packer:
-    def __init__(self, snapshot: Snapshot, rooms: Mapping[str, Room], budget: Budget) -> None:
-        self._snapshot, self._rooms, self._budget = snapshot, rooms, budget
+    def __init__(self, snapshot: Snapshot, infos: Mapping[str, NodeInfo], budget: Budget) -> None:
+        self._snapshot, self._infos, self._budget = snapshot, infos, budget
         self._filters = NodeFilters(snapshot.nodes)
-        self._managed = frozenset(name for name, room in rooms.items() if room.managed)
+        self._managed = frozenset(name for name, info in infos.items() if info.managed)
         self._placed: list[Pod] = []
-        self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[Room]]] = {}
+        self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[NodeInfo]]] = {}
         self._search: _Search | None = None
         self._repelled = any(pod.spec.anti_affinity for pod in snapshot.pods)
 
@@ -56,26 +56,26 @@ class Packer:
     def _topology(self) -> Topology:
         return Topology([*self._snapshot.pods, *self._placed], self._filters, self._snapshot.namespaces)
 
-    def fits(self, pod: Pod, room: Room) -> bool:
+    def fits(self, pod: Pod, info: NodeInfo) -> bool:
         """With no more growth."""
         search, spec = self._search_for(pod), pod.spec
-        return room.name in search.names and not (
-            any(room.lacks(spec.cpu, spec.memory)) or self._obstacle(search, spec, room)
+        return info.name in search.names and not (
+            any(info.lacks(spec.cpu, spec.memory)) or self._obstacle(search, spec, info)
         )
 
-    def put(self, pod: Pod, room: Room) -> None:
+    def put(self, pod: Pod, info: NodeInfo) -> None:
         search = self._search_for(pod)
-        room.take(pod.spec)
-        self._placed.append(structs.replace(pod, node=room.name))
+        info.take(pod.spec)
+        self._placed.append(structs.replace(pod, node=info.name))
         if "_topology" in vars(self):
             self._topology.add(self._placed[-1])
         if search.rules:
-            search.rules.place(room.name)
+            search.rules.place(info.name)
         if search.ranked:
-            search.ranked.remove(room)
-            insort(search.ranked, room, key=_shortfall(pod.spec))
+            search.ranked.remove(info)
+            insort(search.ranked, info, key=_shortfall(pod.spec))
 
-    def place(self, pod: Pod) -> Room | Counter[str]:
+    def place(self, pod: Pod) -> NodeInfo | Counter[str]:
         """The pod's node, or else how many of those that may be resized each cause rules out."""
         search, spec = self._search_for(pod), pod.spec
         if search.failure is not None:
@@ -84,57 +84,59 @@ class Packer:
             self._rank(search, spec)
         assert search.ranked is not None
         causes: list[str] = []
-        choices: list[tuple[Room, Size | None]] = []
-        for room in search.ranked:
-            outcome = self._try(search, spec, room)
+        choices: list[tuple[NodeInfo, Size | None]] = []
+        for info in search.ranked:
+            outcome = self._try(search, spec, info)
             if not isinstance(outcome, str):
-                choices.append((room, outcome))
+                choices.append((info, outcome))
                 if len(choices) == _COMPARED:
                     break
-            elif room.managed:
+            elif info.managed:
                 causes.append(outcome)
         if not choices:
             search.failure = search.excluded + search.unmovable + Counter(causes)
             return search.failure
-        room, size = min(choices, key=_preference)
+        info, size = min(choices, key=_preference)
         if size:
-            self._budget.note(room, size)
-            room.grow(size)
-        self.put(pod, room)
-        room.placed.append(pod)
-        return room
+            self._budget.note(info, size)
+            info.grow(size)
+        self.put(pod, info)
+        info.placed.append(pod)
+        return info
 
     def _rank(self, search: _Search, spec: PodSpec) -> None:
         """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
         shortfall, key = _shortfall(spec), (search.names, self._budget.waiting_hypervisors())
         if key not in self._groups:
-            groups: dict[str | None, list[Room]] = defaultdict(list)
+            groups: dict[str | None, list[NodeInfo]] = defaultdict(list)
             self._groups[key] = groups
-            for name, room in self._rooms.items():
+            for name, info in self._infos.items():
                 if name in search.names:
                     groups[
-                        (room.frozen or self._budget.no_turn(room) or None) if room.managed else ""
-                    ].append(room)
+                        (info.skip_reason or self._budget.rate_limit_reason(info) or None)
+                        if info.managed
+                        else ""
+                    ].append(info)
         ranked = []
-        for cause, rooms in self._groups[key].items():
-            kept = rooms if cause is None else [room for room in rooms if not shortfall(room)]
+        for cause, infos in self._groups[key].items():
+            kept = infos if cause is None else [info for info in infos if not shortfall(info)]
             ranked += kept
             if cause:
-                search.unmovable[cause] = len(rooms) - len(kept)
+                search.unmovable[cause] = len(infos) - len(kept)
         search.ranked = sorted(ranked, key=shortfall)
 
-    def _try(self, search: _Search, spec: PodSpec, room: Room) -> Size | str | None:
+    def _try(self, search: _Search, spec: PodSpec, info: NodeInfo) -> Size | str | None:
         """The size that makes room, None if there is room already, or the obstacle."""
-        cpu, memory = room.lacks(spec.cpu, spec.memory)
-        if cause := self._budget.host_obstacle(room, memory):  # it spares the rounding
+        cpu, memory = info.lacks(spec.cpu, spec.memory)
+        if cause := self._budget.host_obstacle(info, memory):  # it spares the rounding
             return cause
-        size = room.size_with(cpu, memory) if cpu or memory else None
+        size = info.size_with(cpu, memory) if cpu or memory else None
         if isinstance(size, str):
             return size
-        return self._obstacle(search, spec, room) or (size and self._budget.obstacle(room, size)) or size
+        return self._obstacle(search, spec, info) or (size and self._budget.obstacle(info, size)) or size
 
-    def _obstacle(self, search: _Search, spec: PodSpec, room: Room) -> str:
-        return room.obstacle(spec) or (search.rules.obstacle(room.name) if search.rules else "")
+    def _obstacle(self, search: _Search, spec: PodSpec, info: NodeInfo) -> str:
+        return info.obstacle(spec) or (search.rules.obstacle(info.name) if search.rules else "")
 
     def _search_for(self, pod: Pod) -> _Search:
         spec, filters = pod.spec, self._filters
@@ -160,18 +162,18 @@ class Packer:
         return self._search
 
 
-def _shortfall(spec: PodSpec) -> Callable[[Room], int]:
+def _shortfall(spec: PodSpec) -> Callable[[NodeInfo], int]:
     """What a node lacks for the pod, as one figure."""
     cpu, memory = spec.cpu, spec.memory
 
-    def of(room: Room) -> int:
-        cores, size = room.cpu + cpu - room.offered_cpu, room.memory + memory - room.offered_memory
+    def of(info: NodeInfo) -> int:
+        cores, size = info.cpu + cpu - info.offered_cpu, info.memory + memory - info.offered_memory
         return (cores * BYTES_PER_MILLICORE if cores > 0 < cpu else 0) + (size if size > 0 < memory else 0)
 
     return of
 
 
-def _preference(choice: tuple[Room, Size | None]) -> tuple[int, bool, bool]:
+def _preference(choice: tuple[NodeInfo, Size | None]) -> tuple[int, bool, bool]:
     """Among equals, spare a shrink, and then spare a resize."""
-    room, size = choice
-    return room.cost(size) if size else 0, room.shrinking, room.grows != bool(size)
+    info, size = choice
+    return info.cost(size) if size else 0, info.shrinking, info.grows != bool(size)

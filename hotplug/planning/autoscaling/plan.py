@@ -11,9 +11,9 @@ from hotplug.planning.autoscaling import messages
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.giveback import Demand, observe, smaller_size, why_one_way
 from hotplug.planning.autoscaling.growth import Packer, urgency
+from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.record import Attempt, Size
-from hotplug.planning.autoscaling.room import Room
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Snapshot, Step, Store
 
 _RESUMABLE_FOR = 1800
@@ -45,16 +45,16 @@ class _Pass:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
         self._snapshot, self._policy, self._now = snapshot, policy, snapshot.now
         machines = snapshot.inventory.machines
-        self._rooms = {node.name: Room(node, machines.get(node.name)) for node in snapshot.nodes}
-        self._managed = [room for room in self._rooms.values() if room.managed]
+        self._infos = {node.name: NodeInfo(node, machines.get(node.name)) for node in snapshot.nodes}
+        self._managed = [info for info in self._infos.values() if info.managed]
         self._budget = Budget(snapshot, self._managed, policy)
         self._explanations: list[Explain] = []
         self._helped = 0
-        for room in self._managed:
-            self._prepare(room)
+        for info in self._managed:
+            self._prepare(info)
         for pod in snapshot.pods:
-            if room_of_pod := self._rooms.get(pod.node):
-                room_of_pod.take(pod.spec)
+            if home := self._infos.get(pod.node):
+                home.take(pod.spec)
         self._waiting = sorted(
             (pod for pod in snapshot.pods if pod.waits and not pod.terminating), key=urgency
         )
@@ -62,205 +62,205 @@ class _Pass:
     def run(self, old_demand: Mapping[str, Demand]) -> Plan:
         demand = {r.name: observe(old_demand.get(r.name), r, self._now, self._policy) for r in self._managed}
         for pod in self._waiting:
-            if pod.waits == "preempting" and (room := self._rooms.get(pod.node)):
-                room.frozen = room.frozen or "in the middle of a preemption"
+            if pod.waits == "preempting" and (info := self._infos.get(pod.node)):
+                info.skip_reason = info.skip_reason or "in the middle of a preemption"
         self._grow_for_deferred([pod for pod in self._waiting if pod.waits == "deferred"])
         self._grow_for_unschedulable([pod for pod in self._waiting if pod.waits == "unschedulable"])
-        steps = [step for room in self._managed for step in self._steps(room, demand[room.name])]
+        steps = [step for info in self._managed for step in self._steps(info, demand[info.name])]
         return Plan(
             steps=(*steps, *self._explanations),
             demand=demand,
             helped=self._helped,
             unhelped=sum(pod.waits != "preempting" for pod in self._waiting) - self._helped,
-            left_alone=Counter(room.frozen for room in self._managed if room.frozen),
+            left_alone=Counter(info.skip_reason for info in self._managed if info.skip_reason),
             benched=frozenset(self._budget.benched),
             last_hour=self._budget.last_hour,
         )
 
-    def _prepare(self, room: Room) -> None:
+    def _prepare(self, info: NodeInfo) -> None:
         """Count the capacity that is on its way, and see whether the node may be resized."""
-        scaling, attempt = room.scaling, room.record.attempt
-        problem = self._snapshot.inventory.problems.get(room.name)
+        scaling, attempt = info.scaling, info.record.attempt
+        problem = self._snapshot.inventory.problems.get(info.name)
         if scaling.error or problem:
             event = messages.no_machine(problem) if problem else messages.bad_annotation(scaling.error)
-            self._explanations.append(Explain(room.name, event))
-        to_resume = room.machine and room.name not in self._snapshot.running
+            self._explanations.append(Explain(info.name, event))
+        to_resume = info.machine and info.name not in self._snapshot.running
         patience = _RESUMABLE_FOR if to_resume else self._policy.stuck_after
-        stalled = scaling.obstacle or room.record.benched_until > self._now
+        stalled = scaling.obstacle or info.record.benched_until > self._now
         if attempt and not stalled and self._now - attempt.since < patience:
-            room.size = room.base = attempt.to if attempt.grows else attempt.start
-            room.offered_cpu, room.offered_memory = attempt.cpu, attempt.memory
-            room.shrinking = not attempt.grows
+            info.size = info.base = attempt.to if attempt.grows else attempt.start
+            info.offered_cpu, info.offered_memory = attempt.cpu, attempt.memory
+            info.shrinking = not attempt.grows
         if scaling.obstacle:
-            room.frozen = scaling.obstacle
+            info.skip_reason = scaling.obstacle
         elif attempt or scaling.moving or scaling.taken_until > self._now:
-            room.frozen = "" if room.shrinking and room.machine else _BEING_RESIZED
-        elif room.record.benched_until > self._now:
-            room.frozen = "benched after a failure"
-        elif not room.machine:
-            room.frozen = "not found on any hypervisor" if problem else _BEING_FOUND
-        elif room.machine.hypervisor in self._budget.benched:
-            room.frozen = "on a benched hypervisor"
+            info.skip_reason = "" if info.shrinking and info.machine else _BEING_RESIZED
+        elif info.record.benched_until > self._now:
+            info.skip_reason = "benched after a failure"
+        elif not info.machine:
+            info.skip_reason = "not found on any hypervisor" if problem else _BEING_FOUND
+        elif info.machine.hypervisor in self._budget.benched:
+            info.skip_reason = "on a benched hypervisor"
 
     def _grow_for_deferred(self, pods: list[Pod]) -> None:
         """The scheduler has counted these resizes in already. The kubelet grants them one by one."""
-        bound = [(pod, self._rooms[pod.node]) for pod in pods if pod.node in self._rooms]
+        bound = [(pod, self._infos[pod.node]) for pod in pods if pod.node in self._infos]
         refused = []
-        for pod, room in bound:
-            room.cpu, room.memory = room.cpu - pod.deferred[0], room.memory - pod.deferred[1]
-        for pod, room in bound:
-            if any(lacking := room.lacks(*pod.deferred)):
-                size = room.size_with(*lacking)
-                if isinstance(size, str) or (cause := self._budget.obstacle(room, size)):
-                    if room.managed:
+        for pod, info in bound:
+            info.cpu, info.memory = info.cpu - pod.deferred[0], info.memory - pod.deferred[1]
+        for pod, info in bound:
+            if any(lacking := info.lacks(*pod.deferred)):
+                size = info.size_with(*lacking)
+                if isinstance(size, str) or (cause := self._budget.obstacle(info, size)):
+                    if info.managed:
                         event = messages.no_node(Counter([size if isinstance(size, str) else cause]))
                         self._explanations.append(Explain(pod, event))
-                    refused.append((pod, room))
+                    refused.append((pod, info))
                     continue
-                self._budget.note(room, size)
-                room.grow(size)
-            room.cpu, room.memory = room.cpu + pod.deferred[0], room.memory + pod.deferred[1]
-            room.placed.append(pod)
+                self._budget.note(info, size)
+                info.grow(size)
+            info.cpu, info.memory = info.cpu + pod.deferred[0], info.memory + pod.deferred[1]
+            info.placed.append(pod)
             self._helped += 1
-        for pod, room in refused:
-            room.cpu, room.memory = room.cpu + pod.deferred[0], room.memory + pod.deferred[1]
+        for pod, info in refused:
+            info.cpu, info.memory = info.cpu + pod.deferred[0], info.memory + pod.deferred[1]
 
     def _grow_for_unschedulable(self, pods: list[Pod]) -> None:
         self._forget_all_but({pod.uid for pod in pods})
         if not pods:
             return
-        packer = Packer(self._snapshot, self._rooms, self._budget)
-        passed_over = {uid: room for room in self._managed for uid in room.record.passed_over}
-        promised = {uid: room for room in self._managed for uid in room.record.grown_for}
+        packer = Packer(self._snapshot, self._infos, self._budget)
+        passed_over = {uid: info for info in self._managed for uid in info.record.passed_over}
+        promised = {uid: info for info in self._managed for uid in info.record.grown_for}
         rest, in_vain = [], [(pod, passed_over[pod.uid]) for pod in pods if pod.uid in passed_over]
         # First those that a node has grown for, so that no other packing gives them a second one.
         for pod in pods:
-            if room := passed_over.get(pod.uid):
-                self._explanations.append(Explain(pod, messages.passed_over(room.name)))
+            if info := passed_over.get(pod.uid):
+                self._explanations.append(Explain(pod, messages.passed_over(info.name)))
             elif pod.spec.has_resource_claims:
                 self._explanations.append(Explain(pod, messages.HAS_RESOURCE_CLAIMS))
             elif self._snapshot.storage.placements(pod) is None:
                 self._explanations.append(Explain(pod, messages.WAITS_FOR_VOLUME))
-            elif (room := promised.get(pod.uid)) and packer.fits(pod, room):
-                packer.put(pod, room)
-                self._keep_promise(pod, room)
+            elif (info := promised.get(pod.uid)) and packer.fits(pod, info):
+                packer.put(pod, info)
+                self._keep_promise(pod, info)
             else:
                 rest.append(pod)
         for pod in rest:
-            if room := next((room for other, room in in_vain if pod.is_like(other)), None):
-                self._explanations.append(Explain(pod, messages.passed_over(room.name)))
+            if info := next((info for other, info in in_vain if pod.is_like(other)), None):
+                self._explanations.append(Explain(pod, messages.passed_over(info.name)))
             else:
                 self._place(pod, packer, promised.get(pod.uid))
 
     def _forget_all_but(self, uids: set[str]) -> None:
-        for room in self._managed:
-            record = room.record
+        for info in self._managed:
+            record = info.record
             if not record.attempt and not uids.issuperset(record.grown_for + record.passed_over):
-                room.record = structs.replace(
+                info.record = structs.replace(
                     record,
                     grown_for=tuple(filter(uids.__contains__, record.grown_for)),
                     passed_over=tuple(filter(uids.__contains__, record.passed_over)),
                 )
 
-    def _keep_promise(self, pod: Pod, room: Room) -> None:
+    def _keep_promise(self, pod: Pod, info: NodeInfo) -> None:
         """The scheduler has the last word on a pod whose room stands empty."""
-        record = room.record
+        record = info.record
         waited = self._now - record.ended > self._policy.scheduler_grace
-        if waited and not (record.attempt or room.scaling.fenced or room.scaling.obstacle):
+        if waited and not (record.attempt or info.scaling.fenced or info.scaling.obstacle):
             others = tuple(uid for uid in record.grown_for if uid != pod.uid)
-            room.record = structs.replace(
+            info.record = structs.replace(
                 record, grown_for=others, passed_over=(*record.passed_over, pod.uid)
             )
-            self._explanations.append(Explain(pod, messages.passed_over(room.name)))
+            self._explanations.append(Explain(pod, messages.passed_over(info.name)))
         else:
             self._helped += 1
 
-    def _place(self, pod: Pod, packer: Packer, earlier: Room | None) -> None:
+    def _place(self, pod: Pod, packer: Packer, earlier: NodeInfo | None) -> None:
         if earlier and not earlier.record.attempt:
             others = tuple(uid for uid in earlier.record.grown_for if uid != pod.uid)
             earlier.record = structs.replace(earlier.record, grown_for=others)
-        room = packer.place(pod)
-        if not isinstance(room, Room):
-            if _BEING_FOUND not in room:  # the answer is due at any moment
-                self._explanations.append(Explain(pod, messages.no_node(room)))
+        info = packer.place(pod)
+        if not isinstance(info, NodeInfo):
+            if _BEING_FOUND not in info:  # the answer is due at any moment
+                self._explanations.append(Explain(pod, messages.no_node(info)))
             return
-        attempt = room.record.attempt
+        attempt = info.record.attempt
         if attempt and attempt.grows:
-            self._explanations.append(Explain(pod, messages.growing(room.name, attempt)))
-        elif not (attempt or room.grows) and self._now - pod.since > self._policy.scheduler_grace:
-            self._explanations.append(Explain(pod, messages.has_room(room.name)))
+            self._explanations.append(Explain(pod, messages.growing(info.name, attempt)))
+        elif not (attempt or info.grows) and self._now - pod.since > self._policy.scheduler_grace:
+            self._explanations.append(Explain(pod, messages.has_room(info.name)))
             return
         self._helped += 1
 
-    def _steps(self, room: Room, demand: Demand) -> Iterator[Step]:
+    def _steps(self, info: NodeInfo, demand: Demand) -> Iterator[Step]:
         """At most one write of the node's record."""
-        if room.record.attempt:
-            yield from self._carry_on(room, room.record.attempt)
-        elif room.name in self._snapshot.running:
+        if info.record.attempt:
+            yield from self._carry_on(info, info.record.attempt)
+        elif info.name in self._snapshot.running:
             return
-        elif room.grows:
-            yield self._growth(room)
-        elif size := self._shrink_due(room, demand):
-            yield self._shrink(room, size)
-        elif room.base and not (room.record.first or room.frozen):
-            yield Store(room.name, room.record.next(first=room.base))
-        elif room.record != room.scaling.record:
-            yield Store(room.name, room.record.next())
+        elif info.grows:
+            yield self._growth(info)
+        elif size := self._shrink_due(info, demand):
+            yield self._shrink(info, size)
+        elif info.base and not (info.record.first or info.skip_reason):
+            yield Store(info.name, info.record.next(first=info.base))
+        elif info.record != info.scaling.record:
+            yield Store(info.name, info.record.next())
 
-    def _carry_on(self, room: Room, attempt: Attempt) -> Iterator[Step]:
-        running = room.name in self._snapshot.running
+    def _carry_on(self, info: NodeInfo, attempt: Attempt) -> Iterator[Step]:
+        running = info.name in self._snapshot.running
         if not running and self._now - attempt.since > _RESUMABLE_FOR:
-            yield Store(room.name, room.record.next(attempt=None, ended=self._now, grown_for=()))
+            yield Store(info.name, info.record.next(attempt=None, ended=self._now, grown_for=()))
             return
-        benched = room.record.benched_until > self._now
-        if not (running or benched or room.scaling.obstacle) and room.machine:
-            record = room.record.next(attempt=structs.replace(attempt, since=self._now))
+        benched = info.record.benched_until > self._now
+        if not (running or benched or info.scaling.obstacle) and info.machine:
+            record = info.record.next(attempt=structs.replace(attempt, since=self._now))
             yield Resize(
-                room.name, room.machine.hypervisor, record, _resumed(attempt, room.machine.size), resumed=True
+                info.name, info.machine.hypervisor, record, _resumed(attempt, info.machine.size), resumed=True
             )
-        if running and room.shrinking and (arrivals := self._arrivals(room)):
-            cpu, memory = room.offered_at(attempt.to)
-            if room.cpu > cpu or room.memory > memory:
-                yield CancelShrink(room.name, arrivals[0])
+        if running and info.shrinking and (arrivals := self._arrivals(info)):
+            cpu, memory = info.offered_at(attempt.to)
+            if info.cpu > cpu or info.memory > memory:
+                yield CancelShrink(info.name, arrivals[0])
 
-    def _arrivals(self, room: Room) -> list[Pod]:
+    def _arrivals(self, info: NodeInfo) -> list[Pod]:
         """A pod that has waited beside this room for as long as it was idle is not going to use it."""
         idle_since = (
-            room.record.attempt.since if room.record.attempt else self._now
+            info.record.attempt.since if info.record.attempt else self._now
         ) - self._policy.shrink_after
-        return [pod for pod in room.placed if pod.since >= int(idle_since)]
+        return [pod for pod in info.placed if pod.since >= int(idle_since)]
 
-    def _growth(self, room: Room) -> Resize:
-        assert room.machine
-        assert room.base
-        assert room.size
-        attempt = self._attempt(room, room.base, room.size)
-        record = room.record.growing(self._now, self._policy.shrink_after)
-        record = record.begun(attempt, tuple(pod.uid for pod in room.placed if not pod.node))
+    def _growth(self, info: NodeInfo) -> Resize:
+        assert info.machine
+        assert info.base
+        assert info.size
+        attempt = self._attempt(info, info.base, info.size)
+        record = info.record.growing(self._now, self._policy.shrink_after)
+        record = record.begun(attempt, tuple(pod.uid for pod in info.placed if not pod.node))
         step = Resize(
-            room.name, room.machine.hypervisor, record, _wanted(attempt, attempt.to), tuple(room.placed)
+            info.name, info.machine.hypervisor, record, _wanted(attempt, attempt.to), tuple(info.placed)
         )
-        if not record.warned and (why := why_one_way(room, room.size)):
+        if not record.warned and (why := why_one_way(info, info.size)):
             return replace(step, record=structs.replace(record, warned=True), warning=messages.one_way(why))
         return step
 
-    def _shrink_due(self, room: Room, demand: Demand) -> Size | None:
-        if room.frozen or room.record.grown_for or self._arrivals(room) or not room.machine:
+    def _shrink_due(self, info: NodeInfo, demand: Demand) -> Size | None:
+        if info.skip_reason or info.record.grown_for or self._arrivals(info) or not info.machine:
             return None
-        if room.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
+        if info.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
             return None
-        size = smaller_size(demand, room, self._now, self._policy)
-        return size if size and self._budget.may_shrink(room.machine.hypervisor) else None
+        size = smaller_size(demand, info, self._now, self._policy)
+        return size if size and self._budget.may_shrink(info.machine.hypervisor) else None
 
-    def _shrink(self, room: Room, size: Size) -> Resize:
-        assert room.machine
-        assert room.size
-        self._budget.note(room, size)
-        attempt = self._attempt(room, room.size, size)
-        return Resize(room.name, room.machine.hypervisor, room.record.begun(attempt), _wanted(attempt, size))
+    def _shrink(self, info: NodeInfo, size: Size) -> Resize:
+        assert info.machine
+        assert info.size
+        self._budget.note(info, size)
+        attempt = self._attempt(info, info.size, size)
+        return Resize(info.name, info.machine.hypervisor, info.record.begun(attempt), _wanted(attempt, size))
 
-    def _attempt(self, room: Room, start: Size, to: Size) -> Attempt:
-        return Attempt(start=start, to=to, since=self._now, cpu=room.offered_cpu, memory=room.offered_memory)
+    def _attempt(self, info: NodeInfo, start: Size, to: Size) -> Attempt:
+        return Attempt(start=start, to=to, since=self._now, cpu=info.offered_cpu, memory=info.offered_memory)
 
 
 def _wanted(attempt: Attempt, size: Size) -> Wanted:

@@ -15,7 +15,7 @@ BYTES_PER_MILLICORE = 4 * GIB // 1000
 _UNMANAGED = Scaling()
 
 
-class Room:
+class NodeInfo:
     def __init__(self, node: ClusterNode, machine: Machine | None) -> None:
         self.name, self.node, self.machine = node.name, node, machine
         self.managed, self.scaling = node.scaling is not None, node.scaling or _UNMANAGED
@@ -28,7 +28,7 @@ class Room:
         """The size that the plan gives it, and the one that it has or is being given already."""
         self.offered_cpu, self.offered_memory = node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0)
         """At `size`."""
-        self.frozen = ""
+        self.skip_reason = ""
         """Why it cannot be resized now."""
         self.shrinking = False
         self.placed: list[Pod] = []
@@ -65,8 +65,8 @@ class Room:
 
     def size_with(self, cpu: int, memory: int) -> Size | str:
         """The least size that offers so much more, or why there is none."""
-        if self.frozen or not (self.machine and self.size):
-            return self.frozen
+        if self.skip_reason or not (self.machine and self.size):
+            return self.skip_reason
         cpus, total, vm, limits = self.size.cpus, self.size.memory, self.machine.vm, self.machine.limits
         if cpu:
             cpus, most = cpus + ceil(cpu / 1000), self.scaling.cpus.most or 0
