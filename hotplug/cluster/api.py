@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -71,8 +72,15 @@ class Api:
             load_credentials, paths, context=context, root=root, rotated_certificate=rotated_certificate
         )
         self._lock = threading.Lock()
+        self._date = "", 0.0
         self._session: tuple[Credentials, urllib3.PoolManager] | None = None
         self._quiet_until = 0.0
+
+    def server_time(self) -> float | None:
+        """The time now by the API server's clock, to about a second. None until it has answered."""
+        header, received = self._date
+        date = parsedate_tz(header)
+        return mktime_tz(date) + time.monotonic() - received if date else None
 
     def close(self) -> None:
         with self._lock:
@@ -117,6 +125,7 @@ class Api:
             try:
                 if response.status >= 300:
                     raise self._refusal(method, path, response)
+                self._date = response.headers.get("Date", ""), time.monotonic()
                 yield response
             finally:
                 response.close()

@@ -9,10 +9,11 @@ import structlog
 
 from hotplug import __version__
 from hotplug.cluster.api import ApiError
+from hotplug.cluster.retry import backoff
+from hotplug.cluster.worker import Worker
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Examination, ReadinessLoop
 from hotplug.daemon.recorder import EventRecorder
-from hotplug.daemon.worker import Worker
 from hotplug.host.sysroot import BusyError
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
@@ -21,7 +22,6 @@ from hotplug.model.node import FAILURES, HEARTBEAT
 from hotplug.planning import problems
 from hotplug.planning.node.conditions import pending_condition
 from hotplug.planning.snapshot import ANY_REQUEST, Intent
-from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.containers import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.observe import Observer

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable
 
+from hotplug.cluster.worker import Worker
 from hotplug.daemon.metrics import Metrics
-from hotplug.daemon.worker import Worker
 from hotplug.model.settings import Settings
 from hotplug.model.state import Readiness
 from hotplug.model.text import without_noise

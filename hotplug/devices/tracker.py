@@ -11,6 +11,7 @@ import cri
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import unfinished_pods
 from hotplug.cluster.reflector import Reflector
+from hotplug.cluster.retry import backoff
 from hotplug.devices import messages_pb2 as messages
 from hotplug.devices.reports import read_report
 from hotplug.devices.starting import Place, PodReport, Run, Sight
@@ -20,7 +21,6 @@ from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError
 from hotplug.model.settings import Settings
-from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.connections import ClusterConnection, cri_endpoint
 
 log = structlog.get_logger()

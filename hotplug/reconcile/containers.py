@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from hotplug.cluster.retry import backoff
 from hotplug.host.cgroups import require_v2
 from hotplug.host.probes import boot_id
 from hotplug.host.store import pass_lock
@@ -20,7 +21,6 @@ from hotplug.planning.containers.plan import ContainerPlan, Update, plan_contain
 from hotplug.planning.containers.values import ContainerSnapshot
 from hotplug.planning.sizes.history import joined, next_history, remember
 from hotplug.planning.snapshot import load_state
-from hotplug.reconcile.backoff import backoff
 from hotplug.reconcile.connections import RuntimeConnection
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.records import ContainerProblems, Scores

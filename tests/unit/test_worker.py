@@ -4,7 +4,7 @@ import queue
 
 import pytest
 
-from hotplug.daemon.worker import Worker
+from hotplug.cluster.worker import Worker
 
 
 @pytest.fixture
