@@ -6,6 +6,7 @@ import pytest
 
 from hotplug.cluster.pods import read_pod
 from hotplug.model.arithmetic import oom_score, swap_limit
+from hotplug.resize.autoscale import pods as scheduler
 
 MI, GI = 1 << 20, 1 << 30
 
@@ -69,3 +70,22 @@ def pending(reason):
 )
 def test_what_else_is_read_of_a_pod(given, name, expected):
     assert getattr(parse(**given), name) == expected
+
+
+def test_replicas_share_one_spec_in_the_schedulers_view_whatever_their_statuses():
+    def replica(number):
+        container = {"name": "main", "resources": {"requests": {"cpu": "1"}}}
+        ended = {"terminated": {"containerID": f"old{number}", "startedAt": f"202{number}-01-01T00:00:00Z"}}
+        status = {"name": "main", "containerID": f"c{number}", "ready": bool(number), "lastState": ended}
+        pod = {
+            "metadata": {"name": f"web-{number}"},
+            "spec": {
+                "nodeName": f"n{number}",
+                "containers": [container],
+                "volumes": [{"name": f"v{number}"}],
+            },
+            "status": {"containerStatuses": [status]},
+        }
+        return scheduler.read_pod(json.dumps(pod).encode())
+
+    assert replica(0).spec is replica(1).spec

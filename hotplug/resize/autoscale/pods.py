@@ -1,13 +1,13 @@
-"""Pods on the wire, read as the scheduler reads them. No field beyond those is decoded."""
+"""Pods, read as the scheduler reads them."""
 
 import functools
 import sys
 from collections.abc import Callable
-from datetime import datetime
 from typing import Literal
 
 import msgspec
 
+from hotplug.cluster import pod_wire as v1
 from hotplug.cluster.api import decode
 from hotplug.model import pod as model
 from hotplug.model.arithmetic import pod_request
@@ -22,149 +22,22 @@ from hotplug.planning.autoscaling.pods import (
     SpreadConstraint,
     Toleration,
 )
-from hotplug.resize.autoscale.selectors import (
-    LabelSelector,
-    NodeSelector,
-    equal_to,
-    read_placement,
-    read_selector,
-)
+from hotplug.resize.autoscale.selectors import equal_to, read_placement, read_selector
 
-_Table = dict[str, str | int]
 _SHARED = 16384
 """How many distinct specs, and sets of labels, are remembered for the next replica."""
 
 
-class _Wire(msgspec.Struct, rename="camel", omit_defaults=True):
-    pass
-
-
-class _Resources(_Wire):
-    requests: _Table | None = None
-
-
-class _Port(_Wire):
-    host_port: int = 0
-    protocol: str = "TCP"
-    address: str = msgspec.field(default="", name="hostIP")
-
-
-class _Container(_Wire):
-    name: str
-    resources: _Resources | None = None
-    restart_policy: str | None = None
-    ports: list[_Port] = []
-
-
-class _Toleration(_Wire):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-
-class _Term(_Wire):
-    topology_key: str = ""
-    label_selector: LabelSelector | None = None
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: LabelSelector | None = None
-
-
-class _PodAffinity(_Wire):
-    terms: list[_Term] = msgspec.field(default=[], name="requiredDuringSchedulingIgnoredDuringExecution")
-
-
-class _NodeAffinity(_Wire):
-    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
-
-
-class _Affinity(_Wire):
-    node_affinity: _NodeAffinity | None = None
-    pod_affinity: _PodAffinity | None = None
-    pod_anti_affinity: _PodAffinity | None = None
-
-
-class _Spread(_Wire):
-    topology_key: str = ""
-    max_skew: int = 1
-    when_unsatisfiable: str = ""
-    label_selector: LabelSelector | None = None
-    min_domains: int | None = None
-    match_label_keys: tuple[str, ...] = ()
-    node_affinity_policy: str | None = None
-    node_taints_policy: str | None = None
-
-
-class _Named(_Wire):
-    claim_name: str = ""
-
-
-class _Volume(_Wire):
-    name: str = ""
-    persistent_volume_claim: _Named | None = None
-    ephemeral: _Wire | None = None
-
-
-class _Spec(_Wire):
-    node_name: str = ""
-    containers: list[_Container] = []
-    init_containers: list[_Container] = []
-    resources: _Resources | None = None
-    overhead: _Table | None = None
-    priority: int = 0
-    node_selector: dict[str, str] = {}
-    affinity: _Affinity | None = None
-    tolerations: list[_Toleration] = []
-    topology_spread_constraints: list[_Spread] = []
-    resource_claims: list[_Wire] = []
-    volumes: list[_Volume] = []
-
-
-class _ContainerStatus(_Wire):
-    name: str
-    allocated_resources: _Table | None = None
-    resources: _Resources | None = None
-
-
-class _Condition(_Wire):
-    type: str = ""
-    reason: str | None = None
-    last_transition_time: datetime | None = None
-
-
-class _Status(_Wire):
-    conditions: list[_Condition] = []
-    nominated_node_name: str = ""
-    resize: str | None = None
-    allocated_resources: _Table | None = None
-    container_statuses: list[_ContainerStatus] = []
-    init_container_statuses: list[_ContainerStatus] = []
-
-
-class _Metadata(_Wire):
-    name: str
-    namespace: str = "default"
-    uid: str = ""
-    labels: msgspec.Raw = msgspec.Raw(b"{}")
-    deletion_timestamp: str | None = None
-
-
-class _Pod(_Wire):
-    metadata: _Metadata
-    spec: _Spec
-    status: _Status = msgspec.field(default_factory=_Status)
-
-
 def read_pod(raw: bytes) -> Pod:
-    wire = decode(raw, _Pod)
+    wire = decode(raw, v1.Pod)
     meta, spec, status = wire.metadata, wire.spec, wire.status
-    conditions = {each.type: each for each in status.conditions}
+    conditions = {each.type: each for each in status.conditions or ()}
     node, waits, cause = spec.node_name, _waits(wire, conditions), conditions.get("PodScheduled")
     claims = tuple(
         each.persistent_volume_claim.claim_name
         if each.persistent_volume_claim
         else f"{meta.name}-{each.name}"
-        for each in (spec.volumes if waits == "unschedulable" else ())
+        for each in ((spec.volumes or ()) if waits == "unschedulable" else ())
         if each.persistent_volume_claim or each.ephemeral
     )
     if node:
@@ -173,10 +46,10 @@ def read_pod(raw: bytes) -> Pod:
         status.resize = cause.reason if cause else status.resize
         # What chose its node no longer matters, and differs between the pods of a DaemonSet.
         spec.node_selector, spec.tolerations, spec.topology_spread_constraints = {}, [], []
-        spec.affinity = spec.affinity and _Affinity(pod_anti_affinity=spec.affinity.pod_anti_affinity)
+        spec.affinity = spec.affinity and v1.Affinity(pod_anti_affinity=spec.affinity.pod_anti_affinity)
     node = node or status.nominated_node_name
-    spec.node_name, spec.volumes, status.conditions, status.nominated_node_name = "", [], [], ""
-    shared, deferred = _read_spec(meta.namespace, msgspec.json.encode((spec, status)))
+    spec.node_name, spec.volumes, spec.ephemeral_containers = "", None, []
+    shared, deferred = _read_spec(meta.namespace, msgspec.json.encode((spec, _resources_only(status))))
     return Pod(
         namespace=sys.intern(meta.namespace),
         name=meta.name,
@@ -192,8 +65,22 @@ def read_pod(raw: bytes) -> Pod:
     )
 
 
+def _resources_only(status: v1.PodStatus) -> v1.PodStatus:
+    """The rest of a status differs between replicas, and would keep them from sharing a spec."""
+    return v1.PodStatus(
+        resize=status.resize,
+        allocated_resources=status.allocated_resources,
+        container_statuses=[
+            v1.ContainerStatus(
+                each.name, allocated_resources=each.allocated_resources, resources=each.resources
+            )
+            for each in status.container_statuses + status.init_container_statuses
+        ],
+    )
+
+
 def _waits(
-    wire: _Pod, conditions: dict[str, _Condition]
+    wire: v1.Pod, conditions: dict[str, v1.PodCondition]
 ) -> Literal["", "unschedulable", "preempting", "deferred"]:
     def reason(kind: str) -> str | None:
         return conditions[kind].reason if kind in conditions else None
@@ -207,15 +94,14 @@ def _waits(
 
 @functools.lru_cache(maxsize=_SHARED)
 def _read_labels(raw: bytes) -> Labels:
-    labels = msgspec.json.decode(raw, type=dict[str, str] | None) or {}
-    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
+    return {sys.intern(key): sys.intern(value) for key, value in v1.read_labels(raw).items()}
 
 
 @functools.lru_cache(maxsize=_SHARED)
 def _read_spec(namespace: str, raw: bytes) -> tuple[PodSpec, tuple[int, int]]:
-    spec, status = decode(raw, tuple[_Spec, _Status])
+    spec, status = decode(raw, tuple[v1.PodSpec, v1.PodStatus])
     requests, ungranted = _requests(spec, status)
-    affinity = spec.affinity or _Affinity()
+    affinity = spec.affinity or v1.Affinity()
     of_node = affinity.node_affinity
     required = of_node.required_during_scheduling_ignored_during_execution if of_node else None
     lasting = spec.containers + [each for each in spec.init_containers if each.restart_policy == "Always"]
@@ -224,7 +110,7 @@ def _read_spec(namespace: str, raw: bytes) -> tuple[PodSpec, tuple[int, int]]:
         memory=requests.pop(MEMORY, 0),
         other_requests=requests,
         priority=spec.priority,
-        placement=read_placement(required, equal_to(spec.node_selector)),
+        placement=read_placement(required, equal_to(spec.node_selector or {})),
         tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
         host_ports=tuple(
             HostPort(port.host_port, port.protocol, *filter(None, [port.address]))
@@ -244,7 +130,7 @@ def _read_spec(namespace: str, raw: bytes) -> tuple[PodSpec, tuple[int, int]]:
     return shared, ungranted
 
 
-def _terms(wire: _PodAffinity | None, namespace: str) -> tuple[AffinityTerm, ...]:
+def _terms(wire: v1.PodAffinity | None, namespace: str) -> tuple[AffinityTerm, ...]:
     return tuple(
         AffinityTerm(
             term.topology_key,
@@ -256,7 +142,7 @@ def _terms(wire: _PodAffinity | None, namespace: str) -> tuple[AffinityTerm, ...
     )
 
 
-def _spread(wire: _Spread) -> SpreadConstraint:
+def _spread(wire: v1.TopologySpreadConstraint) -> SpreadConstraint:
     return SpreadConstraint(
         wire.topology_key,
         read_selector(wire.label_selector),
@@ -268,7 +154,7 @@ def _spread(wire: _Spread) -> SpreadConstraint:
     )
 
 
-def read_amounts(table: _Table | None) -> dict[str, int]:
+def read_amounts(table: v1.ResourceList | None) -> dict[str, int]:
     amounts = {}
     for name, text in (table or {}).items():
         try:
@@ -278,27 +164,24 @@ def read_amounts(table: _Table | None) -> dict[str, int]:
     return amounts
 
 
-def _requests(spec: _Spec, status: _Status) -> tuple[dict[str, int], tuple[int, int]]:
+def _requests(spec: v1.PodSpec, status: v1.PodStatus) -> tuple[dict[str, int], tuple[int, int]]:
     """During an in-place resize the scheduler counts the most of what is asked, granted and applied.
 
     The second part is how much of the CPU and memory is asked and not yet granted.
     """
-    statuses = {each.name: each for each in status.container_statuses + status.init_container_statuses}
-    overhead, own = (
-        read_amounts(spec.overhead),
-        read_amounts(spec.resources.requests if spec.resources else None),
-    )
+    statuses = {each.name: each for each in status.container_statuses}
+    overhead, own = read_amounts(spec.overhead), read_amounts(spec.resources.requests)
     totals = read_amounts(status.allocated_resources)  # with the overhead
     own_granted = {
         name: totals[name] - overhead.get(name, 0) if name in totals else own[name] for name in own
     }
 
     def total(
-        reported: Callable[[_ContainerStatus], _Table | None], pod_level: dict[str, int]
+        reported: Callable[[v1.ContainerStatus], v1.ResourceList | None], pod_level: dict[str, int]
     ) -> dict[str, int]:
-        def container(wire: _Container, kind: Literal["regular", "init", "sidecar"]) -> model.ContainerSpec:
+        def container(wire: v1.Container, kind: Literal["regular", "init", "sidecar"]) -> model.ContainerSpec:
             table = reported(statuses[wire.name]) if wire.name in statuses else None
-            requests = read_amounts(table or (wire.resources.requests if wire.resources else None))
+            requests = read_amounts(table or wire.resources.requests)
             return model.ContainerSpec(name=wire.name, kind=kind, requests=requests)
 
         containers = (

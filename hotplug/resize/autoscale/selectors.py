@@ -1,23 +1,8 @@
-"""Label selectors and node selectors on the wire."""
+"""Reading label selectors and node selectors."""
 
-import msgspec
-
+from hotplug.cluster.pod_wire import LabelSelector, NodeSelector
 from hotplug.model.placement import Placement, Requirement
 from hotplug.planning.autoscaling.pods import NODE_NAME, NOTHING, Selector
-
-
-class LabelSelector(msgspec.Struct, rename="camel", omit_defaults=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Requirement, ...] = ()
-
-
-class _NodeTerm(msgspec.Struct, rename="camel", omit_defaults=True):
-    match_expressions: tuple[Requirement, ...] = ()
-    match_fields: tuple[Requirement, ...] = ()
-
-
-class NodeSelector(msgspec.Struct, rename="camel"):
-    node_selector_terms: list[_NodeTerm] | None = None
 
 
 def equal_to(labels: dict[str, str]) -> Selector:

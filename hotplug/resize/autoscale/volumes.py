@@ -5,9 +5,10 @@ import functools
 import msgspec
 
 from hotplug.cluster.api import decode
+from hotplug.cluster.pod_wire import NodeSelector
 from hotplug.model.placement import Placement, Requirement
 from hotplug.planning.autoscaling.pods import Claim
-from hotplug.resize.autoscale.selectors import NodeSelector, read_placement
+from hotplug.resize.autoscale.selectors import read_placement
 
 _ZONE_KEYS = {
     f"{prefix}/{name}": f"topology.kubernetes.io/{name}"
