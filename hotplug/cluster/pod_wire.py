@@ -126,8 +126,8 @@ class PodSpec(_Wire):
 
 class Terminated(_Wire):
     id: str = msgspec.field(default="", name="containerID")
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
 
 
 class ContainerState(_Wire):
@@ -149,7 +149,7 @@ class PodCondition(_Wire):
     type: str = ""
     status: str = ""
     reason: str | None = None
-    last_transition_time: datetime | None = None
+    last_transition_time: str | None = None
 
 
 class PodStatus(_Wire):
@@ -189,3 +189,11 @@ class Pod(_Wire):
 
 def read_labels(raw: bytes | msgspec.Raw) -> dict[str, str]:
     return {} if bytes(raw) == b"null" else decode(raw, dict[str, str])
+
+
+def read_time(text: str | None) -> float:
+    """Seconds since the epoch, or 0. The API server accepts the year 0, which Python does not."""
+    try:
+        return datetime.fromisoformat(text or "").timestamp()
+    except (ValueError, OverflowError):
+        return 0

@@ -1,7 +1,5 @@
 """Pods, cut down to what startup slots need."""
 
-from datetime import datetime
-
 from hotplug.cluster import pod_wire as v1
 from hotplug.cluster.api import decode
 from hotplug.devices.starting import Place, PodReport, Run
@@ -26,7 +24,7 @@ def read_report(raw: bytes) -> PodReport:
             Run(
                 _bare(end.id),
                 Place(label, each.name),
-                max(_time(end.started_at), 0) or _time(end.finished_at),
+                max(v1.read_time(end.started_at), 0) or v1.read_time(end.finished_at),
             )
             for each in statuses
             for end in (each.state.terminated, each.last_state.terminated)
@@ -43,7 +41,3 @@ def _extended(container: v1.Container) -> list[str]:
 
 def _bare(container_id: str) -> str:
     return container_id.rpartition("://")[2]
-
-
-def _time(moment: datetime | None) -> float:
-    return moment.timestamp() if moment else 0

@@ -89,3 +89,11 @@ def test_replicas_share_one_spec_in_the_schedulers_view_whatever_their_statuses(
         return scheduler.read_pod(json.dumps(pod).encode())
 
     assert replica(0).spec is replica(1).spec
+
+
+@pytest.mark.parametrize(("time", "since"), [("0000-01-01T00:00:00Z", 0), ("1970-01-01T00:01:00Z", 60)])
+def test_a_pod_is_read_whatever_time_its_condition_gives(time, since):
+    condition = {"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": time}
+    raw = json.dumps({"metadata": {"name": "p"}, "spec": {}, "status": {"conditions": [condition]}}).encode()
+    assert read_pod(raw).name == "p"
+    assert scheduler.read_pod(raw).since == since

@@ -58,7 +58,7 @@ def read_pod(raw: bytes) -> Pod:
         labels=_read_labels(bytes(meta.labels)),
         node=sys.intern(node),
         waits=waits,
-        since=cause.last_transition_time.timestamp() if waits and cause and cause.last_transition_time else 0,
+        since=v1.read_time(cause.last_transition_time) if waits and cause else 0,
         terminating=meta.deletion_timestamp is not None,
         claims=claims,
         deferred=deferred,
