@@ -55,6 +55,8 @@ class Pod(_Part, frozen=True):
     disruptions_allowed: int | None = None
     ready: bool = True
     """False for a pod that runs but has not passed its readiness probe."""
+    witness: bool = False
+    """Whether it has the chart's Downward API volume, which refers to its first container."""
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
@@ -165,6 +167,8 @@ class Description(_Part, frozen=True):
     page_size: Literal[4096, 16384, 65536] = 4096
     auto_online: bool = True
     policy: Policy = "current"
+    fence_rights: bool = True
+    """Whether the kubelet's token may set hotplug's taint, as after `install --cluster`."""
     kubelet: KubeletSettings = field(default_factory=KubeletSettings)
     runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
     pods: tuple[Pod, ...] = ()

@@ -10,6 +10,7 @@ from hotplug.sim.api.server import ApiServer
 from hotplug.sim.checks import Amount
 from hotplug.sim.containers import SimContainer
 from hotplug.sim.description import Pod
+from hotplug.sim.kubelet.downward import volume_path
 from hotplug.sim.kubelet.kubelet import Kubelet
 from hotplug.sim.kubelet.pod import SimPod
 from hotplug.sim.kubelet.workload import Workload, amounts, shortfall
@@ -27,6 +28,7 @@ class Pods:
         self.evictions: list[str] = []
         """Pods that went through the Eviction API."""
         api.evict, api.budgets, kubelet.on_failed = self._evict, self._list_budgets, self._vacate
+        api.annotate_pod = self._annotate
         api.node_handlers.append(lambda _: self._schedule())
 
     def __iter__(self) -> Iterator[SimPod]:
@@ -87,10 +89,28 @@ class Pods:
             self.get(name).ready = ready
             self._kubelet.publish(self.get(name))
 
+    def terminate(self, name: str) -> None:
+        """Begin its deletion. It runs on, and its volumes are no longer written, until `delete`."""
+        with self._lock:
+            self.get(name).terminating = True
+            self._kubelet.publish(self.get(name))
+
+    def witness_volume(self, name: str) -> str:
+        """The folder to give a daemon as its `witness` setting."""
+        return self._api.world.tree.locate(volume_path(self.get(name)))
+
     def set_budget(self, name: str, disruptions_allowed: int) -> None:
         """A PodDisruptionBudget over the pod and its fellow replicas."""
         spec = self.get(name).workload.spec
         self._budgets[spec.namespace, spec.name] = disruptions_allowed
+
+    def _annotate(self, key: str, annotations: Json) -> None:
+        pod = self._all[key]
+        merged = {name: text for name, text in (pod.annotations | annotations).items() if text is not None}
+        if merged != pod.annotations:
+            pod.annotations = merged
+            self._kubelet.publish(pod)
+            self._kubelet.update(pod)
 
     def _room(self) -> Counter[str]:
         if not self._api.registered or not schedulable(self._api.node):

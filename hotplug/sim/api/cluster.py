@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from hotplug.sim.api.errors import ApiError, Json
+from hotplug.sim.api.fence_rights import FenceRights
 from hotplug.sim.api.patch import canonical, merge
 from hotplug.sim.api.policy import HoldPolicy
 from hotplug.sim.api.store import Revision, Store
@@ -36,10 +37,11 @@ class Cluster:
         self.version = description.kubelet.version.lstrip("v")
         revision = Revision()
         self.nodes, self.pods = Store("Node", revision), Store("Pod", revision)
-        self.leases = Store("Lease", revision)
+        self.leases, self.config_maps = Store("Lease", revision), Store("ConfigMap", revision)
         self.unused = Store("", revision)
         """It stands for the kinds of which there are none, such as volumes."""
         self.policy = HoldPolicy(description.kubelet.minor, description.policy)
+        self.fence_rights = FenceRights(description.fence_rights)
         self.history: list[NodeVersion] = []
         self.events: list[Json] = []
         self.requests: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED)
@@ -49,6 +51,7 @@ class Cluster:
         self.node_handlers: list[Callable[[Json | None], object]] = []
         """Called in order with each stored version of the Node, and with None when it is deleted."""
         self.evict: Callable[[str, bool], object] = lambda key, dry_run: None
+        self.annotate_pod: Callable[[str, Json], object] = lambda key, annotations: None
         self.budgets: Callable[[str], list[Json]] = lambda namespace: []
 
     @property
@@ -108,6 +111,7 @@ class Cluster:
         status: bool = False,
         strategic: bool = True,
         dry_run: bool = False,
+        as_fence: bool = False,
     ) -> Json:
         with self.world.lock:
             old = self.nodes.get(name).value
@@ -123,6 +127,8 @@ class Cluster:
                 self.policy.mutate(old, _validated(new))
             ignored = "spec" if status else "status"
             new = _validated(new) | {ignored: old[ignored]}
+            if as_fence:
+                self.fence_rights.admit_update(old, new)
             _record_cordon_manager(old, new, agent)
             return new if dry_run or new == old else self._store(new, agent)
 

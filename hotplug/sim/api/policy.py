@@ -2,10 +2,10 @@
 
 import json
 import re
-import uuid
 from datetime import datetime, timedelta
 
-from hotplug.sim.api.errors import ApiError, Json
+from hotplug.sim.api.errors import Json
+from hotplug.sim.api.objects import Objects
 from hotplug.sim.description import Policy
 
 GROUP = "admissionregistration.k8s.io"
@@ -20,10 +20,10 @@ _SOUND = re.compile(
 )
 
 
-class HoldPolicy:
+class HoldPolicy(Objects):
     def __init__(self, minor: int, state: Policy) -> None:
+        super().__init__()
         self._minor = minor
-        self._objects: dict[tuple[str, str], Json] = {}
         self.set(state)
 
     def set(self, state: Policy) -> None:
@@ -31,7 +31,7 @@ class HoldPolicy:
         self.version = ""
         if state != "unserved" and self._minor >= 32:
             self.version = "v1alpha1" if self._minor < 34 else "v1beta1" if self._minor < 36 else "v1"
-        self._objects.clear()
+        self.clear()
         if self.version and state != "absent":
             held = ["stale", "target", "swap", *(["marker-"] if state == "current" else [])]
             specs = {
@@ -46,41 +46,9 @@ class HoldPolicy:
     def state(self) -> Policy:
         if not self.version:
             return "unserved"
-        if (POLICIES, NAME) not in self._objects or (BINDINGS, NAME) not in self._objects:
+        if not (self.exists(POLICIES, NAME) and self.exists(BINDINGS, NAME)):
             return "absent"
-        return "current" if MARKER in json.dumps(self._objects[POLICIES, NAME]) else "older"
-
-    def exists(self, plural: str, name: str) -> bool:
-        return (plural, name) in self._objects
-
-    def listing(self, plural: str) -> list[Json]:
-        return [each for (kind, _), each in self._objects.items() if kind == plural]
-
-    def get(self, plural: str, name: str) -> Json:
-        if not self.exists(plural, name):
-            raise ApiError(404, f'{plural}.{GROUP} "{name}" not found')
-        return self._objects[plural, name]
-
-    def apply(self, plural: str, name: str, value: Json, *, dry_run: bool = False) -> Json:
-        if (value.get("apiVersion"), value.get("kind")) != (f"{GROUP}/{self.version}", KINDS[plural]):
-            raise ApiError(400, f"expected {KINDS[plural]} in {GROUP}/{self.version}")
-        old = self._objects.get((plural, name))
-        kept: Json = (
-            old["metadata"] if old else {"uid": str(uuid.uuid4()), "generation": 0, "resourceVersion": "0"}
-        )
-        metadata = value.get("metadata", {}) | {
-            key: kept[key] for key in ("uid", "generation", "resourceVersion")
-        }
-        new = value | {"metadata": metadata}
-        if new != old:
-            metadata["generation"] += not old or old.get("spec") != new.get("spec")
-            metadata["resourceVersion"] = str(int(kept["resourceVersion"]) + (not dry_run))
-        if not dry_run:
-            self._objects[plural, name] = new
-        return new
-
-    def delete(self, plural: str, name: str) -> None:
-        del self._objects[plural, name]
+        return "current" if MARKER in json.dumps(self.get(POLICIES, NAME)) else "older"
 
     def mutate(self, old: Json, new: Json) -> None:
         """Admit an update of nodes/status, changing `new` in place."""

@@ -2,12 +2,14 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotplug.model.documents import LARGE, parse_document
 from hotplug.model.errors import InputError
+from hotplug.sim.api import fence_rights
 from hotplug.sim.api.cluster import Cluster
 from hotplug.sim.api.errors import ApiError, Json
+from hotplug.sim.api.objects import Objects
 from hotplug.sim.api.policy import GROUP, KINDS
 from hotplug.sim.api.store import Selector, Store, Watch
 
@@ -26,6 +28,7 @@ class Request:
     agent: str
     admin: bool
     """Otherwise it is the kubelet, which may touch only its own Node and pods."""
+    impersonates: str = ""
 
     @property
     def dry_run(self) -> bool:
@@ -49,18 +52,33 @@ Reply = tuple[int, Json | bytes] | tuple[Store, Watch]
 
 def route(cluster: Cluster, request: Request) -> Reply:
     """Callers hold the world's lock."""
+    if request.impersonates:
+        return 200, _impersonated(cluster, request)
     match request.method, request.path.strip("/").split("/"):
         case "GET", ["version"]:
             major, minor = cluster.version.split(".")[:2]
             return 200, {"major": major, "minor": minor, "gitVersion": f"v{cluster.version}"}
         case "GET", ["apis"]:
             return 200, {"kind": "APIGroupList", "apiVersion": "v1", "groups": [_group(cluster)]}
+        case _, ["apis", _, "v1", plural, name] if plural in fence_rights.KINDS:
+            _allow(cluster, request, False)
+            return _cluster_object(cluster, request, cluster.fence_rights, fence_rights.KINDS[plural])
+        case "POST", ["apis", "authorization.k8s.io", "v1", "subjectaccessreviews"]:
+            _allow(cluster, request, False)
+            is_fence = request.document()["spec"].get("user") == fence_rights.USER
+            return 201, {"status": {"allowed": is_fence and cluster.fence_rights.user_may_patch}}
+        case "POST", ["api", "v1", "nodes"] if request.dry_run:
+            _allow(cluster, request, False)
+            cluster.fence_rights.admit_creation(request.document())
+            return 201, request.document()
         case _, ["apis", group, *rest] if group == GROUP:
             return _admission(cluster, request, rest)
         case "GET", ["api", "v1", "nodes"]:
             return _collection(cluster, request, cluster.nodes, "metadata.name")
         case "GET", ["api", "v1", "pods"]:
             return _collection(cluster, request, cluster.pods, "spec.nodeName")
+        case "GET", ["api", "v1", "configmaps"]:
+            return _collection(cluster, request, cluster.config_maps, "")
         case "GET", ["api", "v1", kind] | ["apis", "storage.k8s.io", "v1", kind] if kind in _UNUSED:
             return _collection(cluster, request, cluster.unused, "")
         case "GET" | "PUT", ["apis", "coordination.k8s.io", "v1", "namespaces", namespace, "leases", name]:
@@ -72,6 +90,12 @@ def route(cluster: Cluster, request: Request) -> Reply:
             return 200, _patch_node(cluster, request, name, status=bool(rest))
         case "GET", ["api", "v1", "namespaces", namespace, "pods", name]:
             return 200, cluster.pods.get(f"{namespace}/{name}").encoded
+        case "PATCH", ["api", "v1", "namespaces", namespace, "pods", name, "status"]:
+            key = f"{namespace}/{name}"
+            _allow(cluster, request, cluster.pods.get(key).value["spec"].get("nodeName") == cluster.node_name)
+            if not request.dry_run:
+                cluster.annotate_pod(key, request.document()["metadata"]["annotations"])
+            return 200, cluster.pods.get(key).encoded
         case "POST", ["api", "v1", "namespaces", namespace, "pods", name, "eviction"]:
             _evict(cluster, request, f"{namespace}/{name}")
             return 201, _SUCCESS | {"code": 201}
@@ -100,6 +124,20 @@ def _allow(cluster: Cluster, request: Request, kubelet_may: bool) -> None:
         raise ApiError(403, f'forbidden: User "{user}" cannot {request.method.lower()} {request.path}')
 
 
+def _impersonated(cluster: Cluster, request: Request) -> Json:
+    """Only the fence's user is simulated. Its one right is to patch Nodes."""
+    rights, user = cluster.fence_rights, request.impersonates
+    if not request.admin and not (user == fence_rights.USER and rights.kubelets_may_impersonate):
+        kubelet = f"system:node:{cluster.node_name}"
+        raise ApiError(
+            403, f'users "{user}" is forbidden: User "{kubelet}" cannot impersonate resource "users"'
+        )
+    match request.method, request.path.strip("/").split("/"):
+        case "PATCH", ["api", "v1", "nodes", name] if user == fence_rights.USER and rights.user_may_patch:
+            return _patch_node(cluster, replace(request, admin=True), name, status=False)
+    raise ApiError(403, f'forbidden: User "{user}" cannot {request.method.lower()} {request.path}')
+
+
 def _collection(cluster: Cluster, request: Request, store: Store, own_field: str) -> Reply:
     selector = Selector.parse(request.query.get("fieldSelector", ""), request.query.get("labelSelector", ""))
     _allow(cluster, request, (own_field, cluster.node_name, True) in selector.terms)
@@ -121,7 +159,13 @@ def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) 
             raise ApiError(403, f'nodes "{name}" is forbidden: node "{name}" is not allowed to modify taints')
     strategic = request.content_type == _STRATEGIC
     return cluster.patch_node(
-        name, patch, agent=request.agent, status=status, strategic=strategic, dry_run=request.dry_run
+        name,
+        patch,
+        agent=request.agent,
+        status=status,
+        strategic=strategic,
+        dry_run=request.dry_run,
+        as_fence=bool(request.impersonates),
     )
 
 
@@ -189,31 +233,35 @@ def _admission(cluster: Cluster, request: Request, parts: list[str]) -> Reply:
         case "GET", [version, plural] if version == policy.version and plural in KINDS:
             _allow(cluster, request, False)
             return 200, {"kind": f"{KINDS[plural]}List", "items": policy.listing(plural)}
-        case method, [version, plural, name]:
+        case _, [version, plural, _]:
             _allow(cluster, request, False)
             if version == policy.version and plural in KINDS:
-                return _policy_object(cluster, request, method, plural, name)
+                return _cluster_object(cluster, request, policy, (f"{GROUP}/{version}", KINDS[plural]))
     raise _no_such_resource()
 
 
-def _policy_object(cluster: Cluster, request: Request, method: str, plural: str, name: str) -> Reply:
-    policy = cluster.policy
+def _cluster_object(cluster: Cluster, request: Request, objects: Objects, kind: tuple[str, str]) -> Reply:
+    """`kind` is the apiVersion and the kind that the path serves."""
+    method, (plural, name) = request.method, request.path.strip("/").split("/")[-2:]
     if method == "PATCH":
         if request.content_type != "application/apply-patch+yaml":
             raise ApiError(415, "only server-side apply is simulated")
         if not request.query.get("fieldManager"):
             raise ApiError(422, "fieldManager: Required value: is required for apply patch")
-        old = policy.get(plural, name) if policy.exists(plural, name) else None
-        new = policy.apply(plural, name, request.document(), dry_run=request.dry_run)
+        document = request.document()
+        if (document.get("apiVersion"), document.get("kind")) != kind:
+            raise ApiError(400, f"expected {kind[1]} in {kind[0]}")
+        old = objects.get(plural, name) if objects.exists(plural, name) else None
+        new = objects.apply(plural, name, document, dry_run=request.dry_run)
         if new != old and not request.dry_run:
             cluster.count(request.agent)
         return 200 if old else 201, new
-    found = policy.get(plural, name)
+    found = objects.get(plural, name)
     if method == "GET":
         return 200, found
     if method != "DELETE":
         raise ApiError(405, f"{method} is not simulated")
     if not request.dry_run:
-        policy.delete(plural, name)
+        objects.delete(plural, name)
         cluster.count(request.agent)
     return 200, dict(_SUCCESS)

@@ -147,6 +147,7 @@ class ApiServer(Cluster):
             body=body,
             agent=headers.get("user-agent", ""),
             admin=headers.get("authorization") == f"Bearer {self.admin_token}",
+            impersonates=headers.get("impersonate-user", ""),
         )
         return request, headers
 

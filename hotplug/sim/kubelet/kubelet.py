@@ -12,6 +12,7 @@ from hotplug.sim.kernel.machine import Machine
 from hotplug.sim.kernel.processes import Process
 from hotplug.sim.kubelet import files
 from hotplug.sim.kubelet.checkpoints import KubeletStartError, restore
+from hotplug.sim.kubelet.downward import DownwardVolumes
 from hotplug.sim.kubelet.pod import SimPod
 from hotplug.sim.kubelet.preemption import victims
 from hotplug.sim.kubelet.prompt import PromptReports
@@ -45,6 +46,7 @@ class Kubelet:
         self._runtime, self._api = runtime, api
         self.runner = Runner(host, cgroups, runtime)
         self.watch: NodeWatch = NodeWatch(api, description.kubelet.watch_lag)
+        self._volumes = DownwardVolumes(self._world.tree)
         self.rules = self.measure()
         """What the running kubelet, or the last one, works from."""
         self.process: Process | None = None
@@ -61,6 +63,7 @@ class Kubelet:
         self.on_running: Callable[[bool], object] = lambda running: None
         self._used: Counter[str] = Counter()
         self._arrived: dict[str, SimPod] = {}
+        self._changed: list[SimPod] = []
         self._deleted: list[SimPod] = []
         self._prompt: PromptReports | None = None
         files.install(self._world.tree, description, self.rules)
@@ -172,28 +175,37 @@ class Kubelet:
         self._arrived[pod.uid] = pod
         self.sync_pods()
 
+    def update(self, pod: SimPod) -> None:
+        self._changed.append(pod)
+        self.sync_pods()
+
     def drop(self, pod: SimPod) -> None:
         self._arrived.pop(pod.uid, None)
         self._deleted.append(pod)
         self.sync_pods()
 
     def sync_pods(self) -> None:
-        """Catch up with the pods that were bound or deleted, if it can see them."""
+        """Catch up with the pods that were bound, changed or deleted, if it can see them."""
         if not (self.process and self._api.up and self._runtime.up):
             return
         while self._deleted:
             self._release(self._deleted.pop())
         while self._arrived:
             self._admit(self._arrived.pop(next(iter(self._arrived))))
+        while self._changed:
+            if (pod := self._changed.pop()).uid in self.pods:
+                self._volumes.sync(pod, self._allocatable())
 
     def publish(self, pod: SimPod) -> None:
         self._api.pods.put(pod.key, pod.render(self._description.runtime.name))
 
+    def _allocatable(self) -> Counter[str]:
+        """By its copy of the Node, or with none, by its own size."""
+        node = self.watch.node
+        return amounts(node["status"]["allocatable"]) if node else Counter(self.rules.allocatable)
+
     def _admit(self, pod: SimPod) -> None:
-        allocatable = Counter(self.rules.allocatable)
-        if node := self.watch.node:
-            allocatable = amounts(node["status"]["allocatable"])
-        requests = pod.workload.requests
+        allocatable, requests = self._allocatable(), pod.workload.requests
         if pod.workload.critical:
             self._preempt(pod, allocatable)
         if name := shortfall(requests, self._used, allocatable):
@@ -203,6 +215,7 @@ class Kubelet:
             return
         self.pods[pod.uid] = pod
         self._used.update(requests)
+        self._volumes.sync(pod, allocatable)
         if self._runtime.up:
             self._run(pod)
 

@@ -26,6 +26,8 @@ class SimPod:
         self.node_name = ""
         self.phase = "Pending"
         self.ready = workload.spec.ready
+        self.annotations = dict(workload.spec.annotations)
+        self.terminating = False
         self.reason = self.message = ""
         self.containers: dict[str, SimContainer] = {}
         self.restarts: Counter[str] = Counter()
@@ -60,7 +62,7 @@ class SimPod:
 
     def _metadata(self) -> Json:
         spec = self.workload.spec
-        annotations = dict(spec.annotations)
+        annotations = dict(self.annotations)
         if spec.static:
             marks = {"mirror": self.runtime_uid, "hash": self.runtime_uid, "source": "file"}
             annotations |= {f"kubernetes.io/config.{name}": value for name, value in marks.items()}
@@ -68,6 +70,8 @@ class SimPod:
         owners = [{"kind": owner, "name": spec.name, "controller": True}] if owner else []
         metadata: Json = {"name": self.name, "namespace": spec.namespace, "uid": self.uid}
         metadata["creationTimestamp"] = self.created
+        if self.terminating:
+            metadata["deletionTimestamp"] = self.created
         metadata["labels"] = {"app": spec.name}
         return metadata | _present({"annotations": annotations, "ownerReferences": owners})
 
