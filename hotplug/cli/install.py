@@ -11,17 +11,17 @@ from hotplug.cli.installed import Account, as_installed, given, refuse_in_pod, r
 from hotplug.cli.options import Invocation, common
 from hotplug.cli.render import dump, say
 from hotplug.cli.wiring import Wiring
-from hotplug.cluster.policy import policy_text
+from hotplug.cluster.fence_rights import roles_text
 from hotplug.devices.rules import RULES_FILE, load_rules
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.text import counted
 from hotplug.ops.doctor import Verdict, examine, verdict_of
 from hotplug.ops.install import files, node, units
-from hotplug.ops.install.cluster import install_policy, policy_verdict, version_to_apply
+from hotplug.ops.install.cluster import install_cluster, policies_text, policy_verdict, version_to_apply
 
 
 @click.command()
-@click.option("--cluster", is_flag=True, help="Apply the hold policy instead, as a cluster admin.")
+@click.option("--cluster", is_flag=True, help="Apply the policies and roles instead, as a cluster admin.")
 @click.option("--dry-run", is_flag=True, help="Print the files, and change nothing.")
 @click.option("--devices/--no-devices", default=None, help="Also run the device plugin.")
 @click.option(
@@ -60,7 +60,7 @@ def command(
         refuse_with_cluster(
             devices=devices, repair_hook=repair_hook, reset=reset or None, executable=executable
         )
-        _install_policy(call, dry_run=dry_run, version=api_version)
+        _install_cluster(call, dry_run=dry_run, version=api_version)
         return
     sysroot = call.sysroot
     choices = units.overlaid(units.Choices() if reset else units.earlier_choices(sysroot), given(call))
@@ -116,22 +116,25 @@ def _print_files(sysroot: Sysroot, plan: node.Installation, *, json: bool) -> No
     say(f"{counted(count, 'file')} would change." if count else "No file would change.", err=True)
 
 
-def _install_policy(call: Invocation, *, dry_run: bool, version: str | None) -> None:
+def _install_cluster(call: Invocation, *, dry_run: bool, version: str | None) -> None:
     account, asked = Account(quiet=call.json or dry_run), version is None
     if version is None:
         with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
             version = version_to_apply(api)
-            install_policy(api, version, did=account.did, dry_run=dry_run)
+            install_cluster(api, version, did=account.did, dry_run=dry_run)
             if not dry_run:
                 verdict = policy_verdict(api)
                 _conclude(account, verdict, json=call.json)
                 sys.exit(0 if verdict.reaches_scheduler else 1)
     if call.json:
-        dump(
-            (account.as_json() if asked else {}) | {"api_version": version, "manifest": policy_text(version)}
-        )
+        texts = {"api_version": version, "manifest": policies_text(version), "roles": roles_text()}
+        dump((account.as_json() if asked else {}) | texts)
         return
-    click.echo(policy_text(version), nl=False)
+    click.echo(policies_text(version), nl=False)
+    say(
+        "note: the roles in manifests/fence-roles.yaml are left out. They must follow these policies.",
+        err=True,
+    )
     if asked:
         for text in [f"would have {action}" for action in account.actions] or ["Nothing would change."]:
             say(text, err=True)

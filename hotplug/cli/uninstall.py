@@ -7,13 +7,13 @@ from hotplug.cli.installed import Account, as_installed, refuse_in_pod, refuse_w
 from hotplug.cli.options import Invocation, common, unwind_on_signals
 from hotplug.cli.render import dump
 from hotplug.cli.wiring import Wiring
-from hotplug.ops.install.cluster import uninstall_policy
+from hotplug.ops.install.cluster import uninstall_cluster
 from hotplug.ops.install.daemonset import uninstall_daemonset
 from hotplug.ops.install.removal import uninstall
 
 
 @click.command()
-@click.option("--cluster", is_flag=True, help="Remove the hold policy instead, as a cluster admin.")
+@click.option("--cluster", is_flag=True, help="Remove the policies and roles instead, as a cluster admin.")
 @click.option(
     "--daemonset",
     metavar="NAMESPACE/NAME",
@@ -63,7 +63,7 @@ def command(
     elif cluster:
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)
         with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
-            uninstall_policy(api, force=force, did=account.did)
+            uninstall_cluster(api, force=force, did=account.did, note=account.note)
     else:
         with Wiring(call.sysroot, as_installed(call)) as wiring:
             uninstall(

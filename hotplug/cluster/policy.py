@@ -1,15 +1,15 @@
 """The hold policy's two objects on the API server, and whether they are in force."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
-import yaml
 
-from hotplug.cluster.api import Api, ApiError, decode
+from hotplug.cluster.api import Api, decode
 from hotplug.cluster.client import Cluster
+from hotplug.cluster.objects import unless_missing
 from hotplug.host.manifests import manifest
 from hotplug.model.fence import MARKER_PREFIX
-from hotplug.model.hold import POLICY_NAME, Hold, hold_patch
+from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.kubelet import Version, parse_version
 from hotplug.model.machine import CPU
 from hotplug.model.node import Node, NodePatch
@@ -46,10 +46,6 @@ class _Server(msgspec.Struct, rename="camel"):
     git_version: str = ""
 
 
-class _Object(msgspec.Struct):
-    spec: dict[str, Any] = {}
-
-
 def policy_text(version: str) -> str:
     """policy-v1.yaml is the one source. `nox -s policies` writes the other two files from this."""
     return manifest("policy-v1.yaml").replace(f"apiVersion: {GROUP}/v1\n", f"apiVersion: {GROUP}/{version}\n")
@@ -58,7 +54,7 @@ def policy_text(version: str) -> str:
 def served_version(api: Api) -> str | None:
     """The newest version in which the API server has the policy's kinds. Any user may ask."""
     for version in VERSIONS:
-        found = _unless_missing(api, "GET", f"/apis/{GROUP}/{version}")
+        found = unless_missing(api, "GET", f"/apis/{GROUP}/{version}")
         if found and {each.name for each in decode(found, _Resources).resources or []} >= {
             *_PLURALS.values()
         }:
@@ -82,26 +78,6 @@ def gate_cure(server: Version) -> str:
         f"--runtime-config={GROUP}/{version}=true, then run `hotplug install --cluster`. "
         "Where those flags are out of reach, set restart_kubelet on the nodes."
     )
-
-
-def apply_policy(api: Api, version: str, *, dry_run: bool = False) -> list[tuple[str, str]]:
-    """`created` or `updated`, and the kind, for each object that this changes."""
-    changes = []
-    query = {"fieldManager": "hotplug", "force": "true"} | ({"dryRun": "All"} if dry_run else {})
-    for item in yaml.safe_load_all(policy_text(version)):
-        path = _path(version, item["kind"])
-        before = _unless_missing(api, "GET", path)
-        after = api.request(
-            "PATCH", path, query=query, body=item, content_type="application/apply-patch+yaml"
-        )
-        if before is None or decode(before, _Object) != decode(after, _Object):
-            changes.append(("updated" if before else "created", item["kind"]))
-    return changes
-
-
-def delete_policy(api: Api, version: str) -> list[str]:
-    """The kinds that were there."""
-    return [kind for kind in reversed(_PLURALS) if _unless_missing(api, "DELETE", _path(version, kind))]
 
 
 def installed(api: Api) -> list[str]:
@@ -132,16 +108,3 @@ def in_force(api: Api, node: Node) -> Force:
         annotations=hold_patch(hold),
     )
     return "current" if hold.shows_in(cluster.dry_run(crossing).resources) else "older"
-
-
-def _path(version: str, kind: str) -> str:
-    return f"/apis/{GROUP}/{version}/{_PLURALS[kind]}/{POLICY_NAME}"
-
-
-def _unless_missing(api: Api, method: str, path: str) -> bytes | None:
-    try:
-        return api.request(method, path)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return None

@@ -8,6 +8,8 @@ from hotplug.model.stored import Stored, decode
 
 FENCE = f"{PREFIX}fence"
 TAINT_KEY = f"{PREFIX}resizing"
+FENCE_USER = "hotplug:fence"
+"""Whom a kubelet's credentials impersonate to set the taint, which they may not do themselves."""
 MARKER_PREFIX = f"{PREFIX}marker-"
 """A marker is a key in allocatable alone, which the kubelet deletes once its copy of the Node has it."""
 
