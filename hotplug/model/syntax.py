@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Hashable, Iterable, Iterator
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,8 +20,8 @@ _MAX_DEPTH = 50
 _MAX_DIRECTIVES = 50
 _LONGEST_NUMBER = 100
 _TAG = "tag:yaml.org,2002:"
-_TYPED = tuple(_TAG + name for name in ("null", "bool", "int", "float"))
-_ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent, yaml.StreamEndEvent)
+_TYPED = ("null", "bool", "int", "float")
+_NO_NUMBER = re.compile(r":|^[-+]?0[xb]_+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,87 +81,96 @@ def _load(data: bytes, strict: bool, limits: Limits) -> object:
             return json.loads(data, object_pairs_hook=lambda pairs: _mapping(pairs, strict))
     if data.replace(b"\0", b"").count(b"%TAG") > _MAX_DIRECTIVES:  # libyaml compares each with every other
         raise _too_much(f"{_MAX_DIRECTIVES} %TAG lines")
-    return _Builder(data, strict, limits).first_document()
+    _measure(data, limits)
+    return _KubernetesLoader(data, strict).first_document()
 
 
-class _Builder:
-    """Makes values straight from the parser's events.
+def _measure(data: bytes, limits: Limits) -> None:
+    """The loader takes no limit, and makes a tree far larger than the file. So count first."""
+    values = 0
+    sizes: dict[str, int] = {}
+    opened: list[tuple[str, int]] = []
+    for event in yaml.parse(data, Loader):
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in sizes:
+                raise _refusal(event, "an alias with no anchor before it. Quote a value that begins with *.")
+            values += sizes[str(event.anchor)]
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor or ""] = 1
+            values += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor or "", values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if len(opened) > _MAX_DEPTH + 1:
+            raise _too_deep()
+        if values > limits.values:
+            raise _too_much(f"{limits.values:,} names and values")
 
-    PyYAML's own loader first makes a far larger tree of the whole file, and takes no limit.
-    """
 
-    def __init__(self, data: bytes, strict: bool, limits: Limits) -> None:
-        self._loader, self._strict, self._limits = Loader(data), strict, limits
-        self._anchors: dict[str, object] = {}
-        self._values = 0
+class _Composer(yaml.composer.Composer):
+    """An anchor may be set again, as YAML allows and PyYAML's composers do not."""
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if not self.check_event(yaml.AliasEvent):  # type: ignore[attr-defined]
+            self.anchors.pop(self.peek_event().anchor, None)  # type: ignore[attr-defined]
+        return super().compose_node(parent, index)
+
+
+class _KubernetesLoader(_Composer, Loader):  # type: ignore[misc, valid-type]
+    """Kubernetes' YAML, which has no dates, no sets and no base 60: `1:30` stays text."""
+
+    def __init__(self, data: bytes, strict: bool) -> None:
+        Loader.__init__(self, data)
+        _Composer.__init__(self)
+        self._strict = strict
+        self._checked: set[yaml.Node] = set()
 
     def first_document(self) -> object:
         first = None
-        for start in self._events():
-            if isinstance(start, yaml.DocumentStartEvent):
-                value = self._value(self._loader.get_event())
-                if first is None:
-                    first = value
-                elif value is not None and self._strict:
-                    raise _refusal(start, "a second document. Remove the `---`.")
+        while self.check_node():
+            value = self.construct_document(node := self.get_node())
+            if first is None:
+                first = value
+            elif value is not None and self._strict:
+                raise _refusal(node, "a second document. Remove the `---` above it.")
         return first
 
-    def _events(self) -> Iterator[Any]:
-        while not isinstance(event := self._loader.get_event(), _ENDS):
-            yield event
+    def resolve(self, kind: type[yaml.Node], text: str | None, implicit: object) -> str:
+        if text and (len(text) > _LONGEST_NUMBER or _NO_NUMBER.search(text)):
+            return f"{_TAG}str"
+        return str(super().resolve(kind, text, implicit))
 
-    def _count(self, values: int) -> None:
-        self._values += values
-        if self._values > self._limits.values:
-            raise _too_much(f"{self._limits.values:,} names and values")
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        kind = node.tag.removeprefix(_TAG)
+        with suppress(yaml.YAMLError, ValueError, LookupError):
+            if kind in ("timestamp", "value", "merge"):
+                return self.construct_scalar(node)
+            if kind in ("str", "binary", "seq", "map") or (
+                kind in _TYPED and len(node.value) <= _LONGEST_NUMBER
+            ):
+                return super().construct_object(node, deep)
+        raise _refusal(
+            node, "the tag is unknown or does not fit its value. Remove it, or quote from the ! on."
+        )
 
-    def _value(self, event: Any) -> object:
-        self._count(1)
-        value: object
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise _refusal(event, "an alias with no anchor before it. Quote a value that begins with *.")
-            return self._anchors[str(event.anchor)]
-        if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event)
-        elif event.tag not in (None, "!", f"{_TAG}seq", f"{_TAG}map"):
-            raise _bad_tag(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item) for item in self._events()]
-        else:
-            value = self._merged(event)
-        if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
-
-    def _scalar(self, event: Any) -> object:
-        text, tag = event.value, event.tag
-        if tag is None and len(text) <= _LONGEST_NUMBER:
-            # Kubernetes' YAML has no dates and no base 60: `1:30` stays text.
-            implied = self._loader.resolve(yaml.ScalarNode, text, event.implicit)
-            tag = implied if implied in _TYPED and ":" not in text else None
-        if tag in (None, "!", f"{_TAG}str", f"{_TAG}timestamp"):
-            return text
-        if tag == f"{_TAG}binary" or (tag in _TYPED and len(text) <= _LONGEST_NUMBER):
-            with suppress(yaml.YAMLError, ValueError, LookupError):
-                return self._loader.construct_document(yaml.ScalarNode(tag, text))
-        if event.tag:
-            raise _bad_tag(event)
-        return text
-
-    def _merged(self, event: Any) -> dict[Any, object]:
-        """A mapping, with what its `<<` keys bring in."""
-        pairs = [(self._value(key), self._value(self._loader.get_event())) for key in self._events()]
-        if not all(isinstance(name, Hashable) for name, _ in pairs):
-            raise _refusal(event, "a name is a list or a mapping. Fill in any {{ template }}, or quote it.")
-        merged: dict[Any, object] = {}
-        for value in (value for name, value in pairs if name == "<<"):
-            for base in reversed(value) if isinstance(value, list) else [value]:
-                if not isinstance(base, dict):
-                    raise _refusal(event, "`<<` takes only mappings. Give it an alias of one.")
-                self._count(1 + len(base))
-                merged |= base
-        return merged | _mapping((pair for pair in pairs if pair[0] != "<<"), self._strict)
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Checks a mapping's own names, before `<<` brings in others."""
+        if node not in self._checked:
+            self._checked.add(node)
+            if not all(isinstance(name, yaml.ScalarNode) for name, _ in node.value):
+                raise _refusal(
+                    node, "a name is a list or a mapping. Fill in any {{ template }}, or quote it."
+                )
+            _mapping(((name.value, None) for name, _ in node.value if name.value != "<<"), self._strict)
+            for number, name in enumerate(name for name, _ in node.value if name.tag == f"{_TAG}merge"):
+                name.value += str(number)  # or PyYAML would drop all but the last `<<`
+        try:
+            super().flatten_mapping(node)
+        except yaml.YAMLError:
+            raise _refusal(node, "`<<` takes only mappings. Give it an alias of one.") from None
 
 
 def _mapping(pairs: Iterable[tuple[Any, object]], strict: bool) -> dict[Any, object]:
@@ -193,12 +203,8 @@ def _weigh(document: object, limits: Limits) -> None:
     visit(document, 0)
 
 
-def _refusal(event: Any, problem: str) -> _ContentError:
-    return _ContentError(f"line {event.start_mark.line + 1}: {problem}")
-
-
-def _bad_tag(event: Any) -> _ContentError:
-    return _refusal(event, "the tag is unknown or does not fit its value. Remove it, or quote from the ! on.")
+def _refusal(place: Any, problem: str) -> _ContentError:
+    return _ContentError(f"line {place.start_mark.line + 1}: {problem}")
 
 
 def _too_much(limit: str) -> _ContentError:
