@@ -5,10 +5,9 @@ import socketserver
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.settings import split_address
@@ -16,42 +15,46 @@ from hotplug.model.settings import split_address
 _MOST_CLIENTS = 8
 
 
+class _Handler(MetricsHandler):
+    server: "Endpoint"
+    timeout = 5
+
+    def handle(self) -> None:
+        with suppress(OSError):  # the client has gone
+            super().handle()
+
+    def do_GET(self) -> None:  # noqa: N802 - http.server's name
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            super().do_GET()
+        elif path != "/healthz":
+            self._say(404, b"try /metrics or /healthz\n")
+        elif self.server.healthy():
+            self._say(200, b"ok\n")
+        else:
+            self._say(503, b"a loop is stuck\n")
+
+    def _say(self, status: int, text: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain")
+        self.end_headers()
+        self.wfile.write(text)
+
+
 class Endpoint(socketserver.ThreadingTCPServer):
-    """Not prometheus_client's server, which wakes twice a second and sets no limit on its clients."""
+    """prometheus_client's own server would wake twice a second, and set no limit on its clients."""
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
     def __init__(self, address: str, registry: CollectorRegistry, healthy: Callable[[], bool]) -> None:
-        class Handler(BaseHTTPRequestHandler):
-            timeout = 5
-
-            def handle(self) -> None:
-                with suppress(OSError):  # the client has gone
-                    super().handle()
-
-            def do_GET(self) -> None:
-                path, kind = self.path.partition("?")[0], "text/plain"
-                status, body = 404, b"try /metrics or /healthz\n"
-                if path == "/metrics":
-                    status, body, kind = 200, generate_latest(registry), CONTENT_TYPE_LATEST
-                elif path == "/healthz":
-                    status, body = (200, b"ok\n") if healthy() else (503, b"a loop is stuck\n")
-                self.send_response(status)
-                self.send_header("Content-Type", kind)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
-
-            def log_message(self, *_: object) -> None:
-                pass
-
+        self.healthy = healthy
         self._slots = threading.Semaphore(_MOST_CLIENTS)
         host, port = split_address(address)
         both = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if ":" in host or both else socket.AF_INET
         try:
-            super().__init__((host, port), Handler)
+            super().__init__((host, port), _Handler.factory(registry))
         except OSError as error:
             raise HotplugError(
                 f"cannot serve metrics on {address}: {error.strerror}. Set metrics_address, or the chart's "

@@ -1,9 +1,10 @@
+import gzip
 import socket
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import pytest
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Gauge
 
 from hotplug.daemon.endpoint import Endpoint
 from hotplug.model.errors import HotplugError
@@ -63,3 +64,15 @@ def test_silent_clients_are_limited_in_number_and_in_time():
         with pytest.raises(TimeoutError):
             status(endpoint, "/healthz", timeout=0.3)
         assert status(endpoint, "/healthz", timeout=30) == 200
+
+
+def test_a_scraper_gets_the_format_and_the_compression_that_it_asks_for():
+    registry = CollectorRegistry()
+    Gauge("answer", "A figure.", registry=registry).set(42)
+    headers = {"Accept": "application/openmetrics-text; version=1.0.0", "Accept-Encoding": "gzip"}
+    with (
+        closing(Endpoint("127.0.0.1:0", registry, lambda: True)) as endpoint,
+        closing(HTTPConnection(*endpoint.server_address, timeout=10)) as client,
+    ):
+        client.request("GET", "/metrics", headers=headers)
+        assert gzip.decompress(client.getresponse().read()).endswith(b"answer 42.0\n# EOF\n")
