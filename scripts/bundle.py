@@ -35,7 +35,7 @@ UNUSED_LIBRARY = (
     "site-packages/* lib-dynload/_test* lib-dynload/*_test* lib-dynload/*xx* lib-dynload/_tkinter* "
     "lib-dynload/_curses* lib-dynload/_sqlite3* lib-dynload/readline* lib-dynload/_dbm*"
 )
-# hotplug uses the kubernetes package only for auth providers. Its generated API, most of it, loads lazily.
+# hotplug uses the kubernetes package only for GCP logins. Its generated API, most of it, loads lazily.
 UNUSED_PACKAGES = (
     "bin kubernetes/aio kubernetes/client/api/*_api.py kubernetes/client/models/[a-z]*.py aiohttp* "
     "grpc/_cython/_cygrpc psutil/tests"

@@ -13,8 +13,10 @@ from urllib.parse import quote
 
 import urllib3
 
+from hotplug.cluster import oidc
 from hotplug.cluster.kubeconfig import Entry, read_context, service_account, unusable
 from hotplug.cluster.plugin import run_plugin
+from hotplug.cluster.transport import Route
 from hotplug.host.sysroot import Sysroot, read_user_file
 from hotplug.model.errors import InputError
 
@@ -22,11 +24,7 @@ _Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Credentials:
-    server: str
-    tls: ssl.SSLContext | None
-    server_name: str | None
-    proxy: str = field(repr=False)
+class Credentials(Route):
     authorization: str | None = field(repr=False)
     impersonation: tuple[tuple[str, str], ...]
     expires: float | None
@@ -127,10 +125,13 @@ def _load(
 def _log_in(user: Entry, cluster: Entry, *, token_file: str | None) -> tuple[str | None, datetime | None]:
     """The Authorization header, and when it expires. A plugin's certificate is added to `user`."""
     fields, expiry = user.fields, None
-    if fields.get("auth-provider"):
-        from hotplug.cluster import provider  # its library would add a third to the daemon's memory
+    provider = (fields.get("auth-provider") or {}).get("name")
+    if provider == "oidc":
+        return oidc.log_in(user)
+    if provider == "gcp":
+        from hotplug.cluster import gcp  # its library would add a third to the daemon's memory
 
-        if (given := provider.log_in(user))[0]:
+        if (given := gcp.log_in(user))[0]:
             return given
     if plugin := fields.get("exec"):
         credential = run_plugin(plugin, cluster=cluster.fields, kubeconfig=user.path)

@@ -18,25 +18,23 @@ class Entry:
 
     path: str
     fields: dict[str, Any] = field(repr=False)
+    name: str = ""
+
+
+def read_kubeconfig(path: str) -> dict[str, Any]:
+    data = read_user_file(path, cure="Give a kubeconfig with --kubeconfig.")
+    return parse_document(data, source=path, strict=False, limits=LARGE)
 
 
 def read_context(paths: Sequence[str], context: str | None) -> tuple[Entry, Entry]:
     """The cluster and the user. The first file to set current-context, or to define a name, wins."""
-    documents = {
-        path: parse_document(
-            read_user_file(path, cure="Give a kubeconfig with --kubeconfig."),
-            source=path,
-            strict=False,
-            limits=LARGE,
-        )
-        for path in paths
-    }
+    documents = {path: read_kubeconfig(path) for path in paths}
 
     def find(kind: str, name: str | None) -> Entry | None:
         for path, document in documents.items():
             for entry in document.get(f"{kind}s") or []:
                 if entry["name"] == name:
-                    return Entry(path, dict(entry[kind] or {}))
+                    return Entry(path, dict(entry[kind] or {}), entry["name"])
         return None
 
     source = os.pathsep.join(paths)

@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -12,7 +13,6 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import urllib3
 from urllib3.contrib.socks import SOCKSProxyManager
 
-from hotplug.cluster.credentials import Credentials
 from hotplug.model.errors import InputError
 
 _NEVER_PROXIED = ("localhost", "127.0.0.0/8", "::1")
@@ -24,7 +24,17 @@ _SOCKET_OPTIONS = [
 ]
 
 
-def open_pool(found: Credentials, *, source: str) -> urllib3.PoolManager:
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Route:
+    """A server, and how to reach it."""
+
+    server: str
+    tls: ssl.SSLContext | None
+    server_name: str | None = None
+    proxy: str = field(default="", repr=False)
+
+
+def open_pool(found: Route, *, source: str) -> urllib3.PoolManager:
     # Connections are opened only as needed. The autoscaler needs one for each watch and each resize.
     options: dict[str, Any] = {"maxsize": 32, "socket_options": _SOCKET_OPTIONS}
     if found.tls:

@@ -15,8 +15,10 @@ import tempfile
 import threading
 import time
 import traceback
-from contextlib import closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 import psutil
 import pytest
@@ -274,6 +276,8 @@ def test_a_password_and_an_auth_provider_log_in(connect):
         assert whoami(api) == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="  # RFC 7617's example
     with connect({"auth-provider": {"name": "oidc", "config": {"id-token": "e30.e30.c2ln"}}}) as api:
         assert whoami(api) == "e30.e30.c2ln"
+    with connect({"auth-provider": {"name": "gcp", "config": {"access-token": "cached"}}}) as api:
+        assert whoami(api) == "cached"
 
 
 def test_the_daemon_does_not_load_the_kubernetes_package(rig):
@@ -475,3 +479,130 @@ def test_a_connection_has_client_gos_keep_alive(connect, proxy, scheme):
         option = response.connection.sock.getsockopt
         assert option(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert option(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
+
+
+def jwt(lifetime):
+    claims = json.dumps({"exp": int(time.time()) + lifetime}).encode()
+    return f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.c2ln"
+
+
+class Issuer(BaseHTTPRequestHandler):
+    """As Dex does, it accepts each refresh token once."""
+
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        self.reply(200, {"token_endpoint": self.server.endpoint})
+
+    def do_POST(self):
+        issuer, form = self.server, parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        issuer.asked.append(self.path)
+        if issuer.public:
+            known = form.get("client_id") == ["cli"] and "client_secret" not in form
+        else:
+            known = self.headers["Authorization"] == f"Basic {base64.b64encode(b'cli:a%2Bb').decode()}"
+        if not known or form["refresh_token"] != [issuer.valid] or form["grant_type"] != ["refresh_token"]:
+            return self.reply(400, {"error": f"{form} is not valid"})
+        tokens = {"id_token": issuer.id_token}
+        if issuer.rotates:
+            tokens["refresh_token"] = issuer.valid = issuer.valid + "+"
+        return self.reply(200, tokens)
+
+    def reply(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def issuer(pki):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pki / "server.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as issuer:
+        issuer.socket = tls.wrap_socket(issuer.socket, server_side=True)
+        issuer.url = f"https://127.0.0.1:{issuer.server_port}"
+        issuer.endpoint, issuer.asked, issuer.valid = f"{issuer.url}/token", [], SECRET
+        issuer.id_token, issuer.rotates, issuer.public = jwt(3600), True, False
+        threading.Thread(target=issuer.serve_forever, args=[0.01], daemon=True).start()
+        yield issuer
+        issuer.shutdown()
+
+
+@pytest.fixture
+def oidc_user(issuer, pki):
+    def user(changes=None):
+        config = {
+            "idp-issuer-url": f"{issuer.url}/",
+            "idp-certificate-authority": str(pki / "ca.crt"),
+            "client-id": "cli",
+            "client-secret": "a+b",
+            "id-token": jwt(-60),
+            "refresh-token": SECRET,
+        } | (changes or {})
+        return {"auth-provider": {"name": "oidc", "config": {k: v for k, v in config.items() if v}}}
+
+    return user
+
+
+def test_an_issuer_with_no_named_ca_must_be_in_the_systems_trust_store(
+    connect, issuer, oidc_user, pki, monkeypatch
+):
+    with connect(oidc_user({"idp-certificate-authority": None})) as api:
+        with pytest.raises(HotplugError, match=r"certificate is not trusted\. Name its CA"):
+            whoami(api)
+        assert issuer.asked == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(pki / "ca.crt"))
+        assert whoami(api) == issuer.id_token
+
+
+def test_a_rotated_refresh_token_is_saved_and_nothing_else_changes(connect, issuer, oidc_user, pki, tmp_path):
+    trust = {"idp-certificate-authority": None, "idp-certificate-authority-data": encoded(pki / "ca.crt")}
+    with connect(oidc_user(trust)) as api:
+        link, real = tmp_path / "kubeconfig", tmp_path / "real"
+        link.rename(real)
+        link.symlink_to(real)
+        real.chmod(0o640)
+        expected = yaml.safe_load(real.read_text())
+        assert whoami(api) == whoami(api) == issuer.id_token
+    tokens = {"id-token": issuer.id_token, "refresh-token": f"{SECRET}+"}
+    expected["users"][0]["user"]["auth-provider"]["config"] |= tokens
+    assert yaml.safe_load(real.read_text()) == expected
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+    assert issuer.asked == ["/.well-known/openid-configuration", "/token"]
+
+
+def test_commands_that_start_together_spend_the_refresh_token_once(connect, issuer, oidc_user):
+    with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
+        user = oidc_user()
+        apis = [stack.enter_context(connect(user)) for _ in range(4)]
+        assert set(pool.map(whoami, apis)) == {issuer.id_token}
+    assert issuer.asked.count("/token") == 1
+
+
+def test_a_public_client_of_an_issuer_that_does_not_rotate_keeps_its_token(
+    connect, issuer, oidc_user, tmp_path
+):
+    issuer.public, issuer.rotates = True, False
+    with connect(oidc_user({"client-secret": None, "id-token": None})) as api:
+        assert whoami(api) == issuer.id_token
+    assert f"refresh-token: {SECRET}\n" in (tmp_path / "kubeconfig").read_text()
+
+
+@pytest.mark.parametrize(
+    ("config", "state", "words"),
+    [
+        ({}, {"valid": "another"}, "the issuer answered 400. Log in again"),
+        ({}, {"endpoint": "http://127.0.0.1:1/token"}, "not https"),
+        ({}, {"endpoint": None}, "not OpenID Connect"),
+        ({}, {"id_token": None}, "gave no id-token"),
+        ({"refresh-token": None}, {}, "no refresh-token"),
+        ({"idp-certificate-authority": "missing.crt"}, {}, "not a readable PEM"),
+    ],
+)
+def test_a_failed_refresh_names_the_cure_and_no_secret(connect, issuer, oidc_user, config, state, words):
+    vars(issuer).update(state)
+    with connect(oidc_user(config)) as api, pytest.raises(HotplugError, match=words) as caught:
+        whoami(api)
+    assert SECRET not in str(caught.value)

@@ -1,4 +1,4 @@
-"""A kubeconfig's `auth-provider` (OIDC or GCP), through the kubernetes package."""
+"""A kubeconfig's GCP `auth-provider`, through the kubernetes package."""
 
 import logging
 import threading
