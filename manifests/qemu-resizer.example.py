@@ -50,6 +50,11 @@ if action == "get":
     print(json.dumps(size | limits | {"memory_step_bytes": device["block-size"]}))
     sys.exit()
 
+if (len(slots) - len(free), fixed + device["size"]) != (
+    wanted["expected_cpus"],
+    wanted["expected_memory_bytes"],
+):
+    sys.exit("something else has resized the machine meanwhile.")
 if wanted["cpus"] > len(slots):
     sys.exit(f"QEMU has room for {len(slots)} CPUs.")
 for slot in free[: max(0, wanted["cpus"] - len(slots) + len(free))]:

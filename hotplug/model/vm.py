@@ -10,10 +10,26 @@ from hotplug.model.text import counted, human_bytes
 
 
 class HypervisorError(HotplugError):
-    """A hypervisor has refused a call, or cannot be reached. Part of a change may have been made."""
+    """A driver's call has failed. Unless it is a MachineError, the hypervisor as a whole is in trouble."""
 
 
-class UnfinishedError(HypervisorError):
+class LoginRefusedError(HypervisorError):
+    """The hypervisor does not accept the credentials. Trying again at once cannot help."""
+
+
+class MachineError(HypervisorError):
+    """The trouble is one machine's, or its host's. Part of a change may have been made."""
+
+
+class MachineGoneError(MachineError):
+    """The machine no longer runs there, or its ID is now another's. It must be looked up again."""
+
+
+class SizeChangedError(MachineError):
+    """The machine was not as the change expected, so the change was not made. Read it, and plan again."""
+
+
+class UnfinishedError(MachineError):
     """A change was asked for and has not been seen to end, so it may still happen."""
 
 
@@ -66,11 +82,44 @@ class VmDimm:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class VirtualMachine:
+class MachineRef:
+    """A running machine. Any connection to its hypervisor can read it by this."""
+
     id: str
     """Whatever its driver needs to read it again."""
     name: str
     """The hypervisor's own name for it."""
+    uuid: str = ""
+    """In lower case."""
+    other_uuid: str = ""
+    """The same UUID in another form that the guest may report."""
+    host: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Listing:
+    """Every running machine of one hypervisor."""
+
+    machines: tuple[MachineRef, ...]
+    provider: str = ""
+    """The scheme of the providerIDs that this hypervisor's cloud provider writes."""
+    gaps: tuple[str, ...] = ()
+    """Sentences on what could not be listed. A machine that is not found may be there."""
+
+    def matching(self, node: NodeIdentity) -> list[MachineRef]:
+        """The machines with that Node's UUID. A name is never enough."""
+        scheme, _, path = node.provider_id.lower().partition("://")
+        named = path.rpartition("/")[2]
+        uuids = {node.system_uuid.lower(), named} - {""}
+        found = [each for each in self.machines if uuids & {each.uuid, each.other_uuid}]
+        if named and scheme == self.provider:
+            # Each Proxmox cluster numbers its own machines, so an ID only tells clones apart.
+            return [each for each in found if named in (each.id, each.uuid)]
+        return found
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class VirtualMachine(MachineRef):
     size: VmSize
     next_start: VmSize
     """The size that a power cycle would give it."""
@@ -84,14 +133,29 @@ class VirtualMachine:
     """The bytes that are plugged in that way."""
     pending: bool = False
     """The hypervisor is still trying to reach another size."""
-    host: str = ""
     host_free_memory: int | None = None
+    host_memory_advice: str = ""
+    """Sentences on what limits that figure, and on the setting that would allow more."""
+    warnings: tuple[str, ...] = ()
+    """Sentences on settings under which the guest does not keep all of its size."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class VmChange:
     """It is absolute, so making it again does nothing more."""
 
+    expected: VmSize
+    """The size that it was planned from. Made from any other, a growth could take something away."""
     size: VmSize
     slots: IdSet = NONE
     """The DIMMs that are to go. Whatever other memory must go is virtio-mem's."""
+
+    def is_due(self, name: str, present: VmSize) -> bool:
+        """Whether a machine of the `present` size still needs it. Raises SizeChangedError."""
+        if present == self.size:
+            return False
+        if present != self.expected:
+            raise SizeChangedError(
+                f"something else has resized {name} meanwhile, from {self.expected} to {present}. Try again."
+            )
+        return True

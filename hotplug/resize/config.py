@@ -12,25 +12,46 @@ from hotplug.model.errors import InputError
 from hotplug.model.settings import Text
 
 DEFAULT_PATH = "~/.config/hotplug/hypervisors.yaml"
+_MOST_OVERCOMMIT = 10
 _Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: Text
     driver: str
-    only: Text = "*"
+    only: Text | None = None
     """A shell pattern for the names of the machines that may be touched."""
+
+    def secret(self) -> str:
+        """The token or password, read anew each time. It is empty where the entry names none."""
+        return ""
 
 
 class CommandEntry(Entry, frozen=True, kw_only=True):
     command: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
+    directory: Text = "."
+    """Where the program runs, so that relative paths among its arguments start there."""
 
 
-class LibvirtEntry(Entry, frozen=True, kw_only=True):
-    uri: Text
-    overcommit: bool = False
+class HostEntry(Entry, frozen=True, kw_only=True):
+    """An entry whose driver can tell the memory of a machine's host."""
+
+    overcommit: bool | float = False
+    """How many times its memory a host may promise. False is once, and true is any number of times."""
+    check_free_memory: bool = True
 
     def __post_init__(self) -> None:
+        if not 0 <= self.overcommit <= _MOST_OVERCOMMIT:
+            raise ValueError(
+                f"overcommit: give true, false, or a ratio such as 1.5, up to {_MOST_OVERCOMMIT}"
+            )
+
+
+class LibvirtEntry(HostEntry, frozen=True, kw_only=True):
+    uri: Text
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         try:
             password = urlsplit(self.uri).password
         except ValueError:
@@ -39,13 +60,14 @@ class LibvirtEntry(Entry, frozen=True, kw_only=True):
             raise ValueError("uri: it holds a password. Use an SSH key, or libvirt's auth.conf")
 
 
-class HttpsEntry(Entry, frozen=True, kw_only=True):
+class HttpsEntry(HostEntry, frozen=True, kw_only=True):
     host: Text
     user: Text
     ca_file: Text | None = None
     verify_tls: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if set(self.host) & set("/@ ") or self.host.count(":") == 1:
             raise ValueError("host: give only a name or an address. The port has its own field")
         if self.ca_file and not self.verify_tls:
@@ -57,7 +79,6 @@ class ProxmoxEntry(HttpsEntry, frozen=True, kw_only=True):
     token_name: Text
     token_file: Text | None = None
     token_env: Text | None = None
-    overcommit: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +96,6 @@ class VsphereEntry(HttpsEntry, frozen=True, kw_only=True):
     port: _Port = 443
     password_file: Text | None = None
     password_env: Text | None = None
-    overcommit: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,15 +142,20 @@ def _entry(fields: dict[str, Any], place: str, *, folder: str) -> Entry:
     for name in {"password", "token", "token_value"} & fields.keys():
         kind = name.partition("_")[0]
         raise InputError(f"{place}: {name}: no secret belongs in this file. Use {kind}_file or {kind}_env.")
+    if fields.get("only", "*") is None:  # a pattern that was forgotten must not allow every machine
+        raise InputError(f"{place}: only: expected text.")
     for name, value in fields.items():
         if name.endswith("_file") and value and isinstance(value, str):
             fields[name] = os.path.join(folder, os.path.expanduser(value))
         elif name == "name" and type(value) is int:
             fields[name] = str(value)
     entry = convert(fields, _DRIVERS[driver], source=place)
-    if isinstance(entry, CommandEntry) and "/" in (program := entry.command[0]):
-        program = os.path.join(folder, os.path.expanduser(program))
-        return msgspec.structs.replace(entry, command=(program, *entry.command[1:]))
+    if isinstance(entry, CommandEntry):
+        program, *arguments = entry.command
+        if "/" in program:
+            program = os.path.join(folder, os.path.expanduser(program))
+        directory = os.path.join(folder, os.path.expanduser(entry.directory))
+        return msgspec.structs.replace(entry, command=(program, *arguments), directory=directory)
     return entry
 
 

@@ -1,14 +1,12 @@
 """The configured hypervisors, and which of them runs a node's machine."""
 
 import fnmatch
-import importlib
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.node import Node
@@ -17,6 +15,7 @@ from hotplug.model.text import some
 from hotplug.model.vm import NodeIdentity, VirtualMachine
 from hotplug.resize.config import Entry
 from hotplug.resize.drivers import Driver
+from hotplug.resize.drivers.connect import Connector
 
 FIND_TIMEOUT = 30.0
 
@@ -43,17 +42,7 @@ _Answer = tuple[Driver, list[VirtualMachine]] | Exception
 
 
 def from_entries(entries: Iterable[Entry]) -> list[Hypervisor]:
-    return [Hypervisor(name=each.name, only=each.only, connect=partial(_connect, each)) for each in entries]
-
-
-def _connect(entry: Entry) -> Driver:
-    try:
-        module = importlib.import_module(f"hotplug.resize.drivers.{entry.driver}")
-    except ModuleNotFoundError:
-        cure = f"Install it: in hotplug's checkout, pip install '.[{entry.driver}]'"
-        raise InputError(f"the library of the {entry.driver} driver is missing. {cure}") from None
-    driver: Driver = module.connect(entry)
-    return driver
+    return [Hypervisor(name=each.name, only=each.only or "*", connect=Connector(each)) for each in entries]
 
 
 def find_machine(node: Node, hypervisors: list[Hypervisor], *, timeout: float = FIND_TIMEOUT) -> Found:

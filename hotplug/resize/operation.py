@@ -168,7 +168,7 @@ def _grow(session: Session, plan: ResizePlan) -> None:
     failure = None
     if plan.grows:
         session.say(f"Plugging in, up to {plan.grown}.")
-        failure = session.change(VmChange(size=plan.grown))
+        failure = session.change(VmChange(expected=session.vm.size, size=plan.grown))
     size, wanted = session.vm.size, session.wanted
     unsaved, session.result.after = session.save(size), size
     if size != plan.before:

@@ -41,7 +41,7 @@ def shrink(session: Session, node: Node, target: VmSize) -> None:
     request = _request(session, node, target)
     if request is None:  # the guest has given the CPUs up already, and only the hypervisor is behind
         session.lease.note()
-        failure = session.change(parts.unplug_change(target, MemoryParts()))
+        failure = session.change(parts.unplug_change(session.vm, target, MemoryParts()))
         if error := session.save(target) or failure:
             raise error
         return
@@ -133,7 +133,9 @@ def _unplug(session: Session, prepared: Shrink, target: VmSize) -> None:
     try:
         if (left_over := _time_left(session, prepared)) <= 0:
             raise HypervisorError("the shrink is too near its deadline to ask the hypervisor again.")
-        failure = session.change(parts.unplug_change(target, prepared.memory_parts), within=left_over)
+        failure = session.change(
+            parts.unplug_change(session.vm, target, prepared.memory_parts), within=left_over
+        )
         if session.vm.pending:  # first stop it, or the size could move after it has been read
             session.save(session.vm.size)
         true, left = _true_size(session, target)

@@ -5,7 +5,17 @@ import sys
 from pathlib import Path
 
 from hotplug.model.quantity import parse_whole
-from hotplug.model.vm import HypervisorError, NodeIdentity, Range, VirtualMachine, VmChange, VmDimm, VmSize
+from hotplug.model.vm import (
+    Listing,
+    MachineError,
+    MachineRef,
+    NodeIdentity,
+    Range,
+    VirtualMachine,
+    VmChange,
+    VmDimm,
+    VmSize,
+)
 from hotplug.sim import checks
 from hotplug.sim.description import Description
 from hotplug.sim.kernel.machine import Machine
@@ -35,16 +45,21 @@ class Hypervisor:
                 cpus=len(machine.cpus.numa), memory_bytes=len(machine.memory.numa) * machine.memory.block_size
             )
 
+    def list_machines(self) -> Listing:
+        return Listing(machines=(self._describe(),))
+
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
         return [self._describe()] if node.system_uuid == self._machine.uuid else []
 
-    def read(self, vm: VirtualMachine) -> VirtualMachine:
+    def read(self, machine: MachineRef) -> VirtualMachine:
         return self._describe()
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float = 0) -> None:
         machine = self._machine
         with self._lock:
             machine.sync()
+            if not change.is_due(self._name, self.size):
+                return
             if (more := change.size.cpus - self.size.cpus) > 0:
                 machine.plug_cpus(more)
             elif more:
@@ -57,7 +72,7 @@ class Hypervisor:
             elif more:
                 count, plugged = -more // machine.memory.block_size, self._virtio_blocks()
                 if count > len(plugged):
-                    raise HypervisorError("those DIMMs do not make that size.")
+                    raise MachineError("those DIMMs do not make that size.")
                 machine.unplug_memory(plugged[-count:])
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
@@ -80,12 +95,14 @@ class Hypervisor:
             "memory_step_bytes": self._machine.memory.block_size,
         }
 
-    def set(self, size: VmSize) -> None:
+    def set(self, size: VmSize, expected: VmSize) -> None:
         """The `command` driver names no DIMMs, so memory leaves from the top, block by block."""
         with self._lock:
+            if not VmChange(expected=expected, size=size).is_due(self._name, self.size):
+                return
             if (less := self.size.memory_bytes - size.memory_bytes) > 0:
                 self._machine.unplug_memory(less)
-            self.resize(self._describe(), VmChange(size=size))
+            self.resize(self._describe(), VmChange(expected=self.size, size=size))
 
     def _virtio_blocks(self) -> list[int]:
         machine = self._machine
@@ -101,6 +118,7 @@ class Hypervisor:
             return VirtualMachine(
                 id=machine.uuid,
                 name=self._name,
+                uuid=machine.uuid,
                 size=size,
                 next_start=self.next_start or size,
                 cpus=Range(least=1, most=machine.cpus.possible, why_no_more="Raise maxCpus."),

@@ -54,9 +54,14 @@ class MachineGet(Order, frozen=True):
 class MachineSet(Order, frozen=True):
     cpus: int
     memory_bytes: int
+    expected_cpus: int
+    expected_memory_bytes: int
 
     def carry_out(self, node: SimNode) -> None:
-        node.hypervisor.set(VmSize(cpus=self.cpus, memory_bytes=self.memory_bytes))
+        node.hypervisor.set(
+            VmSize(cpus=self.cpus, memory_bytes=self.memory_bytes),
+            VmSize(cpus=self.expected_cpus, memory_bytes=self.expected_memory_bytes),
+        )
 
 
 class Set(Order, frozen=True):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import pytest
 
 from hotplug.model.idset import IdSet
-from hotplug.model.vm import HypervisorError, NodeIdentity, VmChange, VmSize
+from hotplug.model.vm import MachineError, NodeIdentity, SizeChangedError, VmChange, VmSize
 from hotplug.resize.config import parse_hypervisors
-from hotplug.resize.hypervisors import from_entries
+from hotplug.resize.drivers.connect import Connector
 
 GIB, MIB = 1 << 30, 1 << 20
 
@@ -26,10 +26,13 @@ class Bench:
     enforces: bool = True
 
 
+def entry(text, source="hypervisors.yaml"):
+    return parse_hypervisors(f"hypervisors: [{{name: test, {text}}}]".encode(), source=source)[0]
+
+
 def configured(text):
     """A way to connect to the one hypervisor that these fields of hypervisors.yaml describe."""
-    entries = parse_hypervisors(f"hypervisors: [{{name: test, {text}}}]".encode(), source="hypervisors.yaml")
-    return from_entries(entries)[0].connect
+    return Connector(entry(text))
 
 
 def certificate(folder):
@@ -42,8 +45,8 @@ def certificate(folder):
     return folder / "server.crt", folder / "server.key"
 
 
-def to(cpus, memory, slots=()):
-    return VmChange(size=VmSize(cpus=cpus, memory_bytes=memory), slots=IdSet.of(slots))
+def to(vm, cpus, memory, slots=()):
+    return VmChange(expected=vm.size, size=VmSize(cpus=cpus, memory_bytes=memory), slots=IdSet.of(slots))
 
 
 def pair(size):
@@ -62,6 +65,26 @@ class DriverContract:
         assert vm.cpus.least <= vm.size.cpus < vm.cpus.most
         assert vm.memory.least <= vm.size.memory_bytes < vm.memory.most
 
+    def test_another_connection_reads_the_machine_that_a_listing_has(self, bench, driver):
+        listing = driver.list_machines()
+        (listed,) = listing.matching(bench.node) if listing else driver.find(bench.node)
+        with closing(bench.connect()) as other:
+            vm = other.read(listed)
+        assert (vm.name, vm.uuid, vm.host, pair(vm.size)) == (
+            listed.name,
+            listed.uuid,
+            listed.host,
+            bench.size(),
+        )
+
+    def test_a_growth_that_comes_late_takes_nothing_from_a_larger_one(self, bench, driver):
+        (vm,) = driver.find(bench.node)
+        cpus, memory = bench.size()
+        driver.resize(vm, to(vm, cpus, memory + GIB), timeout=60)
+        with pytest.raises(SizeChangedError, match="something else has resized"):
+            driver.resize(vm, to(vm, cpus, memory + 512 * MIB), timeout=60)
+        assert bench.size() == (cpus, memory + GIB)
+
     def test_a_name_alone_finds_nothing(self, bench, driver):
         (vm,) = driver.find(bench.node)
         other = "11111111-2222-3333-4444-555555555555"
@@ -72,7 +95,7 @@ class DriverContract:
         cpus, memory = bench.size()
         wanted = vm.cpus.round_up(cpus + 1), vm.memory.round_up(memory + GIB + 512 * MIB)
         for _ in range(2):
-            driver.resize(vm, to(*wanted), timeout=60)
+            driver.resize(vm, to(vm, *wanted), timeout=60)
             vm = driver.read(vm)
             assert pair(vm.size) == pair(vm.next_start) == bench.size() == wanted
         assert not vm.pending
@@ -81,13 +104,13 @@ class DriverContract:
     def test_memory_that_was_added_can_leave_or_the_range_says_that_it_cannot(self, bench, driver):
         (before,) = driver.find(bench.node)
         cpus, memory = bench.size()
-        driver.resize(before, to(cpus, memory + 512 * MIB), timeout=60)
+        driver.resize(before, to(before, cpus, memory + 512 * MIB), timeout=60)
         vm = driver.read(before)
         if not bench.shrinks:
             assert vm.memory.least == memory + 512 * MIB
             return
         assert vm.memory.least <= memory
-        change = to(cpus, memory, [dimm.slot for dimm in vm.dimms if dimm not in before.dimms])
+        change = to(vm, cpus, memory, [dimm.slot for dimm in vm.dimms if dimm not in before.dimms])
         for _ in range(2):
             driver.resize(vm, change, timeout=60)
             driver.save(vm := driver.read(vm), vm.size)
@@ -99,8 +122,8 @@ class DriverContract:
         if not bench.enforces:
             pytest.skip("this one takes any size")
         (vm,) = driver.find(bench.node)
-        with pytest.raises(HypervisorError) as failure:
-            driver.resize(vm, to(vm.cpus.most + 8, vm.size.memory_bytes), timeout=60)
+        with pytest.raises(MachineError) as failure:
+            driver.resize(vm, to(vm, vm.cpus.most + 8, vm.size.memory_bytes), timeout=60)
         assert str(failure.value).isprintable()
         driver.save(vm := driver.read(vm), vm.size)
         assert pair(vm.size) == pair(driver.read(vm).next_start) == bench.size()

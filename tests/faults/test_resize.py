@@ -188,7 +188,7 @@ def test_after_a_kill_the_deadline_frees_the_node(scenario):
 
 
 def half_of(vm, change):
-    return VmChange(size=VmSize(cpus=change.size.cpus, memory_bytes=vm.size.memory_bytes))
+    return VmChange(expected=vm.size, size=VmSize(cpus=change.size.cpus, memory_bytes=vm.size.memory_bytes))
 
 
 class Spoiled(Through):

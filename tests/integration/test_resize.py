@@ -73,10 +73,10 @@ def test_a_cpu_that_arrives_behind_a_fence_joins_that_fence(node):
 
     def memory_first(resize, vm, change, **more):
         rig.node.kubelet.watch.pause()
-        resize(vm, VmChange(size=VmSize(cpus=2, memory_bytes=3 * GIB)), **more)
+        resize(vm, VmChange(expected=vm.size, size=(half := VmSize(cpus=2, memory_bytes=3 * GIB))), **more)
         rig.machine.online_memory(rig.machine.memory.offline)
         rig.wait_for(lambda: rig.node.observed().fence)
-        resize(vm, change, **more)
+        resize(vm, VmChange(expected=half, size=change.size), **more)
 
     with ThreadPoolExecutor() as pool:
         done = pool.submit(
@@ -221,7 +221,7 @@ def test_a_relative_size_is_not_added_twice_when_it_is_picked_up(node):
     sim, wanted = node(), Wanted(cpus=Amount(2, relative=True))
 
     def half(resize, vm, change, timeout):
-        resize(vm, VmChange(size=VmSize(cpus=3, memory_bytes=2 * GIB)))
+        resize(vm, VmChange(expected=vm.size, size=VmSize(cpus=3, memory_bytes=2 * GIB)))
         raise HypervisorError("out of threads.")
 
     failed = sim.call(wanted, driver=Through(sim.hypervisor, resize=half))

@@ -65,8 +65,8 @@ def within_prepared(state: State, vm: VirtualMachine, shrink: Shrink, target: Vm
     return VmSize(cpus=min(cpus, vm.size.cpus), memory_bytes=min(memory, vm.size.memory_bytes))
 
 
-def unplug_change(target: VmSize, parts: MemoryParts) -> VmChange:
-    return VmChange(size=target, slots=IdSet.of(dimm.slot for dimm in parts.dimms))
+def unplug_change(vm: VirtualMachine, target: VmSize, parts: MemoryParts) -> VmChange:
+    return VmChange(expected=vm.size, size=target, slots=IdSet.of(dimm.slot for dimm in parts.dimms))
 
 
 def has_left(state: State, vm: VirtualMachine, target: VmSize) -> bool:

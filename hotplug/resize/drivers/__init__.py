@@ -2,19 +2,40 @@
 
 from typing import Protocol
 
-from hotplug.model.vm import NodeIdentity, VirtualMachine, VmChange, VmSize
+from hotplug.model.vm import (
+    Listing,
+    MachineError,
+    MachineRef,
+    NodeIdentity,
+    VirtualMachine,
+    VmChange,
+    VmSize,
+)
 
 
 class Driver(Protocol):
-    """One connection, for one thread at a time. Every method may raise HypervisorError."""
+    """One connection, for one thread at a time.
+
+    Every method may raise a HypervisorError, whose class says whose trouble it is. Only `resize` and
+    `save` raise UnfinishedError.
+    """
+
+    def list_machines(self) -> Listing | None:
+        """None if this driver cannot list, so that each node needs a `find` of its own.
+
+        Keep the connection between listings: a driver may remember what makes the next one cheap.
+        """
 
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
         """The running machines with that provider ID or UUID. A name is never enough."""
 
-    def read(self, vm: VirtualMachine) -> VirtualMachine: ...
+    def read(self, machine: MachineRef) -> VirtualMachine: ...
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
-        """Change the running machine, which has just been read. UnfinishedError means that it may go on."""
+        """Change the running machine, unless it has that size already.
+
+        It reads the machine once more, and raises SizeChangedError unless it has the expected size.
+        """
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         """Withdraw what is pending, and make `size` that of the next start.
@@ -25,8 +46,9 @@ class Driver(Protocol):
     def close(self) -> None: ...
 
 
-def innermost_cause(error: BaseException) -> str:
-    """An HTTP library's own text is full of class names and addresses."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error)
+def read_matching(driver: Driver, listing: Listing, node: NodeIdentity) -> list[VirtualMachine]:
+    """The `find` of a driver that can list."""
+    found = listing.matching(node)
+    if listing.gaps and not found:
+        raise MachineError(" ".join(listing.gaps))
+    return [driver.read(each) for each in found]

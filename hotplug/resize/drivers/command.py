@@ -1,14 +1,18 @@
-"""Any hypervisor, through a program of the operator's. docs/hypervisors.md has its contract."""
+"""Any hypervisor, through a program of the operator's. docs/hypervisors.md has its contract.
 
-import subprocess
+A program is asked about one machine at a time, so each of its failures is taken to be that machine's.
+"""
+
 from typing import Annotated
 
 import msgspec
 
 from hotplug.model.errors import InputError
-from hotplug.model.text import printable
+from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
-    HypervisorError,
+    MachineError,
+    MachineGoneError,
+    MachineRef,
     NodeIdentity,
     Range,
     UnfinishedError,
@@ -17,8 +21,10 @@ from hotplug.model.vm import (
     VmSize,
 )
 from hotplug.resize.config import CommandEntry
+from hotplug.resize.drivers import program
 
 _GET_TIMEOUT = 30
+_MUST_PRINT = "It must print null, or JSON with cpus, memory_bytes, max_cpus and max_memory_bytes."
 _Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
 
 
@@ -34,25 +40,33 @@ class _Answer(msgspec.Struct):
 
 
 class CommandDriver:
-    def __init__(self, entry: CommandEntry) -> None:
-        self._command, self._program = entry.command, entry.command[0]
+    def __init__(self, entry: CommandEntry, *, get_timeout: float = _GET_TIMEOUT) -> None:
+        self._entry, self._program, self._get_timeout = entry, entry.command[0], get_timeout
+
+    def list_machines(self) -> None:
+        return None
 
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
-        output = self._run("get", msgspec.to_builtins(node), _GET_TIMEOUT)
+        output = self._run("get", msgspec.to_builtins(node), self._get_timeout)
         try:
             answer = msgspec.json.decode(output, type=_Answer | None)
-        except msgspec.DecodeError as error:
-            cure = "It must print null, or JSON with cpus, memory_bytes, max_cpus and max_memory_bytes."
-            raise HypervisorError(f"`{self._program} get`: {printable(error, 200)}. {cure}") from None
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise MachineError(f"`{self._program} get`: {printable(error, 200)}. {_MUST_PRINT}") from None
         return [self._machine(node, answer)] if answer else []
 
-    def read(self, vm: VirtualMachine) -> VirtualMachine:
-        for found in self.find(_identity(vm)):
+    def read(self, machine: MachineRef) -> VirtualMachine:
+        for found in self.find(_identity(machine)):
             return found
-        raise HypervisorError(f"{self._program} no longer knows {vm.name}.")
+        raise MachineGoneError(f"{self._program} no longer knows {machine.name}.")
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
-        self._run("set", msgspec.to_builtins(_identity(vm)) | msgspec.to_builtins(change.size), timeout)
+        # A program that ignores the expected size has only this check.
+        if not change.is_due(vm.name, self.read(vm).size):
+            return
+        request = msgspec.to_builtins(_identity(vm)) | msgspec.to_builtins(change.size)
+        request["expected_cpus"] = change.expected.cpus
+        request["expected_memory_bytes"] = change.expected.memory_bytes
+        self._run("set", request, timeout)
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         """The program's `set` does this."""
@@ -68,6 +82,7 @@ class CommandDriver:
         return VirtualMachine(
             id=msgspec.json.encode(node).decode(),
             name=answer.name or node.node,
+            uuid=node.system_uuid.lower(),
             size=size,
             next_start=size,
             cpus=Range(
@@ -88,29 +103,35 @@ class CommandDriver:
         )
 
     def _run(self, action: str, request: object, timeout: float) -> bytes:
+        called = f"`{self._program} {action}`"
         try:
-            done = subprocess.run(
-                [*self._command, action],
-                input=msgspec.json.encode(request),
-                capture_output=True,
+            done = program.run(
+                [*self._entry.command, action],
+                msgspec.json.encode(request),
+                directory=self._entry.directory,
                 timeout=timeout,
-                start_new_session=True,  # Ctrl-C is for hotplug, and must not cut an unplug in half
+                read=action == "get",
             )
-        except subprocess.TimeoutExpired:
-            raise UnfinishedError(f"`{self._program} {action}` did not end in {timeout:g} s.") from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
+            if getattr(error, "filename", None) == self._entry.directory:
+                raise InputError(f"directory: {self._entry.directory}: {cause}. Name a folder.") from None
             raise InputError(f"command: {self._program}: {cause}. Name a program that can be run.") from None
-        if done.returncode:
-            reason = printable(" ".join(done.stderr.decode(errors="replace").split())[-500:]).rstrip(".")
-            # One that a signal has ended could not withdraw what it had asked for.
-            kind = UnfinishedError if done.returncode < 0 else HypervisorError
-            raise kind(f"`{self._program} {action}` failed: {reason or f'status {done.returncode}'}.")
-        return done.stdout
+        if len(done.output) > program.MOST_OUTPUT:
+            raise MachineError(f"{called} printed over {human_bytes(program.MOST_OUTPUT)}. {_MUST_PRINT}")
+        if done.status == 0:
+            return done.output
+        # A `set` that was killed could not withdraw what it had asked for.
+        killed = done.status is None or done.status < 0
+        kind = UnfinishedError if killed and action == "set" else MachineError
+        if done.status is None:
+            raise kind(f"{called} did not end in {timeout:g} s.")
+        reason = printable(" ".join(done.errors.decode(errors="replace").split())[-500:]).rstrip(".")
+        raise kind(f"{called} failed: {reason or f'status {done.status}'}.")
 
 
-def _identity(vm: VirtualMachine) -> NodeIdentity:
-    return msgspec.json.decode(vm.id, type=NodeIdentity)
+def _identity(machine: MachineRef) -> NodeIdentity:
+    return msgspec.json.decode(machine.id, type=NodeIdentity)
 
 
 connect = CommandDriver

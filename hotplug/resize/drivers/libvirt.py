@@ -10,8 +10,21 @@ import libvirt
 
 from hotplug.model.quantity import KIB
 from hotplug.model.text import human_bytes, printable
-from hotplug.model.vm import HypervisorError, NodeIdentity, UnfinishedError, VirtualMachine, VmChange, VmSize
+from hotplug.model.vm import (
+    HypervisorError,
+    Listing,
+    LoginRefusedError,
+    MachineError,
+    MachineGoneError,
+    MachineRef,
+    NodeIdentity,
+    UnfinishedError,
+    VirtualMachine,
+    VmChange,
+    VmSize,
+)
 from hotplug.resize.config import LibvirtEntry
+from hotplug.resize.drivers import read_matching
 from hotplug.resize.drivers.domain_xml import Domain, unmatched_dimms
 
 _LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -20,6 +33,7 @@ _STALL = 60
 """Seconds to wait for a guest that makes no progress."""
 _CPU_TRIES = 3
 _KEEPALIVE = (5, 5)
+_LOST = (libvirt.VIR_ERR_RPC, libvirt.VIR_ERR_SYSTEM_ERROR, libvirt.VIR_ERR_INVALID_CONN)
 
 
 def _serve_keepalives() -> None:
@@ -34,52 +48,68 @@ threading.Thread(target=_serve_keepalives, name="libvirt", daemon=True).start()
 
 
 @contextmanager
-def _errors() -> Iterator[None]:
+def _errors(refusal: type[HypervisorError] = MachineError, *, changing: bool = False) -> Iterator[None]:
+    """`refusal` is raised where libvirt has answered with an error."""
     try:
         yield
     except libvirt.libvirtError as error:
-        unknown = (libvirt.VIR_ERR_OPERATION_TIMEOUT, libvirt.VIR_ERR_RPC, libvirt.VIR_ERR_SYSTEM_ERROR)
-        lost = error.get_error_code() in unknown or error.get_error_domain() == libvirt.VIR_FROM_RPC
-        kind = UnfinishedError if lost else HypervisorError
-        raise kind(f"libvirt: {printable(error, 300).rstrip('.')}.") from None
+        code, message = error.get_error_code(), f"libvirt: {printable(error, 300).rstrip('.')}."
+        if code == libvirt.VIR_ERR_AUTH_FAILED:
+            raise LoginRefusedError(message) from None
+        if code == libvirt.VIR_ERR_NO_DOMAIN:
+            raise MachineGoneError(message) from None
+        lost = code in _LOST or error.get_error_domain() == libvirt.VIR_FROM_RPC
+        if changing and (lost or code == libvirt.VIR_ERR_OPERATION_TIMEOUT):
+            raise UnfinishedError(message) from None
+        raise (HypervisorError if lost else refusal)(message) from None
 
 
 class LibvirtDriver:
     def __init__(self, entry: LibvirtEntry) -> None:
         self._overcommit = entry.overcommit
-        with _errors():
+        with _errors(HypervisorError):
             self._connection = libvirt.open(entry.uri)
         with suppress(libvirt.libvirtError):  # not every transport has it
             self._connection.setKeepAlive(*_KEEPALIVE)
 
-    def find(self, node: NodeIdentity) -> list[VirtualMachine]:
-        with _errors():
+    def list_machines(self) -> Listing:
+        with _errors(HypervisorError):
+            host = self._connection.getHostname()
             running = self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
-            uuids = {node.system_uuid.lower(), node.provider_id.lower().rpartition("/")[2]}
-            return [self._describe(each) for each in running if each.UUIDString() in uuids]
+            return Listing(
+                machines=tuple(
+                    MachineRef(id=each.UUIDString(), name=each.name(), uuid=each.UUIDString(), host=host)
+                    for each in running
+                )
+            )
 
-    def read(self, vm: VirtualMachine) -> VirtualMachine:
+    def find(self, node: NodeIdentity) -> list[VirtualMachine]:
+        return read_matching(self, self.list_machines(), node)
+
+    def read(self, machine: MachineRef) -> VirtualMachine:
         with _errors():
-            return self._describe(self._lookup(vm))
+            return self._describe(self._lookup(machine))
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        with _errors():
+        deadline, present = time.monotonic() + timeout, change.expected
+        with _errors(changing=True):
             domain = self._lookup(vm)
+            if not change.is_due(vm.name, _live(domain).size()):
+                return
             # What is added is saved by the same call. What is removed is saved once it has gone.
             lasting = _LIVE | (_CONFIG if domain.isPersistent() else 0)
-            if change.size.cpus > vm.size.cpus:
+            if change.size.cpus > present.cpus:
                 domain.setVcpusFlags(change.size.cpus, lasting | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
             for dimm in reversed(_live(domain).dimms):
                 if dimm.slot in change.slots:
                     _remove_dimm(domain, dimm.slot, dimm.xml(), deadline)
-            if change.size.memory_bytes != vm.size.memory_bytes:
+            if change.size.memory_bytes != present.memory_bytes:
                 _move_memory(domain, change.size.memory_bytes, lasting, deadline)
-            if change.size.cpus < vm.size.cpus:
+            if change.size.cpus < present.cpus:
                 _remove_cpus(domain, change.size.cpus, deadline)
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
-        with _errors():
+        with _errors(changing=True):
             domain = self._lookup(vm)
             if (live := _live(domain)).pending:
                 for device in live.virtio_mem:
@@ -96,10 +126,10 @@ class LibvirtDriver:
         with suppress(libvirt.libvirtError):
             self._connection.close()
 
-    def _lookup(self, vm: VirtualMachine) -> Any:
+    def _lookup(self, vm: MachineRef) -> Any:
         domain = self._connection.lookupByUUIDString(vm.id)
         if not domain.isActive():
-            raise HypervisorError(f"{vm.name} no longer runs on {vm.host}.")
+            raise MachineGoneError(f"{vm.name} no longer runs on {vm.host}.")
         return domain
 
     def _describe(self, domain: Any) -> VirtualMachine:
@@ -107,6 +137,7 @@ class LibvirtDriver:
         return VirtualMachine(
             id=domain.UUIDString(),
             name=live.name,
+            uuid=domain.UUIDString(),
             size=live.size(),
             next_start=_saved(domain).size("requested") if domain.isPersistent() else live.size(),
             cpus=live.cpu_range(),
@@ -179,7 +210,7 @@ def _move_memory(domain: Any, size: int, lasting: int, deadline: float) -> None:
 
 def _await_virtio_mem(domain: Any, deadline: float) -> None:
     if not _await(domain, lambda live: not live.pending, deadline):
-        raise HypervisorError(
+        raise MachineError(
             f"virtio-mem has stopped at {human_bytes(_live(domain).plugged_virtio_mem)}. "
             "The guest lacks its driver, or cannot free that memory."
         )

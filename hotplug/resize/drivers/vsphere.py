@@ -1,176 +1,249 @@
-"""VMware vSphere, which only grows a running machine."""
+"""VMware vSphere, which only grows a running machine.
+
+Reading an attribute of a pyVmomi object is a call of its own, which fails if that object has just been
+deleted or may not be seen. So everything is read through the property collector, which leaves such
+objects out.
+"""
 
 import http.client
 import ssl
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
+from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
-from pyVim.connect import SmartStubAdapter
-from pyVmomi import vim, vmodl
+from pyVmomi import SoapStubAdapter, VmomiSupport, vim, vmodl
 
 from hotplug.model.quantity import GIB, MIB
-from hotplug.model.text import printable
 from hotplug.model.vm import (
     HypervisorError,
+    Listing,
+    LoginRefusedError,
+    MachineError,
+    MachineGoneError,
+    MachineRef,
     NodeIdentity,
     Range,
+    SizeChangedError,
     UnfinishedError,
     VirtualMachine,
     VmChange,
     VmSize,
 )
 from hotplug.resize.config import VsphereEntry
-from hotplug.resize.drivers import innermost_cause
+from hotplug.resize.drivers import https, read_matching
+from hotplug.resize.drivers.host_memory import spare_memory
 
 _CALL_TIMEOUT = 20
 _POLL = 0.2
 _NEVER = "vSphere cannot take that from a running machine."
 _SMALL = 3 * GIB
+_Collector: Any = vmodl.query.PropertyCollector
+_Properties = dict[str, Any]
+_POWER, _HOST, _MEMORY = "runtime.powerState", "runtime.host", "summary.config.memorySizeMB"
 
 
 class VsphereDriver:
-    def __init__(self, content: Any, *, host: str, secret: str, overcommit: bool = False) -> None:
-        """`content` is the service's, with a session."""
-        self._content, self._host, self._secret = content, host, secret
-        self._overcommit = overcommit
-        self._found: dict[str, Any] = {}
+    def __init__(self, entry: VsphereEntry, stub: Any, secret: str) -> None:
+        """It logs in through `stub`, which is pyVmomi's connection."""
+        self._entry, self._stub, self._secret = entry, stub, secret
+        with self._errors(HypervisorError):
+            service: Any = vim.ServiceInstance("ServiceInstance", stub)
+            self._content = service.RetrieveContent()
+            self._content.sessionManager.Login(entry.user, secret, None)
+
+    def list_machines(self) -> Listing:
+        wanted = {vim.VirtualMachine: ["name", "config.uuid", _POWER, _HOST], vim.HostSystem: ["name"]}
+        with self._errors(HypervisorError):
+            view = self._content.viewManager.CreateContainerView(self._content.rootFolder, list(wanted), True)
+            found = self._collect(view, wanted, through=(vim.view.ContainerView, "view"))
+            view.Destroy()
+        machines = (
+            MachineRef(
+                id=str(machine._moId),
+                name=str(each.get("name", "")),
+                uuid=str(each["config.uuid"]).lower(),
+                other_uuid=_swapped(each["config.uuid"]),
+                host=str(found.get(each.get(_HOST), {}).get("name", "")),
+            )
+            for machine, each in found.items()
+            if each.get(_POWER) == "poweredOn" and each.get("config.uuid")
+        )
+        return Listing(machines=tuple(machines), provider="vsphere")
 
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
-        with _errors(self._host, self._secret):
-            found = {
-                machine._moId: machine
-                for each in _uuids(node)
-                for machine in self._content.searchIndex.FindAllByUuid(None, each, True, False) or ()
-                if machine.runtime.powerState == "poweredOn"
-            }
-            self._found |= found
-            return [_describe(machine, self._overcommit) for machine in found.values()]
+        return read_matching(self, self.list_machines(), node)
 
-    def read(self, vm: VirtualMachine) -> VirtualMachine:
-        with _errors(self._host, self._secret):
-            return _describe(self._running(vm), self._overcommit)
+    def read(self, machine: MachineRef) -> VirtualMachine:
+        with self._errors():
+            config, host = self._running(machine)
+            wanted = {vim.HostSystem: ["name", "summary"], vim.VirtualMachine: [_POWER, _MEMORY]}
+            found = self._collect(host, wanted, through=(vim.HostSystem, "vm"))
+        if "summary" not in found.get(host, {}):
+            raise MachineError(f"the host of {machine.name} cannot be read. Give the user read-only access.")
+        summary, size = found[host]["summary"], _size(config)
+        total, used = int(summary.hardware.memorySize), summary.quickStats.overallMemoryUsage
+        promised = sum(int(e.get(_MEMORY) or 0) for e in found.values() if e.get(_POWER) == "poweredOn")
+        unused = None if used is None else total - int(used) * MIB
+        spare = spare_memory(self._entry, total=total, promised=promised * MIB, unused=unused)
+        return VirtualMachine(
+            id=machine.id,
+            name=str(config.name),
+            uuid=machine.uuid,
+            other_uuid=machine.other_uuid,
+            size=size,
+            next_start=size,
+            cpus=_cpu_range(config, int(summary.hardware.numCpuThreads)),
+            memory=_memory_range(config),
+            host=str(found[host].get("name", "")),
+            host_free_memory=spare.amount,
+            host_memory_advice=spare.advice,
+        )
 
     def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
-        size, deadline = change.size, time.monotonic() + timeout
-        if size.cpus < vm.size.cpus or size.memory_bytes < vm.size.memory_bytes:
-            raise HypervisorError(_NEVER)
-        if size == vm.size:
+        present, size, deadline = change.expected, change.size, time.monotonic() + timeout
+        if size.cpus < present.cpus or size.memory_bytes < present.memory_bytes:
+            raise MachineError(_NEVER)
+        with self._errors():
+            config, _ = self._running(vm)
+        if not change.is_due(vm.name, _size(config)):
             return
-        with _errors(self._host, self._secret):
-            machine = self._running(vm)
-            config = machine.config
-            if _size(config) != vm.size:
-                raise HypervisorError(f"something else has resized {vm.name} meanwhile. Try again.")
-            spec = vim.vm.ConfigSpec(
-                changeVersion=config.changeVersion,
-                numCPUs=size.cpus if size.cpus != vm.size.cpus else None,
-                memoryMB=size.memory_bytes // MIB if size.memory_bytes != vm.size.memory_bytes else None,
-            )
-            task = machine.ReconfigVM_Task(spec)
+        spec = vim.vm.ConfigSpec(
+            changeVersion=config.changeVersion,  # vSphere refuses the change if anything was edited since
+            numCPUs=size.cpus if size.cpus != present.cpus else None,
+            memoryMB=size.memory_bytes // MIB if size.memory_bytes != present.memory_bytes else None,
+        )
+        with self._errors(changing=True):
+            task: Any = vim.VirtualMachine(vm.id, self._stub).ReconfigVM_Task(spec)
+        with self._errors(UnfinishedError, changing=True):
             while (info := task.info).state not in ("success", "error"):
                 if time.monotonic() > deadline:
                     raise UnfinishedError(f"vSphere's task has not ended in {timeout:g} s.")
                 time.sleep(_POLL)
-            if info.state == "error":
-                raise info.error
+        if info.state == "error":
+            raise _explained(info.error, MachineError, self._secret)
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         """A machine has only the one configuration."""
 
     def close(self) -> None:
-        with suppress(HypervisorError), _errors(self._host, self._secret):
+        with suppress(HypervisorError), self._errors():
             self._content.sessionManager.Logout()
+        self._stub.DropConnections()
 
-    def _running(self, vm: VirtualMachine) -> Any:
-        machine = self._found[vm.id]
-        if machine.runtime.powerState != "poweredOn":
-            raise HypervisorError(f"{vm.name} no longer runs.")
-        return machine
+    def _running(self, machine: MachineRef) -> tuple[Any, Any]:
+        """The machine's configuration, and its host."""
+        managed = vim.VirtualMachine(machine.id, self._stub)
+        found = self._collect(managed, {vim.VirtualMachine: ["config", _POWER, _HOST]}).get(managed, {})
+        config = found.get("config")
+        if found.get(_POWER) != "poweredOn" or not config or config.uuid.lower() != machine.uuid:
+            raise MachineGoneError(f"{machine.name} no longer runs.")
+        return config, found[_HOST]
 
+    def _collect(
+        self, start: Any, wanted: dict[Any, list[str]], *, through: tuple[Any, str] | None = None
+    ) -> dict[Any, _Properties]:
+        """The properties of `start`, and of the objects in its property `through`."""
+        onward = [_Collector.TraversalSpec(type=through[0], path=through[1], skip=False)] if through else []
+        spec = _Collector.FilterSpec(
+            objectSet=[_Collector.ObjectSpec(obj=start, skip=type(start) not in wanted, selectSet=onward)],
+            propSet=[_Collector.PropertySpec(type=kind, pathSet=paths) for kind, paths in wanted.items()],
+        )
+        collector, found = self._content.propertyCollector, {}
+        page = collector.RetrievePropertiesEx([spec], _Collector.RetrieveOptions())
+        while page:
+            for each in page.objects:
+                # This is how an expired session shows, which must not pass for an empty inventory.
+                for missing in each.missingSet:
+                    if isinstance(missing.fault, vim.fault.NotAuthenticated):
+                        raise missing.fault
+                found[each.obj] = {value.name: value.val for value in each.propSet}
+            page = page.token and collector.ContinueRetrievePropertiesEx(page.token)
+        return found
 
-def connect(entry: VsphereEntry) -> VsphereDriver:
-    secret = entry.secret()
-    with _errors(entry.host, secret):
-        tls = ssl.create_default_context(cafile=entry.ca_file)
-        if not entry.verify_tls:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    @contextmanager
+    def _errors(
+        self, refused: type[HypervisorError] = MachineError, *, changing: bool = False
+    ) -> Iterator[None]:
         try:
-            stub = SmartStubAdapter(
-                entry.host, entry.port, sslContext=tls, httpConnectionTimeout=_CALL_TIMEOUT
-            )
-        except OSError:
-            raise
-        except Exception:  # pyvmomi has no class for this
-            raise HypervisorError(f"{entry.host} does not answer as vSphere does. Check it.") from None
-        content: Any = vim.ServiceInstance("ServiceInstance", stub).RetrieveContent()
-        content.sessionManager.Login(entry.user, secret, None)
-    return VsphereDriver(content, host=entry.host, secret=secret, overcommit=entry.overcommit)
+            yield
+        except vmodl.MethodFault as fault:
+            raise _explained(fault, refused, self._secret) from None
+        except (OSError, http.client.HTTPException, ExpatError) as error:
+            kind = UnfinishedError if changing else HypervisorError
+            raise kind(https.unreachable(self._entry, error, self._secret)) from None
 
 
-@contextmanager
-def _errors(host: str, secret: str) -> Iterator[None]:
-    def shown(text: object) -> str:
-        return printable(str(text).replace(secret, "***"), 300).rstrip(".")
-
+def connect(entry: VsphereEntry, *, call_timeout: float = _CALL_TIMEOUT) -> VsphereDriver:
+    secret, tls = entry.secret(), https.tls_context(entry)
     try:
-        yield
-    except vmodl.MethodFault as fault:
-        cure = ""
-        if isinstance(fault, vim.fault.InvalidLogin | vim.fault.NoPermission):
-            cure = " Check the user, its password and its privileges."
-        elif isinstance(fault, vim.fault.ConcurrentAccess | vim.fault.TaskInProgress):
-            cure = " Something else is changing the machine. Try again."
-        raise HypervisorError(f"vSphere: {shown(fault.msg or fault._wsdlName)}.{cure}") from None
-    except (OSError, http.client.HTTPException, ExpatError) as error:
-        cure = " Name its CA with ca_file." * isinstance(error, ssl.SSLCertVerificationError)
-        raise UnfinishedError(f"cannot reach {host}: {shown(innermost_cause(error))}.{cure}") from None
+        version = _newest_version(entry, tls, call_timeout)
+    except (OSError, http.client.HTTPException, UnicodeError) as error:
+        raise HypervisorError(https.unreachable(entry, error, secret)) from None
+    stub = SoapStubAdapter(
+        entry.host, entry.port, version=version, sslContext=tls, httpConnectionTimeout=call_timeout
+    )
+    return VsphereDriver(entry, stub, secret)
 
 
-def _uuids(node: NodeIdentity) -> list[str]:
-    if node.provider_id.startswith("vsphere://"):
-        return [node.provider_id.rpartition("/")[2].lower()]
+def _newest_version(entry: VsphereEntry, tls: ssl.SSLContext, timeout: float) -> str:
+    """pyVmomi's own way to ask has no timeout."""
+    host = entry.host.strip("[]")
+    with closing(http.client.HTTPSConnection(host, entry.port, timeout=timeout, context=tls)) as connection:
+        connection.request("GET", "/sdk/vimServiceVersions.xml")
+        document = connection.getresponse().read(MIB)
+    with suppress(ElementTree.ParseError):
+        offered = {each.text for each in ElementTree.fromstring(document).iter("version")}
+        for version in VmomiSupport.GetServiceVersions("vim25"):
+            if VmomiSupport.versionIdMap[version] in offered:
+                return str(version)
+    raise HypervisorError(f"{entry.host} does not answer as vSphere does. Check it.")
+
+
+def _explained(fault: Any, refused: type[HypervisorError], secret: str) -> HypervisorError:
+    message = f"vSphere: {https.shown(fault.msg or fault._wsdlName, secret)}."
+    if refused is UnfinishedError:  # whatever keeps us from seeing a task, it goes on
+        return UnfinishedError(message)
+    if isinstance(fault, vim.fault.InvalidLogin):
+        return LoginRefusedError(f"{message} Check the user and its password.")
+    if isinstance(fault, vim.fault.NotAuthenticated):
+        return HypervisorError(f"{message} The session has ended. Try again.")
+    if isinstance(fault, vim.fault.NoPermission):
+        lacking = f"{fault.privilegeId or 'a privilege'} on {getattr(fault.object, '_moId', 'the machine')}"
+        return refused(f"{message} The user lacks {https.shown(lacking, secret)}.")
+    if isinstance(fault, vmodl.fault.ManagedObjectNotFound) and refused is MachineError:
+        return MachineGoneError(message)
+    if isinstance(fault, vim.fault.ConcurrentAccess):
+        return SizeChangedError(f"{message} Something else has changed the machine. Try again.")
+    if isinstance(fault, vim.fault.TaskInProgress):
+        return refused(f"{message} Something else is changing the machine. Try again.")
+    if isinstance(fault, vim.fault.RestrictedVersion | vmodl.fault.NotEnoughLicenses):
+        return refused(f"{message} The host needs a license that allows hot-add and changes through the API.")
+    return refused(message)
+
+
+def _swapped(bios_uuid: str) -> str:
+    """Most guests read the first three groups with their bytes reversed."""
     try:
-        seen = uuid.UUID(node.system_uuid)
+        return str(uuid.UUID(bytes_le=uuid.UUID(bios_uuid).bytes))
     except ValueError:
-        return []
-    # Most guests read the first three groups with their bytes reversed.
-    return [str(seen), str(uuid.UUID(bytes_le=seen.bytes))]
+        return ""
 
 
 def _size(config: Any) -> VmSize:
-    return VmSize(cpus=config.hardware.numCPU, memory_bytes=config.hardware.memoryMB * MIB)
-
-
-def _describe(machine: Any, overcommit: bool) -> VirtualMachine:
-    config, host = machine.config, machine.runtime.host
-    size, summary = _size(config), host.summary
-    used = summary.quickStats.overallMemoryUsage
-    if not overcommit:  # memory that a guest has been given counts only once it has been touched
-        guests = (each.summary for each in host.vm)
-        promised = sum(g.config.memorySizeMB or 0 for g in guests if g.runtime.powerState == "poweredOn")
-        used = max(used or 0, promised)
-    return VirtualMachine(
-        id=machine._moId,
-        name=config.name,
-        size=size,
-        next_start=size,
-        cpus=_cpu_range(config, summary.hardware.numCpuThreads),
-        memory=_memory_range(config),
-        host=host.name,
-        host_free_memory=None if used is None else summary.hardware.memorySize - used * MIB,
-    )
+    """pyVmomi's numbers are of its own types, which would be written to JSON as text."""
+    return VmSize(cpus=int(config.hardware.numCPU), memory_bytes=int(config.hardware.memoryMB) * MIB)
 
 
 def _cpu_range(config: Any, host_threads: int) -> Range:
-    present, on = config.hardware.numCPU, config.cpuHotAddEnabled
+    present, on = _size(config).cpus, config.cpuHotAddEnabled
     return Range(
         least=present,
         most=max(present, host_threads) if on else present,
-        steps=((0, config.hardware.numCoresPerSocket or 1),),
+        steps=((0, int(config.hardware.numCoresPerSocket or 1)),),
         why_no_less=_NEVER,
         why_no_more="Its host has no more." if on else "Power it off, and enable CPU Hot Add.",
         one_way=True,
@@ -178,13 +251,16 @@ def _cpu_range(config: Any, host_threads: int) -> Range:
 
 
 def _memory_range(config: Any) -> Range:
-    present = config.hardware.memoryMB * MIB
-    most, why = (config.hotPlugMemoryLimit or 0) * MIB or 16 * present, "Power-cycle it to raise that limit."
+    present = _size(config).memory_bytes
+    most, why = (
+        int(config.hotPlugMemoryLimit or 0) * MIB or 16 * present,
+        "Power-cycle it to raise that limit.",
+    )
     if not config.memoryHotAddEnabled:
         most, why = present, "Power it off, and enable Memory Hot Plug."
     elif present <= _SMALL:
         most, why = min(most, _SMALL), "Linux cannot grow past that. Power it off, and give it over 3 GiB."
-    step = (config.hotPlugMemoryIncrementSize or 4) * MIB
+    step = int(config.hotPlugMemoryIncrementSize or 4) * MIB
     return Range(
         least=present, most=most, steps=((0, step),), why_no_less=_NEVER, why_no_more=why, one_way=True
     )
