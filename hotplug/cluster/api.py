@@ -22,6 +22,7 @@ from hotplug.model.text import printable
 
 T = TypeVar("T")
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 _LONGEST_RETRY_AFTER = 60
 
 
@@ -38,8 +39,21 @@ class ApiError(HotplugError):
         return self.status in (400, 403, 422)
 
 
+class _Details(msgspec.Struct):
+    causes: list[msgspec.Raw] | None = None
+
+
 class _Status(msgspec.Struct):
     message: str = ""
+    details: _Details | None = None
+
+
+def _encode(body: object) -> bytes:
+    """As Go does: a JSON patch's test compares the spelling of two strings, and not their value."""
+    payload = msgspec.json.encode(body)
+    for character in "<>&\u2028\u2029":
+        payload = payload.replace(character.encode(), b"\\u%04x" % ord(character))
+    return payload
 
 
 def decode(data: bytes | msgspec.Raw, model: type[T]) -> T:
@@ -74,7 +88,8 @@ class Api:
         self._lock = threading.Lock()
         self._date = "", 0.0
         self._session: tuple[Credentials, urllib3.PoolManager] | None = None
-        self._quiet_until = 0.0
+        self._quiet_until: dict[tuple[str, str], float] = {}
+        """By method and path. The API server throttles each kind of request apart, and so does this."""
 
     def server_time(self) -> float | None:
         """The time now by the API server's clock, to about a second. None until it has answered."""
@@ -112,10 +127,10 @@ class Api:
         silence: float | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """A successful response, still unread. `silence` is how long it may send nothing."""
-        if (wait := self._quiet_until - time.monotonic()) > 0:
+        if (wait := self._quiet_until.get((method, path), 0) - time.monotonic()) > 0:
             raise ApiError("the API server has asked for fewer requests.", status=429, retry_after=wait)
         target = f"{path}?{urlencode(query)}" if query else path
-        payload = None if body is None else msgspec.json.encode(body)
+        payload = None if body is None else _encode(body)
         try:
             response = self._send(method, target, payload, content_type, silence)
             if response.status == 401:  # the kubelet has rotated its certificate, or a token has lapsed
@@ -124,7 +139,7 @@ class Api:
                 response = self._send(method, target, payload, content_type, silence)
             try:
                 if response.status >= 300:
-                    raise self._refusal(method, path, response)
+                    raise self._refusal(method, path, content_type, response)
                 self._date = response.headers.get("Date", ""), time.monotonic()
                 yield response
             finally:
@@ -172,11 +187,17 @@ class Api:
                 self._session = found, pool
             return self._session
 
-    def _refusal(self, method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+    def _refusal(
+        self, method: str, path: str, content_type: str, response: urllib3.BaseHTTPResponse
+    ) -> ApiError:
         try:
-            detail = decode(response.read(), _Status).message
+            status = decode(response.read(), _Status)
         except ApiError:
-            detail = response.reason or ""
+            status = _Status(response.reason or "")
+        # A failed test has details that name no cause, unlike an invalid object or a webhook's refusal.
+        if response.status == 422 and content_type == JSON_PATCH and status.details == _Details():
+            return ApiError(f"{path} has changed since it was read.", status=409)
+        detail = status.message
         if (session := self._session) and session[0].authorization:  # a proxy may quote what it refused
             detail = detail.replace(session[0].authorization.rpartition(" ")[2], "***")
         detail = printable(detail, 300)
@@ -184,7 +205,9 @@ class Api:
         retry_after = min(int(header), _LONGEST_RETRY_AFTER) if header.isdecimal() else 0
         # An eviction's 429 is a disruption budget speaking, not an overloaded server.
         if response.status == 429 and not path.endswith("/eviction"):
-            self._quiet_until = time.monotonic() + retry_after
+            now = time.monotonic()
+            standing = {request: until for request, until in self._quiet_until.items() if until > now}
+            self._quiet_until = standing | {(method, path): now + retry_after}
         cure = f" Check the credentials in {self.kubeconfig}." if response.status in (401, 403) else ""
         if cure and path.endswith("/eviction") and self.kubeconfig == SERVICE_ACCOUNT:
             cure = " Set rbac.eviction=true in the chart."

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import quote
 
-from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
+from hotplug.cluster.api import JSON_PATCH, STRATEGIC_MERGE, Api, ApiError
+from hotplug.cluster.guarded import guarded_patch
 from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
 from hotplug.cluster.reflector import Reflector, list_objects
@@ -78,10 +80,20 @@ class Cluster:
         return found[0]
 
     def patch(self, node: Node, patch: NodePatch) -> Node:
-        """Fails with status 409 if the Node is no longer `node`."""
+        """Fails with status 409 if a field of `node` that hotplug relies on has changed since it was read."""
         if not patch:
             return node
-        return self.nodes.note(self._send(patch, resource_version=node.resource_version))
+        if patch.taints is not None:
+            patch = replace(patch, taints=node.after(patch).taints)
+        try:
+            # On a quiet Node the resourceVersion guards everything, in a far smaller request.
+            answer = self._send(patch, resource_version=node.resource_version)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            body = guarded_patch(node, patch)
+            answer = self.api.request("PATCH", self._path_for(patch), body=body, content_type=JSON_PATCH)
+        return self.nodes.note(answer)
 
     def dry_run(self, patch: NodePatch) -> Node:
         """The Node as the API server's admission would leave it."""
@@ -90,9 +102,11 @@ class Cluster:
     def _send(
         self, patch: NodePatch, *, resource_version: str | None, query: dict[str, str] | None = None
     ) -> bytes:
-        path = self._path if patch.is_of_spec else f"{self._path}/status"
-        body = patch_body(patch, resource_version=resource_version)
+        path, body = self._path_for(patch), patch_body(patch, resource_version=resource_version)
         return self.api.request("PATCH", path, query=query, body=body, content_type=STRATEGIC_MERGE)
+
+    def _path_for(self, patch: NodePatch) -> str:
+        return self._path if patch.is_of_spec else f"{self._path}/status"
 
     def update(self, change: Callable[[Node], NodePatch]) -> Node:
         """Read, change and write the Node, again if another writer came between."""

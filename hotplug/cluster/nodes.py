@@ -12,7 +12,7 @@ from hotplug.model.kubelet import parse_version
 from hotplug.model.node import PENDING, UNPLUGGED, Condition, Node, NodePatch, Taint
 from hotplug.model.node_resources import SWAP_FIELD, NodeResources, is_sized
 
-_FIELD_MANAGER = "hotplug"
+FIELD_MANAGER = "hotplug"
 """The API server takes it from the User-Agent."""
 
 
@@ -90,6 +90,11 @@ def read_node(raw: bytes) -> Node:
     }
     if resources and parse_version(info.kubelet_version) >= (1, 33):
         resources[str(SWAP_FIELD)] = str((info.swap and info.swap.capacity) or 0)
+    cordoned_by = {
+        each.manager: index
+        for index, each in enumerate(wire.metadata.managed_fields or [])
+        if "f:unschedulable" in each.fields.spec
+    }
     return Node(
         name=wire.metadata.name,
         resource_version=wire.metadata.resource_version,
@@ -109,12 +114,11 @@ def read_node(raw: bytes) -> Node:
             for each in status.conditions or []
             if each.type in ("Ready", PENDING, UNPLUGGED)
         },
+        condition_types=tuple(each.type for each in status.conditions or []),
         markers=frozenset(name for name in status.allocatable if name.startswith(MARKER_PREFIX)),
         unschedulable=wire.spec.unschedulable,
-        cordoned_by_other=any(
-            each.manager != _FIELD_MANAGER and "f:unschedulable" in each.fields.spec
-            for each in wire.metadata.managed_fields or []
-        ),
+        cordoned_by_other=any(manager != FIELD_MANAGER for manager in cordoned_by),
+        cordon_entry=cordoned_by.get(FIELD_MANAGER),
         taints=tuple(Taint(t.key, t.effect, t.value, t.time_added or "") for t in wire.spec.taints or []),
         labels=wire.metadata.labels or {},
         provider_id=wire.spec.provider_id,
@@ -147,20 +151,21 @@ def patch_body(patch: NodePatch, *, resource_version: str | None) -> dict[str, A
     for field, (amount, text) in patch.resources.items():
         swap = {"capacity": amount} if amount else None
         status.setdefault(field.section, {})[field.resource] = swap if field == SWAP_FIELD else text
-    conditions = [
-        {
-            "type": each.type,
-            "status": str(each.active),
-            "reason": each.reason,
-            "message": each.message,
-            "lastHeartbeatTime": timestamp(each.heartbeat),
-            "lastTransitionTime": timestamp(each.since),
-        }
-        for each in patch.conditions
-    ]
+    conditions = [condition_body(each) for each in patch.conditions]
     if conditions := conditions + [{"type": name, "$patch": "delete"} for name in patch.drop_conditions]:
         status["conditions"] = conditions
     return {"metadata": metadata, "status": status}
+
+
+def condition_body(condition: Condition) -> dict[str, str]:
+    return {
+        "type": condition.type,
+        "status": str(condition.active),
+        "reason": condition.reason,
+        "message": condition.message,
+        "lastHeartbeatTime": timestamp(condition.heartbeat),
+        "lastTransitionTime": timestamp(condition.since),
+    }
 
 
 def _spec(patch: NodePatch) -> dict[str, Any]:

@@ -117,10 +117,14 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Only hotplug's own."""
     conditions: Mapping[str, Condition] = field(default_factory=dict)
+    condition_types: tuple[str, ...] = ()
+    """Those of every writer's conditions, in their order."""
     markers: frozenset[str] = frozenset()
     unschedulable: bool = False
     cordoned_by_other: bool = False
     """The API server names another writer for the cordon, so it has been lifted and set again since ours."""
+    cordon_entry: int | None = None
+    """The index of the entry in managedFields that names hotplug as the cordon's writer."""
     taints: tuple[Taint, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     provider_id: str = ""
@@ -243,8 +247,14 @@ class Node:
             conditions={**self.conditions, **{each.type: each for each in patch.conditions}},
             markers=frozenset(name for name, present in markers.items() if present),
             unschedulable=self.unschedulable if patch.unschedulable is None else patch.unschedulable,
-            taints=self.taints if patch.taints is None else patch.taints,
+            taints=self._taints_after(patch),
         )
+
+    def _taints_after(self, patch: "NodePatch") -> tuple[Taint, ...]:
+        if patch.taints is None:
+            return self.taints
+        ours = (taint for taint in patch.taints if taint.key == TAINT_KEY)
+        return (*ours, *(taint for taint in self.taints if taint.key != TAINT_KEY))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -259,7 +269,7 @@ class NodePatch:
     drop_conditions: tuple[str, ...] = ()
     unschedulable: bool | None = None
     taints: tuple[Taint, ...] | None = None
-    """All of them, as the API server replaces the whole list."""
+    """Only the fence's taint is taken from these. The others stay as the Node has them by then."""
 
     @property
     def is_of_spec(self) -> bool:

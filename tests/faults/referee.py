@@ -5,6 +5,7 @@ moments from the start of the pass that made it until it lands. It must be right
 """
 
 import copy
+import json
 import re
 import time
 from contextlib import contextmanager
@@ -40,8 +41,16 @@ def condition(node, kind):
 
 def is_request(patch):
     """Whether it writes or withdraws a request, and does nothing else."""
+    if isinstance(patch, list):
+        written = {each["path"] for each in patch if each["op"] != "test"}
+        return written == {"/metadata/annotations/hotplug.internal~1request"}
     annotations = patch["metadata"].get("annotations", {})
     return annotations.keys() == {f"{PREFIX}request"} and not (patch.get("spec") or patch.get("status"))
+
+
+def guard_of(patch):
+    """What tells a write from those of other passes: the version that it names, or what it tests."""
+    return json.dumps(patch) if isinstance(patch, list) else patch["metadata"].get("resourceVersion")
 
 
 def after_report(node, kubelet, policy):
@@ -177,7 +186,7 @@ class Referee:
         self.trace.append(f"      {version(after)} node {_brief(patch)}")
         if is_request(patch):
             return
-        guard = patch["metadata"].get("resourceVersion")
+        guard = guard_of(patch)
         story, window = self._story, self._window("machine", guard)
         self.fence.check_write(
             before, after, self._senders.get(("machine", guard)), self._start("machine", guard)
@@ -368,7 +377,10 @@ def _show(found, keys):
 
 
 def _brief(patch):
-    status = dict(patch.get("status", {}))
-    status["conditions"] = [each.get("reason") for each in status.get("conditions", ())]
-    text = f"{patch.get('spec', '')} {status} {patch['metadata']}"
+    if isinstance(patch, list):
+        text = str([tuple(each.values()) for each in patch if each["op"] != "test"])
+    else:
+        status = dict(patch.get("status", {}))
+        status["conditions"] = [each.get("reason") for each in status.get("conditions", ())]
+        text = f"{patch.get('spec', '')} {status} {patch['metadata']}"
     return re.sub(rf"""{PREFIX}|['"]|[0-9a-f-]{{36}}""", "", text)

@@ -11,7 +11,7 @@ from hotplug.cluster.api import Api
 from hotplug.host.clock import Clock
 from hotplug.host.systemd import Systemd
 from hotplug.sim.sysroot import SimSysroot
-from tests.faults.referee import is_request
+from tests.faults.referee import guard_of, is_request
 
 _UNHURRIED = 60
 
@@ -95,7 +95,7 @@ class GatedApi(Api):
         if method == "GET" or (query or {}).get("dryRun"):
             key = None
         elif method == "PATCH":
-            key = "request" if is_request(body) else "machine", body["metadata"].get("resourceVersion")
+            key = "request" if is_request(body) else "machine", guard_of(body)
         else:
             key = "api", path
         with self.life.calling(path, key):

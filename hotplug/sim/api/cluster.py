@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.fence_rights import FenceRights
-from hotplug.sim.api.patch import canonical, merge
+from hotplug.sim.api.patch import apply_operations, canonical, merge
 from hotplug.sim.api.policy import HoldPolicy
 from hotplug.sim.api.store import Revision, Store
 from hotplug.sim.description import Description, Policy
@@ -105,7 +105,7 @@ class Cluster:
     def patch_node(
         self,
         name: str,
-        patch: Json,
+        patch: Json | list[Json],
         *,
         agent: str,
         status: bool = False,
@@ -115,7 +115,10 @@ class Cluster:
     ) -> Json:
         with self.world.lock:
             old = self.nodes.get(name).value
-            new = copy.deepcopy(merge(old, patch, strategic=strategic))
+            if isinstance(patch, list):
+                new = apply_operations(old, patch)
+            else:
+                new = copy.deepcopy(merge(old, patch, strategic=strategic))
             for guard in ("resourceVersion", "uid"):
                 if new["metadata"].setdefault(guard, old["metadata"][guard]) != old["metadata"][guard]:
                     raise ApiError(

@@ -1,5 +1,6 @@
-"""Merge patches, and the spelling that the API server gives to quantities."""
+"""Merge patches, JSON patches, and the spelling that the API server gives to quantities."""
 
+import copy
 import re
 from typing import Any
 
@@ -31,6 +32,41 @@ def merge(old: Any, patch: Any, *, strategic: bool, name: str = "") -> Any:
                 items[item["type"]] = merge(items.get(item["type"]), item, strategic=True)
         return list(items.values())
     return patch
+
+
+def apply_operations(old: Any, operations: list[Any]) -> Any:
+    """A JSON patch. As in the API server's library, a test takes a missing key for null."""
+    new = copy.deepcopy(old)
+    try:
+        for operation in operations:
+            _apply(new, operation)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        refusal = ApiError(422, "the server rejected our request due to an error in our request")
+        refusal.status["details"] = {}
+        raise refusal from None
+    return new
+
+
+def _apply(parent: Any, operation: Any) -> None:
+    *way, name = (part.replace("~1", "/").replace("~0", "~") for part in operation["path"].split("/")[1:])
+    for part in way:
+        parent = parent[int(part) if isinstance(parent, list) else part]
+    key = name
+    if isinstance(parent, list):
+        key = len(parent) if name == "-" else int(name)
+    match operation["op"]:
+        case "test" if operation["value"] == (parent[key] if isinstance(parent, list) else parent.get(key)):
+            pass
+        case "add" if isinstance(parent, dict):
+            parent[key] = copy.deepcopy(operation["value"])
+        case "add" if key <= len(parent):
+            parent.insert(key, copy.deepcopy(operation["value"]))
+        case "replace":
+            parent[key] = copy.deepcopy(operation["value"])
+        case "remove":
+            del parent[key]
+        case _:
+            raise ValueError(operation)
 
 
 def canonical(quantity: object) -> str:

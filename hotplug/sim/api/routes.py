@@ -4,16 +4,20 @@ import re
 import secrets
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from hotplug.model.documents import LARGE, parse_document
 from hotplug.model.errors import InputError
 from hotplug.sim.api import fence_rights
 from hotplug.sim.api.cluster import Cluster
 from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.objects import Objects
+from hotplug.sim.api.patch import apply_operations, merge
 from hotplug.sim.api.policy import GROUP, KINDS
 from hotplug.sim.api.store import Selector, Store, Watch
 
 _STRATEGIC, _MERGE = "application/strategic-merge-patch+json", "application/merge-patch+json"
+_JSON_PATCH = "application/json-patch+json"
 _UNUSED = ("namespaces", "persistentvolumeclaims", "persistentvolumes", "storageclasses")
 _SUCCESS = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"}
 
@@ -45,6 +49,15 @@ class Request:
             return parse_document(self.body, source="body", strict=False, limits=LARGE)
         except InputError as error:
             raise ApiError(400, str(error)) from None
+
+    def content(self) -> Json | list[Json]:
+        """The document, or the operations of a JSON patch."""
+        if self.content_type != _JSON_PATCH:
+            return self.document()
+        try:
+            return msgspec.json.decode(self.body, type=list[Json])
+        except msgspec.DecodeError as error:
+            raise ApiError(400, f"error decoding patch: {error}") from None
 
 
 Reply = tuple[int, Json | bytes] | tuple[Store, Watch]
@@ -149,24 +162,28 @@ def _collection(cluster: Cluster, request: Request, store: Store, own_field: str
 
 
 def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) -> Json:
-    if request.content_type not in (_STRATEGIC, _MERGE):
+    if request.content_type not in (_STRATEGIC, _MERGE, _JSON_PATCH):
         raise ApiError(415, f"the body of the request was in an unknown format: {request.content_type}")
-    patch = request.document()
+    patch = request.content()
     _allow(cluster, request, name == cluster.node_name)
-    if not request.admin and "taints" in (spec := patch.get("spec") or {}):
-        taints = cluster.nodes.get(name).value["spec"].get("taints", [])
-        if (spec["taints"] or []) != taints:
-            raise ApiError(403, f'nodes "{name}" is forbidden: node "{name}" is not allowed to modify taints')
+    if not request.admin and _changes_taints(cluster.nodes.get(name).value, patch):
+        raise ApiError(403, f'nodes "{name}" is forbidden: node "{name}" is not allowed to modify taints')
     strategic = request.content_type == _STRATEGIC
+    agent = request.query.get("fieldManager", request.agent)
     return cluster.patch_node(
         name,
         patch,
-        agent=request.agent,
+        agent=agent,
         status=status,
         strategic=strategic,
         dry_run=request.dry_run,
         as_fence=bool(request.impersonates),
     )
+
+
+def _changes_taints(old: Json, patch: Json | list[Json]) -> bool:
+    new = apply_operations(old, patch) if isinstance(patch, list) else merge(old, patch, strategic=True)
+    return bool(new["spec"].get("taints", []) != old["spec"].get("taints", []))
 
 
 def _lease(cluster: Cluster, request: Request, key: str) -> bytes:

@@ -188,7 +188,7 @@ class ApiServer(Cluster):
             except (AttributeError, LookupError, TypeError) as error:
                 raise ApiError(400, f"the body does not fit the object: {error}") from None
         if request.method != "GET" and not request.dry_run and self.world.hooks:
-            self.world.announce(Write("api", f"{request.method} {request.path}", request.document()))
+            self.world.announce(Write("api", f"{request.method} {request.path}", request.content()))
         return reply
 
     def _stream(self, connection: socket.socket, request: Request, store: Store, watch: Watch) -> bool:
