@@ -8,6 +8,7 @@ from hotplug.sim import FAULTS, Pod
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.oracle import FENCE, FENCE_TAINT
 from tests.faults.fence_referee import allocatable
+from tests.faults.neighbour import Neighbour
 from tests.faults.referee import PREFIX
 from tests.faults.shrinking import ENDINGS, accept, shrink_prepare
 from tests.faults.story import LEAST_MEMORY, MIB, UNBOUNDED, block_file, cpu_file, pick
@@ -211,6 +212,11 @@ def taint(trial, n):
         api.patch_node(api.node_name, {"spec": {"taints": [*taints, theirs]}}, agent="kubectl")
 
 
+def neighbour(trial, n):
+    """It is no fault, and so goes on while the node settles."""
+    trial.neighbour = trial.neighbour or Neighbour(trial.node.api, taints=n % 3 > 0)
+
+
 def pause(trial, _n):
     if trial.node.api.registered:
         trial.story.happened.add("paused")
@@ -329,5 +335,8 @@ TROUBLE = {
 }
 ACTIONS = TROUBLE | {
     action.__name__: action
-    for action in (*CHANGES, *LIFE, *LATENESS, *ENDINGS, add_waiting_pods, shrink_prepare, sigkill, sigterm)
+    for action in (
+        *(*CHANGES, *LIFE, *LATENESS, *ENDINGS),
+        *(add_waiting_pods, shrink_prepare, sigkill, sigterm, neighbour),
+    )
 }

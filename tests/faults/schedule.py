@@ -114,6 +114,8 @@ def draw(seed, *, fence=True):
         steps += restless(rng.choice((("plug_memory", "unplug_memory"), ("balloon", "balloon"))))
     # Every schedule ends with a change that a lasting fault may keep from being followed.
     steps += [step(rng.choice(_LASTING), "now"), step(rng.choice(CHANGES).__name__, "now")]
+    if rng.random() < 0.3:
+        steps.insert(rng.randrange(3), step("neighbour", "now"))
     return Schedule(description, settings, admin, tuple(steps))
 
 

@@ -82,7 +82,7 @@ class Trial:
         self.make_daemon = DaemonLife
         self.daemons, self._stopping = [], []
         self.steps = self.wanted_daemons = 0
-        self.held = None
+        self.held = self.neighbour = None
         self.done = Counter()
         self.forgetful = False
         """Both copies of the state may have been destroyed at once."""

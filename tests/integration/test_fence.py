@@ -234,7 +234,7 @@ def test_other_taints_are_kept_whole(late):
     theirs = [{"key": "gpu", "value": "a", "effect": "PreferNoSchedule", "timeAdded": "2026-01-01T00:00:00Z"}]
     rig.api.patch_node("sim", {"spec": {"taints": theirs}}, agent="kubectl")
     raise_cpus(rig)
-    assert rig.api.node["spec"]["taints"] == [*theirs, {"key": TAINT, "effect": "NoSchedule"}]
+    assert rig.api.node["spec"]["taints"] == [{"key": TAINT, "effect": "NoSchedule"}, *theirs]
     catch_up(rig)
     rig.wait_for(lambda: is_open(rig))
     assert rig.api.node["spec"]["taints"] == theirs
