@@ -1,7 +1,7 @@
 import click
 
 from hotplug.cli.options import Invocation, takes_node, unwind_on_signals
-from hotplug.cli.plan import show_plan
+from hotplug.cli.preview import show_preview
 from hotplug.cli.render import dump, say
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
@@ -9,6 +9,7 @@ from hotplug.cluster.api import ApiError
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Reason
 from hotplug.model.request import Request, Verb
+from hotplug.ops.plan import local_preview
 from hotplug.ops.requests import RequestClient
 from hotplug.planning.snapshot import Onlining
 from hotplug.reconcile.report import Report
@@ -40,7 +41,7 @@ def command(
     if requests and leave_offline:
         _leave_offline(call, requests)
     elif dry_run and not (requests and requests.is_remote):
-        show_plan(call, wiring, online=which, by=by)
+        show_preview(local_preview(wiring.observer, wiring.one_shot, online=which), json=call.json, by=by)
     elif requests and not requests.unattended:
         answer = requests.send(Request(verb=Verb.ONLINE_ALL if everything else Verb.ONLINE, dry_run=dry_run))
         print_report(

@@ -1,15 +1,21 @@
-"""Print the changes of `plan` and `run --once`."""
+"""Print changes, one by one or in groups, and the report of a command that makes them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from hotplug.cli.render import dump, say, table
-from hotplug.model.changes import Change
-from hotplug.model.machine import CPU, MEMORY, PODS
-from hotplug.model.node import UNPLUGGED, Reason
+from hotplug.model.changes import Change, Skipped
+from hotplug.model.fence import FenceKind
+from hotplug.model.machine import CPU, PODS
+from hotplug.model.node import UNPLUGGED, Problem, Reason
+from hotplug.model.preview import ConditionStatus
 from hotplug.model.quantity import parse_whole
-from hotplug.model.resources import describe_move
-from hotplug.model.text import counted, human_bytes
+from hotplug.model.text import counted, human_bytes, some
 from hotplug.reconcile.report import Report
+
+MOST_GROUPS = 6
 
 
 def _values(change: Change) -> tuple[str, str]:
@@ -23,15 +29,8 @@ def _values(change: Change) -> tuple[str, str]:
     return exact if current == desired else (current, desired)
 
 
-def _headline(report: Report) -> str:
-    node, before, actual = report.node, report.kubelet_size, report.actual
-    if node is None:
-        return "The Node cannot be read."
-    if move := describe_move(before, actual):
-        ways = {actual[name] > before[name] for name in (CPU, MEMORY) if actual[name] != before.get(name)}
-        verb = "grown" if ways == {True} else "shrunk" if ways == {False} else "changed"
-        return f"Node {node.name} has {verb} since its kubelet started: {move}"
-    return f"Node {node.name} is the size that its kubelet measured."
+def shown_limit(limit: int | str) -> str:
+    return human_bytes(limit) if isinstance(limit, int) else limit
 
 
 def print_changes(changes: Sequence[Change]) -> None:
@@ -44,37 +43,87 @@ def print_changes(changes: Sequence[Change]) -> None:
     table(rows, indent=2)
 
 
-def print_report(
-    report: Report, *, json: bool, applied: bool, what_if: bool = False, by: str = "run --once"
+def replica_key(container: str) -> tuple[str, str]:
+    """Replicas share a namespace and a container's name."""
+    return container.partition("/")[0], container.rpartition("/")[2]
+
+
+def group_name(containers: Sequence[str]) -> str:
+    """`shop/web-*/app (27)`"""
+    if len(containers) == 1:
+        return containers[0]
+    namespace, container = replica_key(containers[0])
+    # The words of the pods' names, each but for its last.
+    columns = zip(
+        *(name.partition("/")[2].rpartition("/")[0].split("-")[:-1] for name in containers), strict=False
+    )
+    shared = [words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns)]
+    return f"{namespace}/{'-'.join([*shared, '*'])}/{container} ({len(containers)})"
+
+
+def print_grouped_changes(changes: Sequence[Change]) -> None:
+    """Replicas with the same changes share their lines, and only the largest groups are shown."""
+    by_container: dict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        if change.kind == "container":
+            by_container[change.name].append(replace(change, name=""))
+    groups: dict[object, list[str]] = defaultdict(list)
+    for name in sorted(by_container):
+        groups[replica_key(name), tuple(by_container[name])].append(name)
+    shown = sorted(groups.values(), key=len, reverse=True)[:MOST_GROUPS]
+    lines = [change for change in changes if change.kind != "container"]
+    for names in shown:
+        lines += [replace(change, name=group_name(names)) for change in by_container[names[0]]]
+    print_changes(lines)
+    if rest := len(by_container) - sum(map(len, shown)):
+        say(f"  and {counted(rest, 'more container')}")
+
+
+def print_reasons(skipped: Sequence[Skipped], *, verbose: bool) -> None:
+    if verbose:
+        table(((each.name, each.reason) for each in skipped), indent=2)
+        return
+    groups: dict[str, list[str]] = defaultdict(list)
+    for each in skipped:
+        groups[each.reason].append(each.name)
+    shown = list(groups.items())[:MOST_GROUPS]
+    for reason, names in shown:
+        say(f"  {some(names, 2)}: {reason}")
+    if rest := len(skipped) - sum(len(names) for _, names in shown):
+        say(f"  and {rest} more")
+
+
+def print_findings(
+    fence: FenceKind | None, conditions: Iterable[ConditionStatus], problems: Iterable[Problem]
 ) -> None:
-    lost = [each for each in report.conditions if each.active and each.type == UNPLUGGED]
+    if fence:
+        say()
+        say(f"The Node is fenced by a {fence}, until the kubelet has seen its new size.")
+    lost = [(each.type, each.message) for each in conditions if each.status and each.type == UNPLUGGED]
+    for reason, message in lost + [(each.reason, each.message) for each in problems]:
+        say()
+        say(f"{reason}: {message}", fg="yellow")
+
+
+def print_report(report: Report, *, json: bool, applied: bool, by: str = "run --once") -> None:
     fence = report.node.fence_kind if report.node else None
     if json:
         found = {"changes": report.changes, "skipped": report.skipped, "problems": report.problems}
         dump(found | {"fence": fence})
         return
-    say(f"What if: {_headline(report)}" if what_if else _headline(report), bold=True)
+    say(report.headline, bold=True)
     if report.changes:
         say()
         print_changes(report.changes)
     if report.skipped:
         say()
         say("Skipped:")
-        table(((each.name, each.reason) for each in report.skipped), indent=2)
-    if fence:
-        say()
-        say(f"The Node is fenced by a {fence}, until the kubelet has seen its new size.")
-    for reason, message in [(c.type, c.message) for c in lost] + [
-        (p.reason, p.message) for p in report.problems
-    ]:
-        say()
-        say(f"{reason}: {message}", fg="yellow")
+        print_reasons(report.skipped, verbose=True)
+    print_findings(fence, map(ConditionStatus.of, report.conditions), report.problems)
     say()
     count = counted(len(report.changes), "change")
     if not report.changes:
         paused = any(problem.reason is Reason.PAUSED for problem in report.problems)
         say("Nothing was changed." if applied else f"No changes pending{' while paused' * paused}.")
-    elif applied:
-        say(f"{count} applied.")
     else:
-        say(f"{count} would follow." if what_if else f"{count} pending. `hotplug {by}` applies them.")
+        say(f"{count} applied." if applied else f"{count} pending. `hotplug {by}` applies them.")

@@ -6,13 +6,16 @@ import structlog
 
 from hotplug.cli.logs import configure_logging
 from hotplug.cli.options import Invocation, unwind_on_signals
-from hotplug.cli.plan import show_plan
+from hotplug.cli.preview import show_preview
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.service import Daemon
 from hotplug.model.errors import HotplugError
+from hotplug.model.plan_request import PlanRequest
+from hotplug.model.preview import Preview
 from hotplug.ops.doctor import examine_from_daemon, pod
 from hotplug.ops.install.release import leave_if_asked
+from hotplug.ops.plan import local_preview
 from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
 from hotplug.reconcile.timers import SettleTimers
 
@@ -41,7 +44,10 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
         if wiring.settings.pod and not dry_run:
             leave_if_asked(wiring.observer, wiring.one_shot, did=log.info, note=log.warning)
     elif dry_run:
-        show_plan(call, wiring, restart=restart_kubelet)
+        preview = local_preview(
+            wiring.observer, wiring.one_shot, trigger="asked" if restart_kubelet else "now"
+        )
+        show_preview(preview, json=call.json, by="run --once" + " --restart-kubelet" * restart_kubelet)
     else:
         unwind_on_signals()
         report = wiring.restarter.run_once(asked=restart_kubelet)
@@ -65,10 +71,16 @@ def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
         RangeWatcher(wiring.sysroot),
         UseWatcher(wiring.sysroot),
     )
+
+    def plan(request: PlanRequest) -> Preview:
+        with wiring.afresh() as own:  # as the command would, so that the loops' caches learn nothing from it
+            return local_preview(own.observer, own.one_shot, cpus=request.cpus, memory=request.memory)
+
     return Daemon(
         wiring.observer,
         *wiring.daemon_reconcilers(timers),
         timers,
         lambda: examine_from_daemon(wiring.context(), ranges, use),
+        plan,
         dry_run=dry_run,
     )

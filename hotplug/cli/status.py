@@ -5,15 +5,17 @@ import click
 from hotplug.cli.installed import as_installed
 from hotplug.cli.options import CHANGES_PENDING, Invocation, common, takes_node
 from hotplug.cli.render import dump, say, table
-from hotplug.cli.report import print_changes
+from hotplug.cli.report import print_grouped_changes, print_reasons
 from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
 from hotplug.model.hints import for_pod
 from hotplug.model.memory import SizeRange
+from hotplug.model.preview import Amounts
 from hotplug.model.text import counted, human_bytes
-from hotplug.ops.status import Amounts, Status, from_node, local_status, remembered_status, remote_status
+from hotplug.ops.status import Status, from_node, local_status, remembered_status, remote_status
 from hotplug.planning.node.waiting import SILENT_AFTER
+from hotplug.planning.problems import ORDER_UNKNOWN
 
 
 @click.command()
@@ -160,7 +162,8 @@ def _print(status: Status) -> None:
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "Plugged in but offline": status.offline - status.offline_arrivals
         and f"{status.offline}{size}; `hotplug {wake}` brings that up",
-        "A kubelet restart would refuse": ", ".join(status.refused_pods or ()),
+        "A kubelet restart would refuse": status.refused_pods
+        and f"{', '.join(status.refused_pods)}.{ORDER_UNKNOWN * status.refused_pods_may_differ}",
         "Pinned containers that lost a CPU": ", ".join(f"{name} ({cpus})" for name, cpus in lost.items()),
         "Reserved CPUs that are gone": status.reserved_cpus_gone,
         "Last kubelet restart": restart and f"{restart.time}, {restart.message}",
@@ -171,10 +174,10 @@ def _print(status: Status) -> None:
     if status.changes is not None:
         say()
         say(f"{counted(len(status.changes), 'change')} pending:" if status.changes else "No changes pending.")
-        print_changes(status.changes)
+        print_grouped_changes(status.changes)
     if status.skipped:
         say("Skipped:")
-        table(((each.name, each.reason) for each in status.skipped), indent=2)
+        print_reasons(status.skipped, verbose=False)
     if status.errors:
         say()
         say("Last errors:")

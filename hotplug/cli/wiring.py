@@ -1,7 +1,8 @@
 """The real parts, built once. Importing this module takes most of a second, so only some commands do."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -54,7 +55,7 @@ class Wiring:
     ) -> None:
         self.sysroot, self.settings = sysroot, settings
         self.clock, self.systemd = clock or Clock(), systemd or Systemd(sysroot)
-        self._connect_api = connect_api
+        self._connect_api, self._connect_cri = connect_api, connect_cri
         self.kubelets = KubeletFinder(sysroot, self.clock, main_file=settings.kubelet_config)
         self.cluster = ClusterConnection(sysroot, settings, self.kubelets, connect_api)
         self.runtime = RuntimeConnection(sysroot, settings, self.kubelets, connect_cri)
@@ -84,6 +85,17 @@ class Wiring:
         self.cluster.close()
         self.runtime.close()
 
+    def afresh(self) -> "Wiring":
+        """The same parts again, with connections and caches of their own."""
+        return Wiring(
+            self.sysroot,
+            self.settings,
+            clock=self.clock,
+            systemd=self.systemd,
+            connect_api=self._connect_api,
+            connect_cri=self._connect_cri,
+        )
+
     def daemon_reconcilers(self, timers: SettleTimers) -> tuple[NodeReconciler, ContainerReconciler]:
         return self._reconcilers(replace(self.observer, reader=WatchReader(self.cluster), damper=timers))
 
@@ -111,10 +123,19 @@ class Wiring:
         """This node's view; or on a laptop, that of the node that was named."""
         if self.settings.node_name and self.names_any_node:
             return Cluster(self.admin_api(), self.settings.node_name)
-        try:
+        with self.suggesting_another_machine():
             return self.cluster.anyhow() if reporting else self.cluster()
+
+    @contextmanager
+    def suggesting_another_machine(self) -> Iterator[None]:
+        """With no kubelet here, whoever runs a command that works from afar may well be on a laptop."""
+        try:
+            yield
         except NoKubeletError as error:
-            raise NoKubeletError(f"{error} For another machine, give --node-name and --kubeconfig.") from None
+            name = self.settings.node_name
+            if name and not self.sysroot.root and not find_unit(self.sysroot):
+                raise _no_kubeconfig(name) from None
+            raise NoKubeletError(f"{error} For another machine, give its NODE and a kubeconfig.") from None
 
     def node_elsewhere(self) -> Node | None:
         """The Node that was named, unless it is, or may be, this machine's."""
@@ -155,6 +176,13 @@ class Wiring:
         if not (state and state.daemon and not state.takes_requests) or self.one_shot.daemon_runs():
             return False
         return systemd_runs(self.sysroot) and unit_state(self.sysroot, DAEMON).running
+
+
+def _no_kubeconfig(node_name: str) -> NoKubeletError:
+    return NoKubeletError(
+        f"no kubelet is running on this machine, and there is no kubeconfig to reach {node_name} with. "
+        "Give one with --kubeconfig or KUBECONFIG."
+    )
 
 
 def wired(function: Callable[..., None]) -> Callable[..., None]:

@@ -11,7 +11,7 @@ from hotplug.model.state import Readiness
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
 
-SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents", "readiness")
+SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents", "readiness", "plan")
 _UNKNOWN = float("nan")
 
 

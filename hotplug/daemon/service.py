@@ -11,9 +11,11 @@ import structlog
 from prometheus_client import CollectorRegistry
 
 from hotplug import __version__
+from hotplug.cluster.worker import Worker
 from hotplug.daemon.endpoint import Endpoint
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
+from hotplug.daemon.plans import Planner, PlanResponder
 from hotplug.daemon.poll import fingerprint
 from hotplug.daemon.presence import Presence
 from hotplug.daemon.readiness import Examination
@@ -44,6 +46,7 @@ class Daemon:
         containers: ContainerReconciler,
         timers: SettleTimers,
         examine: Callable[[], Examination],
+        planner: Planner,
         *,
         dry_run: bool = False,
     ) -> None:
@@ -56,6 +59,10 @@ class Daemon:
             observer, machine, containers, timers, self._recorder, self.metrics, examine, dry_run=dry_run
         )
         self._workers = (self._loops.machine, self._loops.containers)
+        responder = PlanResponder(observer.cluster, planner, observer.clock)
+        self._plans = Worker(
+            "plan", lambda: None if dry_run else self._loops.guarded("plan", responder.respond)
+        )
         self._patience = watchdog_period() or _DEFAULT_PATIENCE
         self._stopped = threading.Event()
         self._alarm, self._bell = socket.socketpair()
@@ -84,7 +91,7 @@ class Daemon:
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
             last = fingerprint(self._observer)
-            for worker in (*self._workers, self._loops.readiness.worker):
+            for worker in (*self._workers, self._loops.readiness.worker, self._plans):
                 worker.thread.start()
             for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
                 threading.Thread(target=self._keep, args=(source, watch), name=source, daemon=True).start()
@@ -117,6 +124,7 @@ class Daemon:
 
     def _finish(self) -> None:
         self._stopped.set()
+        self._plans.stop()
         self._loops.stop()
         if self._uevents:
             self._uevents.close()
@@ -198,6 +206,7 @@ class Daemon:
 
     def _node_changed(self) -> None:
         self._loops.machine.wake()
+        self._plans.wake()
 
     def _pods_changed(self) -> None:
         delay = min(_POD_DELAY, self._settings.check_interval)

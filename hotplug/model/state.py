@@ -102,6 +102,7 @@ class Readiness(Stored, frozen=True, kw_only=True):
     """Whether new memory would go where it can leave again."""
     resizable: tuple[str, ...] | None = None
     """Which of `cpu` and `memory` the kubelet could follow. The verdict is about both together."""
+    answers_plans: bool = False
 
 
 class State(Stored, frozen=True, kw_only=True):

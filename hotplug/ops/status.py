@@ -10,32 +10,20 @@ from hotplug.kubelet.pinned import pinned_cpus
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.fence import FenceKind
-from hotplug.model.machine import CPU, MEMORY, Parts, ResourceList
+from hotplug.model.machine import Parts, ResourceList
 from hotplug.model.memory import SizeRange
 from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
+from hotplug.model.pod import Pod
+from hotplug.model.preview import Amounts, ConditionStatus
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
 from hotplug.planning.node.unplug import room_for_pods
 from hotplug.planning.node.waiting import DaemonState, daemon_state
 from hotplug.planning.problems import unreadable
-from hotplug.planning.sizes.admission import refused
+from hotplug.planning.sizes.admission import refusals_may_differ, refused
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.shrinking import read_range
-
-
-@dataclass(frozen=True, slots=True)
-class Amounts:
-    cpus: int | None
-    memory_bytes: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class ConditionStatus:
-    type: str
-    status: bool
-    reason: str
-    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +73,7 @@ class Status:
     offline_memory_bytes: int
     conditions: list[ConditionStatus]
     refused_pods: list[str] | None = None
+    refused_pods_may_differ: bool = False
     # Only the machine itself knows the rest.
     room_to_grow: Amounts | None = None
     problems: tuple[Problem, ...] | None = None
@@ -93,10 +82,6 @@ class Status:
     pinned_containers_that_lost_cpus: dict[str, str] = field(default_factory=dict)
     reserved_cpus_gone: str = ""
     errors: list[Noted] = field(default_factory=list)
-
-
-def _of_size(size: ResourceList) -> Amounts | None:
-    return Amounts(size[CPU] // 1000, size.get(MEMORY)) if CPU in size else None
 
 
 def _of_extent(extent: Extent, balloon: int = 0) -> Amounts:
@@ -144,8 +129,8 @@ def from_node(node: Node) -> Status:
         cordoned_by_hotplug=bool(state) and node.cordon_owner == "unplug",
         fence=node.fence_kind,
         actual=_of_extent(state.actual, state.balloon) if state else None,
-        stale=_of_size(node.kubelet_resources.size),
-        advertised=_of_size(node.resources.size),
+        stale=Amounts.of(node.kubelet_resources.size),
+        advertised=Amounts.of(node.resources.size),
         accepted=_of_extent(state.accepted) if state else None,
         balloon_bytes=state.balloon if state else 0,
         cap=_of_ceiling(state.cap) if state and state.cap else None,
@@ -155,9 +140,7 @@ def from_node(node: Node) -> Status:
         offline=state.offline if state else Parts(),
         offline_memory_bytes=len(state.offline.blocks) * state.block_size if state else 0,
         conditions=[
-            ConditionStatus(each.type, each.active, each.reason, each.message)
-            for name in (PENDING, UNPLUGGED)
-            if (each := node.conditions.get(name))
+            ConditionStatus.of(each) for name in (PENDING, UNPLUGGED) if (each := node.conditions.get(name))
         ],
     )
 
@@ -188,15 +171,19 @@ def remembered_status(observer: Observer, name: str) -> Status | None:
         well=False,
         paused=checkpoint.paused,
         held=checkpoint.report.kubelet_reported != node.resources,
-        actual=_of_size(machine.size),
-        stale=_of_size(checkpoint.report.kubelet_reported.size),
+        actual=Amounts.of(machine.size),
+        stale=Amounts.of(checkpoint.report.kubelet_reported.size),
         errors=_last_errors(observer, machine.boot),
     )
 
 
+def _with_refused(status: Status, pods: list[Pod], room: ResourceList) -> Status:
+    names = sorted(pod.label for pod in refused(pods, room))
+    return replace(status, refused_pods=names, refused_pods_may_differ=refusals_may_differ(pods, room))
+
+
 def remote_status(cluster: Cluster, node: Node) -> Status:
-    names = [pod.label for pod in refused(cluster.pods.refresh(), node.resources.allocatable)]
-    return replace(from_node(node), refused_pods=names)
+    return _with_refused(from_node(node), cluster.pods.refresh(), node.resources.allocatable)
 
 
 def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: Node) -> Status:
@@ -224,15 +211,14 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
     labels = {pod.uid: pod.label for pod in pods}
     limits = read_range(sysroot, config)
     return replace(
-        status,
-        actual=_of_size(snapshot.machine.size),
+        _with_refused(status, pods, room),
+        actual=Amounts.of(snapshot.machine.size),
         accepted=_of_extent(sizes.state.accepted),
         offline_arrivals=snapshot.offline - sizes.state.known_parts,
         offline=snapshot.offline,
         offline_memory_bytes=len(snapshot.offline.blocks) * sizes.state.block_size,
         problems=report.problems,
         well=status.well and not report.problems,
-        refused_pods=[pod.label for pod in refused(pods, room)],
         # A guest cannot see how much memory its hypervisor would allow.
         room_to_grow=Amounts(limits.max_cpus - len(online), None),
         range=limits,

@@ -11,6 +11,8 @@ from hotplug.model.resources import describe_move
 from hotplug.model.text import human_bytes, some
 from hotplug.planning.steps import BringOnline, SetKubepods, SetZone, StepFailure
 
+ORDER_UNKNOWN = " It may fail others instead, as it admits pods created in the same second in no fixed order."
+
 
 def _move(old: ResourceList, new: ResourceList, names: Collection[str]) -> str:
     return describe_move(old, {name: count for name, count in new.items() if name in names})
@@ -160,9 +162,9 @@ def settling() -> Problem:
     )
 
 
-def pods_do_not_fit(pods: Sequence[str]) -> Problem:
+def pods_do_not_fit(pods: Sequence[str], *, may_differ: bool) -> Problem:
     return Problem(
         Reason.PODS_DO_NOT_FIT,
-        f"The running pods exceed the machine or its cap, so a restarted kubelet would fail {some(pods)}. "
-        "Move pods away, or give the node its size back.",
+        f"The running pods exceed the machine or its cap, so a restarted kubelet would fail {some(pods)}."
+        f"{ORDER_UNKNOWN * may_differ} Move pods away, or give the node its size back.",
     )

@@ -4,8 +4,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from hotplug.host.clock import Clock
-from hotplug.host.nominal import nominal_memory
-from hotplug.host.parts import Inventory
 from hotplug.host.store import DAEMON_LOCK, is_locked, pass_lock
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.errors import HotplugError
@@ -13,8 +11,8 @@ from hotplug.model.machine import Machine
 from hotplug.model.node import Reason
 from hotplug.model.restart import RestartTrigger
 from hotplug.model.settings import Settings
-from hotplug.planning.sizes.nominal import resized
-from hotplug.planning.snapshot import Intent, Onlining
+from hotplug.planning.sizes.nominal import WhatIf
+from hotplug.planning.snapshot import Intent, NodeSnapshot, Onlining
 from hotplug.planning.steps import PatchSpec
 from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.containers import ContainerReconciler
@@ -102,23 +100,22 @@ class OneShot:
         )
 
     def preview(
-        self,
-        *,
-        cpus: int | None = None,
-        memory: int | None = None,
-        trigger: RestartTrigger = "now",
-        online: Onlining = None,
+        self, *, supposed: WhatIf | None = None, trigger: RestartTrigger = "now", online: Onlining = None
     ) -> tuple[NodeResult, Report]:
         """Both plans and no change: for this machine, or for one of another size."""
-        nominal = nominal_memory(self._sysroot, Inventory(self._sysroot).present().blocks) if memory else None
 
         def machine(actual: Machine) -> Machine:
-            return resized(actual, cpus=cpus, memory=memory, nominal=nominal)
+            return supposed.applied_to(actual) if supposed else actual
+
+        def suppose(snapshot: NodeSnapshot) -> NodeSnapshot:
+            if (
+                supposed and snapshot.node and snapshot.pods is None
+            ):  # a node that was never resized reads none
+                snapshot = replace(snapshot, pods=tuple(self._cluster(snapshot.kubelet).pods.refresh()))
+            return replace(snapshot, machine=machine(snapshot.machine))
 
         intent = Intent(asked_at=self._asked_at, restart=trigger, online=online)
-        first = self.machine.preview(
-            intent, override=lambda snapshot: replace(snapshot, machine=machine(snapshot.machine))
-        )
+        first = self.machine.preview(intent, override=suppose)
         report = Report.of(first, first.plan.changes + first.plan.on_proof)
         report = replace(
             report, problems=tuple(p for p in report.problems if p.reason not in _FROM_THE_LAST_PASS)

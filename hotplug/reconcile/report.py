@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
-from hotplug.model.machine import ResourceList
+from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import FAILURES, Condition, Node, Problem, Reason
 from hotplug.model.request import Response
+from hotplug.model.resources import describe_move
 from hotplug.reconcile.node import NodeResult
 
 
@@ -48,6 +49,17 @@ class Report:
             changes=response.changes,
             problems=tuple(Problem(reason, node.pending_message) for reason in reasons),
         )
+
+    @property
+    def headline(self) -> str:
+        node, before, actual = self.node, self.kubelet_size, self.actual
+        if node is None:
+            return "The Node cannot be read."
+        if move := describe_move(before, actual):
+            ways = {actual[name] > before[name] for name in (CPU, MEMORY) if actual[name] != before.get(name)}
+            verb = "grown" if ways == {True} else "shrunk" if ways == {False} else "changed"
+            return f"Node {node.name} has {verb} since its kubelet started: {move}"
+        return f"Node {node.name} is the size that its kubelet measured."
 
     def raise_failure(self) -> None:
         if self.errors:

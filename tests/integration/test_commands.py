@@ -33,3 +33,21 @@ def test_node_may_be_an_argument(rig):
 @pytest.mark.parametrize("word", ["dry-run", "dryrun", "what-if"])
 def test_dry_run_is_never_taken_for_run(word):
     assert "Did you mean plan?" in hotplug(word, code=2).stderr
+
+
+def test_capacity_of_another_node_is_never_this_machines(build):
+    rig = build(cpus=7, max_cpus=8, memory="3Gi")
+    assert "only that machine knows" in afar(rig, "capacity sim", code=1).stderr
+    rig.start()
+    there, here = rig.json("capacity"), json.loads(rig.from_laptop("capacity -o json").stdout)
+    assert here == there | {"numa_nodes": None}
+    assert here["cpus"] == 7
+    assert '"other", give --node-name' in rig.run("capacity other", code=1).stderr
+
+
+@pytest.mark.parametrize("command", ["status", "capacity", "plan", "accept", "doctor", "wait --cpus 1"])
+def test_named_node_with_no_kubeconfig_asks_for_the_kubeconfig(command, tmp_path):
+    nowhere = {"HOME": str(tmp_path), "KUBECONFIG": None}
+    said = hotplug(*command.split(), "--node-name", "w3", code=None, env=nowhere).stderr
+    assert "with --kubeconfig" in said
+    assert "--node-name" not in said

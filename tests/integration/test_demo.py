@@ -67,7 +67,7 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing(demo, scratch):
 
 @pytest.mark.parametrize(("send", "ending"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_an_interrupted_demo_cleans_up(demo, scratch, send, ending):
-    next(line for line in demo.stdout if "Running" in line)
+    next(line for line in demo.stdout if "pod big" in line and "Running" in line)
     [daemon] = psutil.Process(demo.pid).children()
     send(demo.pid, ending)
     _, errors = demo.communicate()

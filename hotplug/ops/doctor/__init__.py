@@ -89,6 +89,7 @@ def examine_from_daemon(
         eviction_percent=percent,
         memory_in_use=in_use,
         movable_memory=movable,
+        answers_plans=True,
     )
     return readiness, saw_node
 

@@ -11,7 +11,8 @@ from hotplug.model.resources import describe
 from hotplug.model.text import counted, some
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, fail, ok, warn
-from hotplug.planning.sizes.admission import refused
+from hotplug.planning.problems import ORDER_UNKNOWN
+from hotplug.planning.sizes.admission import refusals_may_differ, refused
 
 _IN_THE_WAY = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
 
@@ -56,10 +57,12 @@ def policy(context: DoctorContext) -> Finding:
 
 
 def pods_fit(context: DoctorContext) -> Finding:
-    if excess := refused(context.pods, context.node.resources.allocatable):
+    room = context.node.resources.allocatable
+    if excess := refused(context.pods, room):
+        caveat = ORDER_UNKNOWN * refusals_may_differ(context.pods, room)
         return warn(
             "the pods exceed the Node's allocatable; a restarted kubelet would fail "
-            f"{some([pod.label for pod in excess])}.",
+            f"{some([pod.label for pod in excess])}.{caveat}",
             "Move those pods away, or give the machine its size back.",
         )
     return ok(

@@ -46,8 +46,9 @@ def plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     if asleep := sizes.state.offline_at_start - allowed.blocks:
         found += (problems.offline_at_start(asleep, sizes.state.block_size),)
     if (failing := would_be_refused(snapshot, sizes)) is not None:
-        sizes = replace(sizes, state=structs.replace(sizes.state, refused_pods=len(failing)))
-        found += (problems.pods_do_not_fit(failing),) * bool(failing)
+        sizes = replace(sizes, state=structs.replace(sizes.state, refused_pods=len(failing.pods)))
+        if failing.pods:
+            found += (problems.pods_do_not_fit(failing.pods, may_differ=failing.may_differ),)
     passing = (*snapshot.errors, *["parts have just arrived offline"] * bool(waiting))
     parts = allowed if _has_unstored_failure(snapshot) else allowed | to_restore(snapshot, shrink)
     kubepods = plan_kubepods(snapshot, sizes)

@@ -110,8 +110,9 @@ def _begin(
             return state, response
         case Verb.ACCEPT:
             lost = structs.replace(response, parts=Parts(cpus=sizes.lost.cpus), memory=sizes.lost.memory)
-            if failing := would_be_refused(snapshot, sizes):
-                lost = structs.replace(lost, warnings=(problems.pods_do_not_fit(failing).message,))
+            if (failing := would_be_refused(snapshot, sizes)) and failing.pods:
+                problem = problems.pods_do_not_fit(failing.pods, may_differ=failing.may_differ)
+                lost = structs.replace(lost, warnings=(problem.message,))
             return structs.replace(state, accepted=sizes.state.actual), lost
         case Verb.ONLINE | Verb.ONLINE_ALL:
             return state, settling

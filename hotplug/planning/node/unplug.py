@@ -7,7 +7,7 @@ from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
 from hotplug.model.resources import resources_for
 from hotplug.model.settings import Settings
-from hotplug.planning.sizes.admission import choose_victims, refused
+from hotplug.planning.sizes.admission import choose_victims, refusals_may_differ, refused
 from hotplug.planning.sizes.assessment import Assessment
 from hotplug.planning.sizes.rules import under
 from hotplug.planning.snapshot import NodeSnapshot
@@ -19,19 +19,26 @@ class Response:
     evict: tuple[Pod, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    pods: tuple[str, ...] = ()
+    may_differ: bool = False
+
+
 def room_for_pods(snapshot: NodeSnapshot, sizes: Assessment) -> ResourceList:
     """The allocatable of a kubelet started on the actual machine."""
     return resources_for(sizes.actual, snapshot.kubelet.config).allocatable
 
 
-def would_be_refused(snapshot: NodeSnapshot, sizes: Assessment) -> list[str] | None:
+def would_be_refused(snapshot: NodeSnapshot, sizes: Assessment) -> Refusal | None:
     """The running pods that a restarted kubelet would fail. None if the pods are not known."""
     if sizes.state.shrink and not sizes.state.shrink.ready:  # it is making room, or else is undone
-        return []
+        return Refusal()
     if snapshot.pods is None:
         return None
     room = resources_for(under(sizes.actual, sizes.state.cap), snapshot.kubelet.config).allocatable
-    return sorted(pod.label for pod in refused(snapshot.pods, room) if pod.running)
+    names = tuple(sorted(pod.label for pod in refused(snapshot.pods, room) if pod.running))
+    return Refusal(names, bool(names) and refusals_may_differ(snapshot.pods, room))
 
 
 def respond(

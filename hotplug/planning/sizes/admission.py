@@ -1,7 +1,8 @@
 """Whether pods fit: what a restarted kubelet would refuse, and which pods would have to go."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from hotplug.model.arithmetic import pod_request
 from hotplug.model.machine import MEMORY, PODS, ResourceList
@@ -16,17 +17,36 @@ def _demand(pod: Pod, room: ResourceList, usage: Mapping[str, int]) -> Counter[s
     return +Counter({name: fixed[name] if name in fixed else pod_request(pod, name) for name in room})
 
 
-def refused(pods: Iterable[Pod], allocatable: ResourceList) -> list[Pod]:
-    """The pods that a starting kubelet would fail. It admits the oldest first, terminating or not."""
+def _exceeds(demand: Counter[str], used: Counter[str], allocatable: ResourceList) -> bool:
+    return any(used[name] + count > allocatable[name] for name, count in demand.items())
+
+
+def _admissions(pods: Iterable[Pod], allocatable: ResourceList) -> Iterator[tuple[Pod, bool]]:
+    """Each pod that is refused, and whether it would have fitted ahead of those of its own age.
+
+    A starting kubelet admits the oldest first, terminating or not. Ages are in whole seconds, and it breaks
+    ties by chance. Here the name breaks them, so that every report names the same pods.
+    """
     used: Counter[str] = Counter()
-    failed = []
-    for pod in sorted((p for p in pods if not p.finished), key=lambda p: p.created):
-        demand = _demand(pod, allocatable, {})
-        if any(used[name] + count > allocatable[name] for name, count in demand.items()):
-            failed.append(pod)
-        else:
-            used += demand
-    return failed
+    ordered = sorted((pod for pod in pods if not pod.finished), key=lambda pod: (pod.created, pod.label))
+    for _, peers in groupby(ordered, key=lambda pod: pod.created):
+        used_by_older = used.copy()
+        for pod in peers:
+            demand = _demand(pod, allocatable, {})
+            if _exceeds(demand, used, allocatable):
+                yield pod, not _exceeds(demand, used_by_older, allocatable)
+            else:
+                used += demand
+
+
+def refused(pods: Iterable[Pod], allocatable: ResourceList) -> list[Pod]:
+    """The pods that a starting kubelet would fail."""
+    return [pod for pod, _ in _admissions(pods, allocatable)]
+
+
+def refusals_may_differ(pods: Iterable[Pod], allocatable: ResourceList) -> bool:
+    """Whether the kubelet could fail others in their place."""
+    return any(by_chance for _, by_chance in _admissions(pods, allocatable))
 
 
 def shortfall(pods: Iterable[Pod], room: ResourceList, usage: Mapping[str, int]) -> Counter[str]:
