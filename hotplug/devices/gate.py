@@ -80,8 +80,7 @@ class Gate:
                 try:
                     self.step()
                 except HotplugError as error:
-                    if str(error) != self._why:
-                        self._log.warning("no slot can be given for now", reason=str(error))
+                    self._log.warning("no slot can be given for now", reason=str(error), once=True)
                     self._why = str(error)
                 stop.wait(_REST)
             if not stop.is_set():
@@ -114,7 +113,7 @@ class Gate:
             try:  # before any answer, so that a crash cannot forget a grant
                 self._record.save(self._boot, notes)
             except HotplugError as error:
-                self._log.warning("grants are kept in memory only", reason=str(error))
+                self._log.warning("grants are kept in memory only", reason=str(error), once=True)
             for call in granted:
                 self._answer(call, None)
 
@@ -128,7 +127,9 @@ class Gate:
             if not call.active():
                 self._answer(call, "the kubelet has hung up")
             elif place is None and self._init_container_asks(sight):
-                self._log.warning("an init container's ticket is not queued; move it to an app container")
+                self._log.warning(
+                    "an init container's ticket is not queued; move it to an app container", once=True
+                )
                 self._answer(call, None)
             elif place is None or sight.report(place.pod).terminating:
                 self._answer(call, f"no living pod holds {call.ticket} of {self._rule.resource}")

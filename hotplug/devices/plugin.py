@@ -1,5 +1,6 @@
 """The plugin's threads, started and stopped together."""
 
+import math
 import selectors
 import threading
 from collections.abc import Callable
@@ -100,7 +101,6 @@ def _relay(
     opener: Callable[[], Uevents | FolderEvents], sleepers: list[threading.Event], stop: threading.Event
 ) -> None:
     """Events only shorten the sleepers' own timers, so the plugin works without them."""
-    complaint = ""
     while not stop.is_set():
         try:
             with closing(opener()) as events, selectors.PollSelector() as selector:
@@ -112,8 +112,7 @@ def _relay(
                     if not stop.is_set():
                         events.drain()
         except HostError as error:
-            if str(error) != complaint and not stop.is_set():
-                complaint = str(error)
-                log.warning(complaint)
+            if not stop.is_set():
+                log.warning(str(error), once=True, repeat_after=math.inf)
             _wake(sleepers)
             stop.wait(_REOPEN)

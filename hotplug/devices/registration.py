@@ -37,16 +37,16 @@ class Registration:
         return Server(self._device_list, self._socket, stream_ended=self.wake.set)
 
     def run(self, stop: threading.Event) -> None:
-        delay, complaint = _FIRST_RETRY, ""
+        delay = _FIRST_RETRY
         while not stop.is_set():
             try:
                 self._ensure(stop)
-                delay, complaint = _LAST_RETRY, ""
+                delay = _LAST_RETRY
             except HotplugError as error:
                 delay = min(delay * 2, _LAST_RETRY)
-                if str(error) != complaint:
-                    complaint = str(error)
-                    log.warning("not registered yet", resource=self._device_list.resource, reason=complaint)
+                log.warning(
+                    "not registered yet", resource=self._device_list.resource, reason=str(error), once=True
+                )
             if self.wake.wait(delay):
                 self.wake.clear()
                 delay = _FIRST_RETRY

@@ -1,5 +1,6 @@
 """Keep the offers true to the machine."""
 
+import math
 import threading
 
 import structlog
@@ -21,7 +22,6 @@ class DeviceScanner:
         self._sysroot = sysroot
         self._rules = rules
         self._lock = threading.Lock()
-        self._warned: tuple[str, ...] = ()
         resources = dict.fromkeys(rule.resource for rule in rules.devices)
         self.device_lists = [DeviceOffer(resource, look_again=self.refresh) for resource in resources]
 
@@ -38,7 +38,7 @@ class DeviceScanner:
             try:
                 inventory = scan(self._sysroot, self._rules)
             except HostError as error:  # a failed read is not an unplug
-                self._warn((f"{error} The devices on offer stay as they were.",))
+                log.warning(f"{error} The devices on offer stay as they were.", once=True)
                 return
             for device_list in self.device_lists:
                 before = {device.id for device in device_list.devices}
@@ -47,10 +47,5 @@ class DeviceScanner:
                 for what, ids in (("devices added", after - before), ("devices removed", before - after)):
                     if ids:
                         log.info(what, resource=device_list.resource, ids=some(sorted(ids)), total=len(after))
-            self._warn(inventory.warnings)
-
-    def _warn(self, warnings: tuple[str, ...]) -> None:
-        for warning in warnings:
-            if warning not in self._warned:
-                log.warning(warning)
-        self._warned = warnings
+            for warning in inventory.warnings:
+                log.warning(warning, once=True, repeat_after=math.inf)

@@ -60,15 +60,14 @@ class PodTracker:
             return self._found
 
     def watch(self, stop: threading.Event, changed: Callable[[], None]) -> None:
-        failures, complaint = 0, ""
+        failures = 0
         while not stop.is_set():
             try:
                 self._sources().pods.follow(changed, period=self._settings.watch_timeout)
-                failures, complaint = 0, ""
+                failures = 0
             except HotplugError as error:
-                if str(error) != complaint and not stop.is_set():
-                    complaint = str(error)
-                    log.warning("cannot see which pods are Ready", reason=complaint)
+                if not stop.is_set():
+                    log.warning("cannot see which pods are Ready", reason=str(error), once=True)
                 failures = failures + 1 if self._found else 0
             stop.wait(backoff(failures, self._settings))
 

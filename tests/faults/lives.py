@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 import structlog
 
+from hotplug.cli.logs import LogOnce
 from hotplug.cli.run import build_daemon
 from hotplug.model.errors import HotplugError
 
@@ -96,7 +97,7 @@ class Life:
         self.dead, self.killed_at, self.writes = False, killed_at, 0
         self.result = self.error = None
         self.wiring = stage.seams.wire(self, settings or stage.settings)
-        self.threads, self.log = set(), []
+        self.threads, self.log, self.log_once = set(), [], LogOnce()
         self._main = threading.Thread(target=self._run, args=(work,), daemon=True)
         with stage.lock:
             self.attended = bool(stage.present)
@@ -244,7 +245,7 @@ class DaemonProcess:
 
 def _keep_line(_logger, level, line):
     if (life := getattr(_thread, "life", None)) and not life.dead:
-        life.log.append(line | {"level": level})
+        life.log.append(life.log_once(_logger, level, line) | {"level": level})
     raise structlog.DropEvent
 
 

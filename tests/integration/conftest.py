@@ -4,6 +4,7 @@ import pytest
 import structlog
 from structlog.testing import capture_logs
 
+from hotplug.cli.logs import LogOnce
 from tests.integration.rig import Rig
 
 
@@ -23,7 +24,7 @@ def own_logging():
 @pytest.fixture
 def logged():
     """The log lines of an in-process daemon, which would otherwise land in a command's output."""
-    with capture_logs() as lines:
+    with capture_logs(processors=[LogOnce()]) as lines:
         yield lines
 
 

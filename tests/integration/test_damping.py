@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
+from hotplug.cli.logs import LogOnce
 from hotplug.sim import Pod
 from tests.integration.rig import Rig
 
@@ -41,7 +42,7 @@ def move(machine, kind, level):
     )
 )
 def test_writes_updates_log_lines_and_flips_are_bounded_under_any_pattern(pattern):
-    with capture_logs() as logged, ExitStack() as stack:
+    with capture_logs(processors=[LogOnce()]) as logged, ExitStack() as stack:
         rig, updates = (
             Rig(
                 stack,

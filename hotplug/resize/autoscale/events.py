@@ -73,4 +73,10 @@ class EventPoster:
             try:
                 post_event(self._api, about, event, source={"component": _COMPONENT})
             except HotplugError as error:
-                log.warning("event not posted", about=about["name"], message=event.message, error=str(error))
+                log.warning(
+                    "event not posted",
+                    about=about["name"],
+                    message=event.message,
+                    error=str(error),
+                    once=True,
+                )

@@ -13,7 +13,6 @@ import structlog
 from hotplug.cluster.api import Api, ApiError
 from hotplug.cluster.reflector import Reflector
 from hotplug.model.errors import HotplugError
-from hotplug.model.text import without_noise
 from hotplug.planning.autoscaling.giveback import Demand
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Store
@@ -168,16 +167,15 @@ class Autoscaler:
             raise
 
     def _repeat(self, name: str, work: Callable[[], None]) -> None:
-        failures, last = 0, ""
+        failures = 0
         while not self._stopped.is_set():
             try:
                 work()
-                failures, last = 0, ""
+                failures = 0
             except Exception as error:  # whatever it is, the thread must go on
-                if without_noise(str(error)) != last and not self._stopped.is_set():
-                    log.warning(
-                        "waiting", source=name, error=str(error), exc_info=not isinstance(error, HotplugError)
-                    )
-                failures, last = failures + 1, without_noise(str(error))
+                if not self._stopped.is_set():
+                    is_bug = not isinstance(error, HotplugError)
+                    log.warning("waiting", source=name, error=str(error), exc_info=is_bug, once=True)
+                failures += 1
                 delay = min(2 ** min(failures, 16) / 10, self._timing.retry_max) * random.uniform(0.5, 1)
                 self._stopped.wait(max(delay, error.retry_after if isinstance(error, ApiError) else 0))

@@ -83,14 +83,14 @@ class _Asker:
                 NodeIdentity(node=node.name, provider_id=node.provider_id, system_uuid=node.system_uuid)
             )
         except Exception as error:  # a driver's bug must not end this thread
-            if str(error) != self.error:
-                log.warning(
-                    "hypervisor failed",
-                    hypervisor=name,
-                    node=node.name,
-                    error=str(error),
-                    exc_info=not isinstance(error, HotplugError),
-                )
+            log.warning(
+                "hypervisor failed",
+                hypervisor=name,
+                node=node.name,
+                error=str(error),
+                exc_info=not isinstance(error, HotplugError),
+                once=(name, str(error)),
+            )
             self.error = str(error) or "it failed."
             return None
         self.error = ""
