@@ -9,7 +9,7 @@ from hotplug.cli.render import dump
 from hotplug.cli.wiring import Wiring
 from hotplug.ops.install.cluster import uninstall_cluster
 from hotplug.ops.install.daemonset import uninstall_daemonset
-from hotplug.ops.install.removal import uninstall
+from hotplug.ops.install.removal import preview_uninstall, uninstall
 
 
 @click.command()
@@ -20,7 +20,7 @@ from hotplug.ops.install.removal import uninstall
     help="Remove the chart's DaemonSet instead, and release its Nodes.",
 )
 @click.option("--allow-unfit", is_flag=True, help="With --daemonset: only warn where pods would not fit.")
-@click.option("--dry-run", is_flag=True, help="With --daemonset: say what each Node would fall back to.")
+@click.option("--dry-run", is_flag=True, help="Only say what would happen, or why it would be refused.")
 @click.option("--force", is_flag=True, help="Go on where pods would not fit, or nodes are held.")
 @click.option(
     "--restart-kubelet", is_flag=True, help="First restart the kubelet, so the node keeps its size."
@@ -41,8 +41,10 @@ def command(
     Refuses if running pods would no longer fit the size that the kubelet started with.
     """
     refuse_in_pod(call, "uninstall", "Use `helm uninstall`.")
-    if daemonset is None and (allow_unfit or dry_run):
-        raise click.UsageError("--allow-unfit and --dry-run go with --daemonset.")
+    if daemonset is None and allow_unfit:
+        raise click.UsageError("--allow-unfit goes with --daemonset.")
+    if cluster and dry_run:
+        raise click.UsageError("--dry-run is for a node or for --daemonset, so not with --cluster.")
     unwind_on_signals()
     account = Account(quiet=call.json)
     if daemonset is not None:
@@ -64,6 +66,16 @@ def command(
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)
         with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
             uninstall_cluster(api, force=force, did=account.did, note=account.note)
+    elif dry_run:
+        with Wiring(call.sysroot, as_installed(call)) as wiring:
+            preview_uninstall(
+                wiring.observer,
+                wiring.restarter,
+                force=force,
+                restart_kubelet=restart_kubelet,
+                would=account.did,
+                note=account.note,
+            )
     else:
         with Wiring(call.sysroot, as_installed(call)) as wiring:
             uninstall(

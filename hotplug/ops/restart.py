@@ -62,6 +62,10 @@ class Restarter:
             raise HotplugError(f"the kubelet restart failed: {cause}")
         return outcome.plan.restart.changes
 
+    def would_restart(self) -> bool:
+        """Whether `restart_now` would. Raises its refusal."""
+        return self._preview("asked").plan.restart.start is not None
+
     def run_once(self, *, asked: bool) -> Report:
         """`run --once`, then the restart that was asked for or is allowed, then the containers again."""
         first = self.one_shot.run_once()

@@ -60,6 +60,22 @@ def test_the_node_says_at_once_what_its_kubelet_will_say_and_nothing_is_left(idl
         assert traces(node) == []
 
 
+def test_a_dry_run_foretells_each_step_and_each_refusal_and_changes_nothing(idler):
+    with sim() as node:
+        hotplug(node, "install", *idler)
+        grow(node)
+        node.pods.add(BIG)
+        before = figures(node), traces(node), node.services.pid()
+        assert "default/big" in hotplug(node, "uninstall", "--dry-run", code=1).stderr
+        assert (
+            "would restart the kubelet" in hotplug(node, "uninstall", "--dry-run", "--restart-kubelet").stdout
+        )
+        foretold = as_json(node, "uninstall", "--dry-run", "--force")["actions"]
+        assert (figures(node), traces(node), node.services.pid()) == before
+        done = as_json(node, "uninstall", "--force")["actions"]
+        assert [each.split()[2:] for each in foretold] == [each.split()[1:] for each in done]
+
+
 def test_pods_that_would_not_fit_stop_it_unless_forced(idler):
     with sim() as node:
         hotplug(node, "install", *idler)

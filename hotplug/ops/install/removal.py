@@ -12,7 +12,9 @@ from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FENCE, TAINT_KEY
+from hotplug.model.node import PENDING, UNPLUGGED
 from hotplug.model.request import Request, Verb
+from hotplug.model.resources import describe_move
 from hotplug.ops.install import files
 from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
@@ -45,15 +47,7 @@ def uninstall(
     note: Tell,
 ) -> None:
     sysroot = observer.sysroot
-    has_heir = is_locked(sysroot, POD_LOCK)
-    cluster = None if has_heir else _reach(observer, force=force, note=note)
-    if has_heir and files.repair_hooks(sysroot) and not force:
-        raise UnsafeError(
-            "the DaemonSet's pod would carry on here, but without the repair hook, so a kubelet started "
-            "after a resize would crash-loop. Keep the unit on this node, or give --force."
-        )
-    if not force:
-        _require_safe(observer, cluster, restarting=restart_kubelet)
+    pod_takes_over, cluster = _check(observer, force=force, restarting=restart_kubelet, note=note)
     was_running = _stop(sysroot, DAEMON, did)
     try:
         if cluster and is_shrinking(cluster.fetch_node()):
@@ -80,10 +74,55 @@ def uninstall(
     if _stop(sysroot, DEVICES, did):
         note(WITHOUT_PLUGIN)
     _remove_files(sysroot, did, note)
-    if has_heir:
+    if pod_takes_over:
         note("The DaemonSet's pod carries on here, with the chart's settings, so the Node is as it was.")
     else:
         _remove_records(sysroot, did)
+
+
+def preview_uninstall(
+    observer: Observer, restarter: Restarter, *, force: bool, restart_kubelet: bool, would: Tell, note: Tell
+) -> None:
+    """Refuse as `uninstall` would, or else say what it would do."""
+    sysroot = observer.sysroot
+    pod_takes_over, cluster = _check(observer, force=force, restarting=restart_kubelet, note=note)
+    restarts = restart_kubelet and restarter.would_restart()
+    for unit in (DAEMON, DEVICES):
+        if daemons.systemd_runs(sysroot) and daemons.unit_state(sysroot, unit).active != "inactive":
+            would(f"would stop {unit}")
+    node = cluster.fetch_node() if cluster else None
+    if node and is_shrinking(node):
+        would("would abort the prepared shrink")
+    if restarts:
+        would("would restart the kubelet at the machine's size")
+    if node and node.has_hold_annotations and not restarts:
+        move = describe_move(node.resources.size, resources_without_hold(observer, node).size)
+        would(f"would release the hold on Node {node.name}" + (f": {move}" if move else ""))
+    if node and (node.has_fence_taint or node.cordon_owner in ("fence", "unplug")):
+        would(f"would lift hotplug's {'taint' if node.has_fence_taint else 'cordon'} from Node {node.name}")
+    if node and (node.annotations or node.conditions.keys() & {PENDING, UNPLUGGED}):
+        would(f"would remove hotplug's conditions and annotations from Node {node.name}")
+    for path in files.installed(sysroot):
+        would(f"would remove {path}")
+    if pod_takes_over:
+        note("The DaemonSet's pod would carry on here, with the chart's settings.")
+    elif sysroot.exists(RUN_DIR):
+        would(f"would remove {RUN_DIR}")
+
+
+def _check(observer: Observer, *, force: bool, restarting: bool, note: Tell) -> tuple[bool, Cluster | None]:
+    """Raises a refusal. Returns whether a DaemonSet's pod takes over, and the Node's cluster if none does."""
+    sysroot = observer.sysroot
+    pod_takes_over = is_locked(sysroot, POD_LOCK)
+    cluster = None if pod_takes_over else _reach(observer, force=force, note=note)
+    if pod_takes_over and files.repair_hooks(sysroot) and not force:
+        raise UnsafeError(
+            "the DaemonSet's pod would carry on here, but without the repair hook, so a kubelet started "
+            "after a resize would crash-loop. Keep the unit on this node, or give --force."
+        )
+    if not force:
+        _require_safe(observer, cluster, restarting=restarting)
+    return pod_takes_over, cluster
 
 
 def _reach(observer: Observer, *, force: bool, note: Tell) -> Cluster | None:
