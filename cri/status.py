@@ -19,6 +19,7 @@ def parse_status(reply: messages.ContainerStatusResponse) -> ContainerStatus:
     pid = _find(info, int, "pid")
     env = _find(info, list, "runtimeSpec", "process", "env") or ()
     requested = _find(info, dict, "config", "linux", "resources")
+    hooks = _find(info, dict, "runtimeSpec", "hooks") or {}
     unified = _find(requested, dict, "unified") or {}
     return ContainerStatus(
         id=status.id,
@@ -30,6 +31,7 @@ def parse_status(reply: messages.ContainerStatusResponse) -> ContainerStatus:
         started_at=status.started_at,
         requested_oom_score_adj=_find(requested, int, "oom_score_adj"),
         requested_unified={name: text for name, text in unified.items() if isinstance(text, str)},
+        has_host_hooks=bool(hooks.get("prestart") or hooks.get("createRuntime")),
     )
 
 

@@ -54,3 +54,5 @@ class ContainerStatus:
     requested_oom_score_adj: int | None = None
     """What the kubelet asked for, before any NRI plugin. Only containerd says."""
     requested_unified: Mapping[str, str] = field(default_factory=dict, hash=False)
+    has_host_hooks: bool = False
+    """Whether its OCI spec has a prestart or createRuntime hook, which may have granted it devices."""

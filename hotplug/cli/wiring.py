@@ -27,8 +27,9 @@ from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.install.units import DAEMON
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
+from hotplug.planning.containers.pace import Pace
 from hotplug.reconcile.connections import ClusterConnection, RuntimeConnection
-from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.containers.reconciler import ContainerReconciler
 from hotplug.reconcile.damper import NoDamper
 from hotplug.reconcile.host import LocalHost
 from hotplug.reconcile.node import NodeReconciler
@@ -97,13 +98,14 @@ class Wiring:
         )
 
     def daemon_reconcilers(self, timers: SettleTimers) -> tuple[NodeReconciler, ContainerReconciler]:
-        return self._reconcilers(replace(self.observer, reader=WatchReader(self.cluster), damper=timers))
+        observer = replace(self.observer, reader=WatchReader(self.cluster), damper=timers)
+        return self._reconcilers(observer, Pace.of_daemon(self.settings))
 
     def reconcilers(self) -> tuple[NodeReconciler, ContainerReconciler]:
-        return self._reconcilers(self.observer)
+        return self._reconcilers(self.observer, Pace.of_command())
 
-    def _reconcilers(self, observer: Observer) -> tuple[NodeReconciler, ContainerReconciler]:
-        return NodeReconciler(observer, self._host), ContainerReconciler(observer, self.runtime)
+    def _reconcilers(self, observer: Observer, pace: Pace) -> tuple[NodeReconciler, ContainerReconciler]:
+        return NodeReconciler(observer, self._host), ContainerReconciler(observer, self.runtime, pace)
 
     def context(self) -> DoctorContext:
         return DoctorContext(self.sysroot, self.settings, self.kubelets, self.cluster, self.runtime)

@@ -173,6 +173,7 @@ class Metadata(_Wire):
     name: str
     namespace: str = "default"
     uid: str = ""
+    generation: int = 0
     labels: msgspec.Raw = msgspec.Raw(b"{}")
     """Left as JSON, so that a reader of many replicas can decode each set once."""
     annotations: dict[str, str] | None = None

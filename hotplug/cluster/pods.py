@@ -110,6 +110,8 @@ def read_pod(raw: bytes) -> Pod:
         memory_limit=_amounts(spec.resources.limits).get(MEMORY, 0),
         overhead=_amounts(spec.overhead),
         resize_infeasible=_resize_infeasible(status),
+        spec_changed=meta.generation > 1,
+        has_claims=bool(spec.resource_claims),
         labels=v1.read_labels(meta.labels),
         runtime_class=spec.runtime_class_name or "",
         priority=spec.priority,

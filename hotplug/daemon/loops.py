@@ -1,8 +1,7 @@
-"""What the two workers do when woken: make a pass, report it, and say when the next is due."""
+"""What the node's worker does when woken: make a pass, report it, and say when the next is due."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -11,25 +10,25 @@ from hotplug import __version__
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.retry import backoff
 from hotplug.cluster.worker import Worker
+from hotplug.daemon.changes import log_changes
+from hotplug.daemon.containers import ContainerLoop
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Examination, ReadinessLoop
 from hotplug.daemon.recorder import EventRecorder
 from hotplug.host.sysroot import BusyError
-from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.model.node import FAILURES, HEARTBEAT
 from hotplug.planning import problems
 from hotplug.planning.node.conditions import pending_condition
 from hotplug.planning.snapshot import ANY_REQUEST, Intent
-from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.containers.reconciler import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.timers import SettleTimers
 
 _FOREVER = float("inf")
 _LOCK_WAIT = 2
-_MOST_CONTAINER_LINES = 10
 _PAST_DUE = 0.01  # so that a timer never ends just before the time that it was set for
 
 log = structlog.get_logger()
@@ -54,23 +53,29 @@ class Loops:
         self._dry_run = dry_run
         self._timers = timers
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
-        self.containers = Worker("containers", lambda: self.guarded("containers", self._container_pass))
+        self.containers = ContainerLoop(
+            observer,
+            containers,
+            recorder,
+            metrics,
+            guarded=self.guarded,
+            on_report=self.machine.wake,
+            dry_run=dry_run,
+        )
         self.readiness = ReadinessLoop(examine, self.guarded, self.machine.wake, metrics, self._settings)
-        self._machine, self._containers = machine, containers
-        containers.on_progress, containers.on_problems = self.containers.beat, self.machine.wake
+        self._machine = machine
         self._failures: dict[str, int] = {}
         self._unfinished = 0
         self._recheck_at = 0.0
         self._announced = False
-        self._container_inputs: object = None
         self.unplugged = False
 
     def stop(self) -> None:
         """A pass may be cut at any point, so a slow one is not waited for. But no fence is left standing."""
         self._machine.cancel()
-        for worker in (self.machine, self.containers, self.readiness.worker):
+        for worker in (self.machine, self.containers.worker, self.readiness.worker):
             worker.stop()
-        self.containers.join(1)
+        self.containers.worker.join(1)
         self.machine.join(self._settings.api_timeout if self._machine.may_be_fenced else 1)
         try:
             self._machine.end_fence(patience=self._settings.fence_timeout / 4)
@@ -131,10 +136,11 @@ class Loops:
             and not state.stopped
         )
         self.readiness.notice(result.snapshot)
-        inputs = self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused
-        if inputs != self._container_inputs or result.applied:
-            self._container_inputs = inputs
-            self.containers.wake()
+        self.containers.notice(
+            (self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused)
+        )
+        if result.applied:
+            self.containers.worker.wake()
         self._report_machine(result)
         posted = self._recorder.announce(result.events)
         if result.errors:
@@ -172,7 +178,8 @@ class Loops:
 
     def _report_machine(self, result: NodeResult) -> None:
         plan, node = result.plan, result.snapshot.node
-        self._log(plan.changes if self._dry_run else result.applied, plan.skipped if node else ())
+        changes = plan.changes if self._dry_run else result.applied
+        log_changes(changes, plan.skipped if node else (), self._recorder, dry_run=self._dry_run)
         for event in result.events:
             (log.warning if event.warning else log.info)(event.reason, message=event.message)
         for problem in plan.problems:
@@ -189,47 +196,3 @@ class Loops:
         ):
             log.warning("this kubelet is newer than any whose rules are known", kubelet=node.kubelet_version)
         self._metrics.show_pass(result.snapshot, plan)
-
-    def _container_pass(self) -> float | None:
-        inputs = self._container_inputs
-
-        def outdated(retrying: bool) -> bool:
-            # Pod churn may cut in ahead of a retry, but must not keep restarting a long first attempt.
-            return (retrying or inputs != self._container_inputs) and self.containers.is_due()
-
-        containers = self._containers
-        result = containers.preview() if self._dry_run else containers.run(outdated=outdated, wait=_LOCK_WAIT)
-        if result.error:
-            raise result.error
-        self._log(result.plan.changes if self._dry_run else result.applied, result.plan.skipped)
-        for failure in result.failures:
-            self._metrics.errors.labels("containers").inc()
-            if self._recorder.is_news(f"{failure.label}: {failure.message}"):
-                log.warning("update failed", name=failure.label, error=failure.message)
-        self._metrics.container_updates.inc(len({change.name for change in result.applied}))
-        self._metrics.pending_containers.set(result.pending)
-        self._metrics.last_pass.labels("containers").set_to_current_time()
-        watchful = result.plan.could_go_stale or result.pending or result.problems
-        delays = (result.retry_in, self._settings.sweep_interval if watchful else None)
-        return min((delay for delay in delays if delay is not None), default=None)
-
-    def _log(self, changes: Sequence[Change], skipped: Sequence[Skipped]) -> None:
-        """One line for each thing changed, or one for all of many containers."""
-        grouped: dict[tuple[str, str], dict[str, str]] = {}
-        for change in changes:
-            # A dry run finds the same changes at every pass, and an exec probe the same old score.
-            may_repeat = self._dry_run or (change.kind == "container" and len(changes) < 100)
-            if not may_repeat or self._recorder.is_news(change):
-                fields = grouped.setdefault((change.kind, change.name), {})
-                fields[change.field] = f"{change.current} -> {change.desired}"
-        event = "would change" if self._dry_run else "changed"
-        containers = [fields for (kind, _), fields in grouped.items() if kind == "container"]
-        many = len(containers) > _MOST_CONTAINER_LINES
-        for (kind, name), fields in grouped.items():
-            (log.debug if many else log.info)(event, kind=kind, name=name, fields=fields)
-        if many:
-            counts = Counter(field for fields in containers for field in fields)
-            log.info(event, kind="containers", count=len(containers), fields=dict(counts))
-        for each in skipped:
-            if self._recorder.is_news(each.reason, repeat_after=_FOREVER):
-                log.info("skipped", name=each.name, reason=each.reason)

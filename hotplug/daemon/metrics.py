@@ -1,12 +1,14 @@
 """Prometheus metrics. docs/monitoring.md lists them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from hotplug import __version__
+from hotplug.model.changes import KeptLimit
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
+from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX
 from hotplug.model.state import Readiness
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
@@ -37,6 +39,7 @@ class Metrics:
             registry=registry,
         )
         self.pending_containers = gauge("pending_containers", "Containers known to have stale values.")
+        self._kept = gauge("kept_limits", "Limits of containers that stay higher on purpose.", "file")
         self.last_pass = gauge("last_pass_timestamp_seconds", "The last pass that had no error.", "loop")
         self._cpus = gauge("cpus", "CPUs: actual, stale, target, accepted, min or max.", "size")
         self._memory = gauge("memory_bytes", "Memory: actual, stale, target, accepted or min.", "size")
@@ -70,6 +73,10 @@ class Metrics:
         for name, size in named.items():
             self._cpus.labels(name).set(size.get(CPU, _UNKNOWN) / 1000)
             self._memory.labels(name).set(size.get(MEMORY, _UNKNOWN))
+
+    def show_kept_limits(self, kept: Sequence[KeptLimit]) -> None:
+        for file in (SWAP_MAX, MEMORY_HIGH):
+            self._kept.labels(file).set(sum(each.field == file for each in kept))
 
     def show_readiness(self, readiness: Readiness) -> None:
         self._ready.set(readiness.verdict.reaches_scheduler)

@@ -24,7 +24,7 @@ from hotplug.host.notify import notify, watchdog_period
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
 from hotplug.model.errors import HotplugError
-from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.containers.reconciler import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.timers import SettleTimers
@@ -58,7 +58,7 @@ class Daemon:
         self._loops = Loops(
             observer, machine, containers, timers, self._recorder, self.metrics, examine, dry_run=dry_run
         )
-        self._workers = (self._loops.machine, self._loops.containers)
+        self._workers = (self._loops.machine, self._loops.containers.worker)
         responder = PlanResponder(observer.cluster, planner, observer.clock)
         self._plans = Worker(
             "plan", lambda: None if dry_run else self._loops.guarded("plan", responder.respond)
@@ -147,6 +147,7 @@ class Daemon:
                 if not self._dry_run and (other := self._presence.successor()):
                     log.info("giving way", to=other)
                     return
+                self._loops.containers.report_if_stuck()
                 if self._uevents is None and now >= self._reopen_at:
                     self._open_uevents()
                 if (current := fingerprint(self._observer)) != last:
@@ -162,7 +163,7 @@ class Daemon:
     def _look_again(self) -> None:
         self._loops.machine.wake_when_quiet(self._settings.debounce)
         # The machine's pass wakes the containers' sooner, unless it is waiting on the API server.
-        self._loops.containers.wake(self._timers.containers_wait)
+        self._loops.containers.worker.wake(self._timers.containers_wait)
 
     def _open_uevents(self) -> None:
         try:
@@ -210,7 +211,7 @@ class Daemon:
 
     def _pods_changed(self) -> None:
         delay = min(_POD_DELAY, self._settings.check_interval)
-        self._loops.containers.wake(delay)
+        self._loops.containers.worker.wake(delay)
         pods = self._observer.cluster().pods.items() or ()
         infeasible = {pod.uid for pod in pods if pod.resize_infeasible}
         if self._loops.unplugged or infeasible != self._infeasible:

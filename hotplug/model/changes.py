@@ -19,6 +19,17 @@ class Skipped:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class KeptLimit:
+    """A container's limit that stays above a new kubelet's on purpose. It is no undone work."""
+
+    name: str
+    field: str
+    current: int | str
+    desired: int | str
+    reason: str
+
+
 def same_pages(current: int | None, desired: int | None, page_size: int) -> bool:
     """The kernel rounds a memory limit down to whole pages. None is `max`."""
     if current is None or desired is None:

@@ -37,6 +37,10 @@ class Pod:
     desired_requests: ResourceList = field(default_factory=dict)
     """The CPU and memory that its spec asks for in all, whether or not a resize has been granted."""
     resize_infeasible: bool = False
+    spec_changed: bool = False
+    """Whether its spec has changed since it was created, as it does in an in-place resize."""
+    has_claims: bool = False
+    """Whether it has resource claims, which from 1.37 can count towards its OOM score."""
     labels: Mapping[str, str] = field(default_factory=dict)
     runtime_class: str = ""
     priority: int = 0
@@ -85,22 +89,31 @@ class Container:
     name: str
     label: str
     """namespace/pod/container"""
+    pid: int = 0
+    """Its main process, or 0 if the runtime does not say."""
     handler: str = ""
     runtime_type: str = ""
-    shares_cpus: bool = False
-    """OpenShift's mixed-CPU containers, whose CPU set CRI-O resets on any update."""
+    env_names: frozenset[str] = frozenset()
+    """The names of those variables that warn against an update."""
+    has_hooks: bool = False
+    """Whether its OCI spec has hooks that run on the host before it starts."""
     started_at: float = 0
     created_score: int | None = None
     requested: Mapping[str, int | None] = field(default_factory=dict)
     """The score and limits that the kubelet asked for, before any NRI plugin. Only containerd tells."""
     cgroup: str | None = None
-    """None if its process is not in a cgroup of its own, as in a sandboxed runtime."""
+    """None if its process is in no cgroup that belongs to it."""
+    shares_process: bool = False
+    """Its process and cgroup are the whole pod's, as under gVisor."""
     scores: Mapping[int, int] = field(default_factory=dict)
     """By PID."""
     inheritors: frozenset[int] = frozenset()
     """The processes from `exec` that have the runtime's own score, as crun sets none."""
     limits: Mapping[str, int | None] = field(default_factory=dict)
     """By cgroup file; None is `max`. A file that the kernel lacks is left out."""
+    peaks: Mapping[str, int | None] = field(default_factory=dict)
+    """By the same files, the most that it has ever used of each. None where the kernel cannot tell."""
+    swap_used: int = 0
 
 
 @dataclass(frozen=True, slots=True)

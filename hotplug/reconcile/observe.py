@@ -179,7 +179,7 @@ class Observer:
             return state.cap if state else None, str(error)
 
     def _problems(self, boot: str) -> tuple[Problem, ...]:
-        found = self.records.container_problems.load(boot).problems
+        found = self.records.container_report.load(boot).problems
         return (*found, problems.run_unwritable(self.records.failure)) if self.records.failure else found
 
     def _following(self, snapshot: NodeSnapshot, reading: Reading) -> NodeSnapshot:

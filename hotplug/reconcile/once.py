@@ -15,7 +15,7 @@ from hotplug.planning.sizes.nominal import WhatIf
 from hotplug.planning.snapshot import Intent, NodeSnapshot, Onlining
 from hotplug.planning.steps import PatchSpec
 from hotplug.reconcile.connections import ClusterConnection
-from hotplug.reconcile.containers import ContainerReconciler
+from hotplug.reconcile.containers.reconciler import ContainerReconciler
 from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.report import Report
 
@@ -85,11 +85,11 @@ class OneShot:
         changes, problems_changed = list(report.changes), False
         for tries_left in reversed(range(_CONTAINER_TRIES)):
             result = self._containers.run()
-            changes += result.applied
-            problems_changed |= result.problems_changed
-            if result.retry_in is None or not tries_left:
+            changes += result.outcome.applied
+            problems_changed |= result.published.changed
+            if result.outcome.retry_after is None or not tries_left:
                 break
-            self._clock.sleep(result.retry_in)
+            self._clock.sleep(result.outcome.retry_after)
         last = self.run_node(online=online) if problems_changed else replace(first, applied=[], errors=[])
         return replace(
             report,
@@ -126,7 +126,7 @@ class OneShot:
                 report,
                 changes=report.changes + result.plan.changes,
                 skipped=(*report.skipped, *result.plan.skipped),
-                problems=report.problems + result.problems,
+                problems=report.problems + result.plan.problems,
                 errors=(*report.errors, *filter(None, [result.error])),
             )
         return first, report

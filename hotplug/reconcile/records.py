@@ -2,23 +2,18 @@
 
 from hotplug.host.store import Record
 from hotplug.host.sysroot import Sysroot
+from hotplug.model.changes import KeptLimit
 from hotplug.model.node import Problem
 from hotplug.model.state import NodeCheckpoint
 from hotplug.model.stored import Stored
+from hotplug.planning.containers.snapshot import GivenValues
 
 
-class Scores(Stored, frozen=True):
-    """Not on the Node: it must be stored before a score is written, also while the API server is away."""
-
-    written: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it
-    limits: dict[str, dict[str, tuple[int | None, ...]]] | None = None
-    """None beside scores is the record of a release that kept no limits, and wrote every one."""
-
-
-class ContainerProblems(Stored, frozen=True):
-    """From the containers' pass, for the machine's to put in the condition."""
+class ContainerReport(Stored, frozen=True):
+    """From the containers' pass, for the node's to put in the condition, and for `status`."""
 
     problems: tuple[Problem, ...] = ()
+    kept: tuple[KeptLimit, ...] = ()
 
 
 class Errors(Stored, frozen=True):
@@ -38,11 +33,11 @@ class Holder(Stored, frozen=True):
 class Records:
     def __init__(self, sysroot: Sysroot) -> None:
         self.checkpoint = Record(sysroot, "node", empty=NodeCheckpoint())
-        self.scores = Record(sysroot, "scores", empty=Scores())
-        self.container_problems = Record(sysroot, "trouble", empty=ContainerProblems())
+        self.given = Record(sysroot, "scores", empty=GivenValues())
+        self.container_report = Record(sysroot, "trouble", empty=ContainerReport())
         self.errors = Record(sysroot, "errors", empty=Errors())
         self.holder = Record(sysroot, "daemon", empty=Holder())
-        self._needed = (self.checkpoint, self.scores, self.container_problems)
+        self._needed = (self.checkpoint, self.given, self.container_report)
 
     @property
     def failure(self) -> str:

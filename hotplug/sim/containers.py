@@ -1,4 +1,4 @@
-"""A running container: its cgroup and its processes."""
+"""A running container: its cgroup, its processes, and what it loses if its limits are changed carelessly."""
 
 import secrets
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from hotplug.sim.description import RuntimeSettings
 from hotplug.sim.kernel.cgroups import CGROUPS
 from hotplug.sim.kernel.processes import Process, Processes
+from hotplug.sim.kernel.watcher import Watcher
 from hotplug.sim.kubelet.rules import Limits
 from hotplug.sim.world import World
 
@@ -22,6 +23,8 @@ class Host:
     runtime: RuntimeSettings
     systemd: bool
     page_size: int
+    watcher: Watcher
+    keeps_swap_peak: bool
 
 
 class SimContainer:
@@ -34,6 +37,11 @@ class SimContainer:
         self.requested = self.created = created
         self.started_at = host.world.clock.now()
         self.running = True
+        self.oom_killed = False
+        self.has_granted_device = False
+        self.swap_used = 0
+        self.peaks = {"memory.swap.max": 0, "memory.high": 0}
+        """The most that it has used of what each file limits."""
         if host.systemd:
             self.scope = f"{pod_cgroup}/{_SCOPE_PREFIXES[host.runtime.name]}-{self.id}.scope"
         else:
@@ -55,7 +63,8 @@ class SimContainer:
             # crun gives the scope the memory limit as its swap limit, which caps the child's.
             swap = files["memory.max" if created.memory_max else "memory.swap.max"]
             self._tree.add(f"{CGROUPS}/{self.scope}", files | {"memory.swap.max": swap, "cgroup.procs": b""})
-        self._tree.add(f"{CGROUPS}/{self.cgroup}", files | {"cgroup.procs": self.pid})
+        self._tree.add(f"{CGROUPS}/{self.cgroup}", files | self._usage_files() | {"cgroup.procs": self.pid})
+        self._known_to_runtime = {name: str(files[name]) for name in self.peaks}
 
     @property
     def sandboxed(self) -> bool:
@@ -65,18 +74,40 @@ class SimContainer:
     def read(self, file: str) -> int | None:
         """A limit from its cgroup. None is no limit."""
         text = self._tree.read(f"{CGROUPS}/{self.cgroup}/{file}")
-        return None if text == "max" else int(text)
+        return None if text == "max" else int(text) // self._host.page_size * self._host.page_size
+
+    def shows_peak(self, file: str) -> bool:
+        return file != "memory.swap.max" or self._host.keeps_swap_peak
 
     def score(self, process: Process | None = None) -> int:
         with self._host.world.lock:
             return self._host.processes.score(process or self.processes[0])
 
     def update(self, unified: Mapping[str, str]) -> None:
-        for file, text in unified.items():
-            value = self._pages(None if text == "max" else int(text))
-            self._tree.write(f"{CGROUPS}/{self.cgroup}/{file}", value)
-            if self.scope != self.cgroup and not (file == "memory.swap.max" and self.created.memory_max):
-                self._tree.write(f"{CGROUPS}/{self.scope}/{file}", value)
+        """As the runtime does: it applies all that it knows, which has no device that a hook granted."""
+        self._known_to_runtime |= unified
+        self.has_granted_device = False
+        self._apply(unified)
+
+    def reapply_unit(self) -> None:
+        """As a reload of systemd does, which undoes any direct write of a limit."""
+        if self.running and self._host.systemd and self.scope == self.cgroup:
+            self._apply(self._known_to_runtime)
+
+    def grant_device(self) -> None:
+        """As NVIDIA's legacy hook does, behind the runtime's back."""
+        self.has_granted_device = True
+        self._host.watcher.watch(f"{CGROUPS}/{self.cgroup}", lambda *_: self._enforce_swap_limit())
+
+    def use_swap(self, size: int) -> None:
+        """It lives at its memory limit with so many bytes in swap, and is killed if it may not."""
+        with self._host.world.lock:
+            self.swap_used = size
+            self._note_use("memory.swap.max", size)
+            self._enforce_swap_limit()
+
+    def use_memory(self, size: int) -> None:
+        self._note_use("memory.high", size)
 
     def exec(self) -> Process:
         """As `kubectl exec` does: runc gives it the score of the container's creation, and crun none."""
@@ -122,6 +153,35 @@ class SimContainer:
                     self._host.processes.end(process)
                 if reuse_pid:
                     self._host.processes.start_bystander(self.pid, self.created.oom_score_adj)
+
+    def _apply(self, limits: Mapping[str, str]) -> None:
+        for file, text in limits.items():
+            value = self._pages(None if text == "max" else int(text))
+            self._tree.write(f"{CGROUPS}/{self.cgroup}/{file}", value)
+            if self.scope != self.cgroup and not (file == "memory.swap.max" and self.created.memory_max):
+                self._tree.write(f"{CGROUPS}/{self.scope}/{file}", value)
+        self._enforce_swap_limit()
+
+    def _note_use(self, limit: str, size: int) -> None:
+        self.peaks[limit] = max(self.peaks[limit], size)
+        for name, text in self._usage_files().items():
+            self._tree.write(f"{CGROUPS}/{self.cgroup}/{name}", text)
+
+    def _usage_files(self) -> dict[str, object]:
+        swap_peak = self.peaks["memory.swap.max"]
+        files: dict[str, object] = {"memory.peak": self.peaks["memory.high"]}
+        if self._host.keeps_swap_peak:
+            files["memory.swap.peak"] = swap_peak
+        stat = f"workingset_refault_anon 0\npgsteal {swap_peak // self._host.page_size}"
+        return files | {"memory.stat": stat, "memory.swap.current": self.swap_used}
+
+    def _enforce_swap_limit(self) -> None:
+        """It must swap a page out to take one in, which fails once it is over its limit."""
+        if self.running and self.swap_used:
+            limit = self.read("memory.swap.max")
+            if limit is not None and self.swap_used > limit:
+                self.oom_killed = True
+                self.exit()
 
     def _start(self, score: int, parent: int) -> Process:
         with self._host.world.lock:

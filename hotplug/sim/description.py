@@ -159,6 +159,8 @@ class Description(_Part, frozen=True):
     memory: Amount = "2Gi"
     """The nominal size. The kernel keeps some, so MemTotal is less."""
     swap: Amount = "2097148Ki"
+    swap_peak: bool = True
+    """Whether the kernel keeps memory.swap.peak, as Linux does from 6.5."""
     disk: Amount = "8Gi"
     hugepages: dict[str, int] = {}
     numa_nodes: int = 1

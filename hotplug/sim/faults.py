@@ -70,6 +70,11 @@ FAULTS = {
     "runtime-down": Fault("The runtime is stopped", lambda node, _: node.runtime.stop()),
     "runtime-restart": Fault("The runtime restarts", _restart_runtime),
     "runtime-hangs": Fault("No runtime call returns", lambda node, n: node.runtime.hang(n, method=""), True),
+    "status-hangs": Fault(
+        "Reads of a container's status never return",
+        lambda node, n: node.runtime.hang(n, method="ContainerStatus"),
+        True,
+    ),
     "update-hangs": Fault("Container updates never return", lambda node, n: node.runtime.hang(n), True),
     "update-fails": Fault("Container updates fail", lambda node, n: node.runtime.fail(n), True),
     "update-ignored": Fault(

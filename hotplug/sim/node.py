@@ -170,8 +170,17 @@ class SimNode:
         self.processes = Processes(world, watcher)
         self.processes.start(["/usr/lib/systemd/systemd"], "init.scope", 0, pid=1)
         self.cgroups = Cgroups(world, watcher, self.machine, description.kubelet)
-        host = Host(world, self.processes, description.runtime, self.cgroups.systemd, description.page_size)
+        host = Host(
+            world,
+            self.processes,
+            description.runtime,
+            self.cgroups.systemd,
+            description.page_size,
+            watcher,
+            description.swap_peak,
+        )
         self.systemd, self.runtime = Systemd(world, self.cgroups), Runtime(host)
+        self.systemd.reload_containers = self.runtime.reapply_units
         self.api = ApiServer(world, description)
         for server in (self.systemd, self.runtime, self.api):
             stack.callback(server.close)

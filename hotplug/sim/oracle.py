@@ -128,7 +128,18 @@ def _ideal(container: SimContainer, limits: Limits, rules: Rules, runtime_score:
         )
 
     main, *others = map(ideal, container.processes)
-    return ContainerFigures(main, _pages(limits.swap_max, rules), limits.memory_high, tuple(others))
+    swap = _safe_limit(container, "memory.swap.max", _pages(limits.swap_max, rules))
+    high = _safe_limit(container, "memory.high", limits.memory_high)
+    return ContainerFigures(main, swap, high, tuple(others))
+
+
+def _safe_limit(container: SimContainer, file: str, fresh: int | None) -> int | None:
+    """A higher limit may stay where the fresh one would leave the container's peak too little room."""
+    current = container.read(file)
+    if fresh is None or not container.peaks[file] or (current is not None and current <= fresh):
+        return fresh
+    has_room = container.shows_peak(file) and fresh >= 2 * container.peaks[file] + (64 << 20)
+    return fresh if has_room else current
 
 
 def _pages(limit: int | None, rules: Rules) -> int | None:

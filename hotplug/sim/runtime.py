@@ -127,6 +127,12 @@ class Runtime:
             for running in (True, False)
         }
         self._entries[container.id] = _Entry(container, listed, sandbox_id, env)
+        if "NVIDIA_VISIBLE_DEVICES" in env:
+            container.grant_device()
+
+    def reapply_units(self) -> None:
+        for entry in tuple(self._entries.values()):
+            entry.container.reapply_unit()
 
     def remove(self, container: SimContainer) -> None:
         container.exit()

@@ -29,6 +29,7 @@ class Systemd:
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
         self.methods: dict[str, Callable[[Message], Message]] = {"SetUnitProperties": self._set_properties}
         self._applied: dict[str, object] = {}
+        self.reload_containers: Callable[[], None] = lambda: None
         world.tree.add("run/systemd/system", {})
 
     def start(self) -> None:
@@ -58,9 +59,11 @@ class Systemd:
                 self._cgroups.set(name, value)
 
     def daemon_reload(self) -> None:
-        """Reapply the unit, which loses whatever was written only to its files."""
+        """Reapply the units, which loses whatever was written only to their files."""
         if self._unit:
-            self.apply(tuple(self._applied.items()))
+            with self._world.lock:
+                self.apply(tuple(self._applied.items()))
+                self.reload_containers()
 
     def _serve(self, connection: socket.socket) -> None:
         with connection.makefile("rb") as stream:

@@ -108,7 +108,7 @@ def test_retries_of_failed_containers_are_spread_out():
         trial.node.runtime.fail()
         change(trial, plug_memory)
 
-        failures = trial.command(lambda wiring: wiring.reconcilers()[1].run()).join().result.failures
+        failures = trial.command(lambda wiring: wiring.reconcilers()[1].run()).join().result.outcome.failures
 
     times = [failure.retry_at for failure in failures]
     assert len(times) == 6

@@ -1,10 +1,14 @@
+import itertools
 import posixpath
 
 import pytest
 from structlog.testing import capture_logs
 
+from hotplug.cli.wiring import Wiring
 from hotplug.host.store import pass_lock
+from hotplug.model.settings import Settings
 from hotplug.sim import Container, Pod, RuntimeSettings
+from hotplug.sim.sysroot import SimSysroot
 from tests.integration.rig import WEB, kubelet
 
 MAIN = "default/web/main"
@@ -168,7 +172,7 @@ def test_hanging_status_calls_hold_up_no_known_container(rig):
     rig.node.wait_converged()
     rig.node.runtime.hang(method="ContainerStatus")
     rig.pods.add(*many(100))
-    rig.wait_for(lambda: "Cannot check" in rig.condition()["message"])
+    rig.wait_for(lambda: rig.condition()["reason"] in ("ContainersUnchecked", "ContainerUpdateFailed"))
     rig.machine.plug_memory("1Gi")
     rig.wait_for(lambda: values(rig) == (NEW_SCORE, NEW_SWAP))
 
@@ -270,13 +274,17 @@ def test_values_from_a_kubelet_that_hotplug_never_saw_are_corrected(rig):
     assert values(rig) == (NEW_SCORE, NEW_SWAP)
 
 
-def test_an_update_of_the_score_alone_keeps_the_swap_limit_on_cri_o(build):
+def test_an_update_of_memory_high_alone_keeps_the_swap_limit_on_cri_o(build):
     rig = build(
-        runtime=RuntimeSettings(name="cri-o", version="1.36.3"), settings={"update_swap_limits": False}
+        runtime=RuntimeSettings(name="cri-o", version="1.36.3"),
+        kubelet=kubelet(memory_qos=True),
+        pods=(Pod("web", requests={"memory": "512Mi"}),),
+        settings={"update_swap_limits": False},
     )
     rig.machine.plug_memory("2Gi")
     rig.run("run --once")
-    assert (len(rig.node.runtime.updates), values(rig)) == (1, (NEW_SCORE, OLD_SWAP))
+    (update,) = rig.node.runtime.updates
+    assert (update.unified["memory.swap.max"], values(rig)) == (str(OLD_SWAP), (NEW_SCORE, OLD_SWAP))
 
 
 def test_on_cri_o_a_sandbox_is_told_by_its_runtime_class(build):
@@ -303,7 +311,7 @@ def test_under_crun_a_node_that_was_never_resized_is_not_swept(build):
     rig = build(runtime=RuntimeSettings(oci="crun"))
     rig.pods.container(MAIN).exec()
     plan = rig.wiring().reconcilers()[1].preview().plan
-    assert (plan.changes, plan.skipped, plan.could_go_stale) == ((), [], False)
+    assert (plan.changes, plan.skipped, plan.requeue_after) == ((), [], None)
 
 
 @pytest.mark.parametrize(("count", "lines"), [(10, ["container"] * 10), (11, ["containers"])])
@@ -316,3 +324,94 @@ def test_more_than_ten_corrected_containers_share_one_log_line(build, count, lin
         rig.stop()
     shown = [line.get("kind", "") for line in log if line["log_level"] == "info"]
     assert [kind for kind in shown if kind.startswith("container")] == lines
+
+
+def test_healthy_containers_are_corrected_while_the_status_of_others_hangs(build):
+    rig = build(pods=(Pod("sick", requests={"memory": "8Mi"}, replicas=3), *many(57)))
+    for number in range(3):
+        rig.node.runtime.hang(method="ContainerStatus", container=f"default/sick-{number}/main")
+    rig.start(cri_timeout=600)
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: len(rig.node.runtime.updates) == 57)
+    rig.wait_for(lambda: "3 containers (default/sick-0/main" in rig.condition()["message"])
+    assert rig.node.runtime.calls["ContainerStatus"] == 60
+
+
+def test_a_retry_is_made_though_pods_keep_arriving(rig):
+    arrivals = itertools.count()
+
+    def churn(write):
+        if write.kind == "cri" and write.target != MAIN:
+            rig.pods.delete(write.target.rpartition("/")[0])
+            rig.pods.add(Pod(f"job-{next(arrivals)}", requests={"memory": "8Mi"}))
+
+    rig.pods.add(*many(5))
+    rig.node.on_write(churn, until_healed=True)
+    rig.node.runtime.fail(1, container=MAIN)
+    rig.start()
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: values(rig) == (NEW_SCORE, NEW_SWAP))
+    rig.node.heal()
+
+
+def test_a_sandbox_list_that_is_too_large_to_receive_stops_nothing(rig):
+    for number in range(4500):
+        rig.node.runtime.add_sandbox(f"{number:064x}", "x" * 4000)
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert values(rig) == (NEW_SCORE, NEW_SWAP)
+
+
+@pytest.mark.parametrize("inherited", [-999, -1000], ids=["conmon", "conmon-rs"])
+def test_under_crun_an_exec_process_from_either_monitor_is_corrected(build, inherited):
+    rig = build(runtime=RuntimeSettings(name="cri-o", version="1.36.3", oci="crun"))
+    container = rig.pods.container(MAIN)
+    process = container.exec()
+    rig.node.processes.choose_score(rig.node.processes.shim, -1000)
+    rig.node.tree.write(f"proc/{process.pid}/oom_score_adj", inherited)
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert container.score(process) == NEW_SCORE
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["runwasi", "gVisor"])
+def test_a_listed_handler_gets_its_score_whatever_its_shim(build, shared):
+    pod = Pod("web", requests={"memory": "512Mi"}, runtime_handler="other")
+    rig = build(pods=(pod,), settings={"runtime_handlers": ["other"]})
+    container = rig.pods.container(MAIN)
+    if shared:  # the sandbox's one process is in the cgroup of the pod's pause container
+        rig.node.tree.write(f"proc/{container.pid}/cgroup", f"0::/{rig.pods.get('web').cgroup}/{'5' * 64}")
+    rig.machine.plug_memory("2Gi")
+    rig.run("run --once")
+    assert (values(rig), rig.condition()["reason"]) == ((NEW_SCORE, OLD_SWAP), "UpToDate")
+    assert not rig.node.runtime.updates
+
+
+def test_a_crowded_cgroup_is_listed_only_a_few_times_from_a_private_cgroup_namespace(rig):
+    container, listings = rig.pods.container(MAIN), []
+    processes = [*container.processes, *(container.fork() for _ in range(200))]
+    for process in processes:
+        rig.node.tree.write(f"proc/{process.pid}/cgroup", f"0::/../../{container.cgroup}")
+
+    class Counting(SimSysroot):
+        def read_file(self, path, **options):
+            listings.append(path.endswith("cgroup.procs"))
+            return super().read_file(path, **options)
+
+    rig.machine.plug_memory("2Gi")
+    with Wiring(Counting(rig.node.sysroot), Settings()) as wiring:
+        wiring.reconcilers()[1].run()
+    assert {container.score(process) for process in processes} == {NEW_SCORE}
+    assert sum(listings) < 10
+
+
+def test_many_failing_containers_share_one_warning(build):
+    rig = build(pods=many(40))
+    rig.node.runtime.fail()
+    with capture_logs() as log:
+        rig.start()
+        rig.machine.plug_memory("2Gi")
+        rig.wait_for(lambda: rig.node.runtime.calls["UpdateContainerResources"] > 200)
+        rig.stop()
+    assert len({line["error"] for line in log if line["event"] == "update failed"}) == 1
+    assert sum(line["event"] == "update failed" for line in log) < 40

@@ -5,7 +5,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, ok, warn
-from hotplug.planning.containers.plan import update_hazard
+from hotplug.planning.containers.hazards import update_hazard
 
 
 def reachable(context: DoctorContext) -> Finding:

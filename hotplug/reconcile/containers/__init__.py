@@ -1,0 +1,1 @@
+"""The containers' loop: snapshot, plan, execute, and repeat. Start at `reconciler`."""
