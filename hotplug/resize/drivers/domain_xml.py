@@ -3,13 +3,18 @@
 import copy
 import math
 import secrets
+import shlex
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from hotplug.model.quantity import KIB, MIB
-from hotplug.model.vm import Range, VmDimm, VmSize
+from hotplug.model.text import human_bytes
+from hotplug.model.vm import MachineError, Range, VmDimm, VmSize
 
 _ALIGNMENT = 2 * MIB
+_LEAST_BALLOON = 64 * MIB
+_AT_NEXT_START = "Its saved definition has more room. Drain it, and power-cycle it."
+_SAVED_HAS_LESS = "Its saved definition has no room for more. Raise <vcpu> or <maxMemory> there."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +47,17 @@ class Domain:
     def __init__(self, xml: str) -> None:
         self._root = ElementTree.fromstring(xml)
         self.name = self._root.findtext("name", "")
+        # From libvirt 11.7 on, a guest may be shown another UUID than its domain's.
+        self.guest_uuid = self._root.findtext("hwuuid", "").lower()
         self.dimms = sorted(self._devices("[@model='dimm']"), key=lambda dimm: dimm.slot)
         self.virtio_mem = self._devices("[@model='virtio-mem']")
-        self._max_cpus = int(self._root.findtext("vcpu", "1"))
+        self.max_cpus = int(self._root.findtext("vcpu", "1"))
 
     def size(self, virtio_mem: str = "current") -> VmSize:
         """`memory` counts a virtio-mem device whole. A saved definition has only its `requested`."""
         unplugged = sum(each.amount("size") - each.amount(virtio_mem) for each in self.virtio_mem)
         return VmSize(
-            cpus=int(_attribute(self._root, "vcpu", "current") or self._max_cpus),
+            cpus=int(_attribute(self._root, "vcpu", "current") or self.max_cpus),
             memory_bytes=_bytes(self._root, "memory") - unplugged,
         )
 
@@ -62,36 +69,83 @@ class Domain:
     def pending(self) -> bool:
         return any(each.amount("current") != each.amount("requested") for each in self.virtio_mem)
 
-    def cpu_range(self) -> Range:
+    @property
+    def huge_page_size(self) -> int | None:
+        """None without huge pages, and 0 for those of the host's default size."""
+        pages = self._root.find("memoryBacking/hugepages")
+        return None if pages is None else max((int(e.get("size", 0)) * KIB for e in pages), default=0)
+
+    @property
+    def dimm_room(self) -> int:
+        return _bytes(self._root, "maxMemory") - _bytes(self._root, "memory") if self._free_slots > 0 else 0
+
+    @property
+    def max_memory(self) -> int:
+        return _bytes(self._root, "memory") + self.dimm_room
+
+    def cpu_range(self, saved: "Domain") -> Range:
+        """A growth must fit the `saved` definition too, or the next start would lose it."""
         fixed = self._root.findall("vcpus/vcpu[@enabled='yes'][@hotpluggable='no']")
-        by_cores = _attribute(self._root, "os/type", "arch").startswith("ppc64")
-        step = int(_attribute(self._root, "cpu/topology", "threads") or 1) if by_cores else 1
+        why = "Raise <vcpu> in the domain's XML, and power-cycle it."
+        if saved.max_cpus != self.max_cpus:
+            why = _AT_NEXT_START if saved.max_cpus > self.max_cpus else _SAVED_HAS_LESS
         return Range(
             least=max((int(each.attrib["id"]) + 1 for each in fixed), default=self.size().cpus),
-            most=self._max_cpus,
-            steps=((0, step),),
+            most=max(min(self.max_cpus, saved.max_cpus), self.size().cpus),
+            steps=((0, self._cpu_step),),
             why_no_less="Mark more as hotpluggable in the domain's <vcpus>, and power-cycle it.",
-            why_no_more="Raise <vcpu> in the domain's XML, and power-cycle it.",
+            why_no_more=why,
         )
 
-    def memory_range(self) -> Range:
-        present = self.size().memory_bytes
-        slots = int(_attribute(self._root, "maxMemory", "slots") or 0) - len(self._devices(""))
-        room = _bytes(self._root, "maxMemory") - _bytes(self._root, "memory") if slots > 0 else 0
-        room += sum(each.amount("size") - each.amount("current") for each in self.virtio_mem)
-        if self._root.find("maxMemory") is None:
-            why = "Give the domain <maxMemory slots='16'> and a NUMA cell, and power-cycle it."
-        elif slots <= 0:
+    def memory_range(self, saved: "Domain", page_size: int = 0) -> Range:
+        present, room = self.size().memory_bytes, min(self.dimm_room, saved.dimm_room)
+        for running, defined in zip(self.virtio_mem, saved.virtio_mem, strict=False):
+            room += max(min(running.amount("size"), defined.amount("size")) - running.amount("current"), 0)
+        if saved.max_memory > present + room and saved.max_memory != self.max_memory:
+            why = _AT_NEXT_START
+        elif present + room < self.max_memory:
+            why = _SAVED_HAS_LESS
+        elif self._root.find("maxMemory") is None:
+            why = "Give the domain <maxMemory> and a NUMA cell, and power-cycle it."
+        elif self._free_slots <= 0:
             why = "Every memory slot is taken. Raise `slots` in the domain's <maxMemory>, and power-cycle it."
         else:
             why = "Raise <maxMemory> in the domain's XML, and power-cycle it."
+        step = math.lcm(page_size or _ALIGNMENT, *(each.amount("block") for each in self.virtio_mem))
         return Range(
             least=present - self.plugged_virtio_mem - sum(each.amount("size") for each in self.dimms),
             most=present + room,
-            steps=((present, math.lcm(_ALIGNMENT, *(each.amount("block") for each in self.virtio_mem))),),
+            steps=((present, step),),
             why_no_less="That is its boot memory. Lower that in the domain's NUMA cells, and power-cycle it.",
             why_no_more=why,
         )
+
+    def balloon_warnings(self, saved: "Domain") -> tuple[str, ...]:
+        size = self.size().memory_bytes
+        # While virtio-mem moves, the two figures of a running domain are not in step.
+        held = 0 if self.pending else size - (_bytes(self._root, "currentMemory") or size)
+        if held >= _LEAST_BALLOON:
+            cure = f"virsh setmem {shlex.quote(self.name)} {size // KIB} --live"
+            return (
+                f"The balloon of {self.name} holds {human_bytes(held)} of its memory. `{cure}` frees that.",
+            )
+        next_size = saved.size("requested").memory_bytes
+        held = next_size - (_bytes(saved._root, "currentMemory") or next_size)
+        if held >= _LEAST_BALLOON:
+            return (
+                f"From its next start, the balloon of {self.name} holds {human_bytes(held)} of its memory. "
+                "Remove <currentMemory> from the domain's XML.",
+            )
+        return ()
+
+    def absent_cpus(self, count: int) -> list[str]:
+        """The lowest so many, in the groups in which they are plugged."""
+        plugged = {int(each.attrib["id"]) for each in self._root.findall("vcpus/vcpu[@enabled='yes']")}
+        plugged = plugged or set(range(self.size().cpus))
+        absent = [cpu for cpu in range(self.max_cpus) if cpu not in plugged]
+        if count > len(absent):
+            raise MachineError(f"{self.name} has room for only {self.max_cpus} CPUs.")
+        return [f"{cpu}-{cpu + self._cpu_step - 1}" for cpu in absent[: count : self._cpu_step]]
 
     def vm_dimms(self) -> tuple[VmDimm, ...]:
         return tuple(VmDimm(slot=each.slot, size_bytes=each.amount("size")) for each in self.dimms)
@@ -107,6 +161,15 @@ class Domain:
         target = f"<size unit='KiB'>{size // KIB}</size>" + (f"<node>{int(cell)}</node>" if cell else "")
         alias = f"ua-hotplug-{secrets.token_hex(4)}"
         return f"<memory model='dimm'><target>{target}</target><alias name='{alias}'/></memory>"
+
+    @property
+    def _cpu_step(self) -> int:
+        by_cores = _attribute(self._root, "os/type", "arch").startswith("ppc64")
+        return int(_attribute(self._root, "cpu/topology", "threads") or 1) if by_cores else 1
+
+    @property
+    def _free_slots(self) -> int:
+        return int(_attribute(self._root, "maxMemory", "slots") or 0) - len(self._devices(""))
 
     def _devices(self, kind: str) -> list[MemoryDevice]:
         return [MemoryDevice(each) for each in self._root.findall(f"devices/memory{kind}")]

@@ -8,7 +8,6 @@ from typing import Any
 
 import libvirt
 
-from hotplug.model.quantity import KIB
 from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
     HypervisorError,
@@ -18,6 +17,7 @@ from hotplug.model.vm import (
     MachineGoneError,
     MachineRef,
     NodeIdentity,
+    SizeChangedError,
     UnfinishedError,
     VirtualMachine,
     VmChange,
@@ -26,6 +26,7 @@ from hotplug.model.vm import (
 from hotplug.resize.config import LibvirtEntry
 from hotplug.resize.drivers import read_matching
 from hotplug.resize.drivers.domain_xml import Domain, unmatched_dimms
+from hotplug.resize.drivers.libvirt_host import Host
 
 _LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
 _POLL = 0.1
@@ -33,6 +34,11 @@ _STALL = 60
 """Seconds to wait for a guest that makes no progress."""
 _CPU_TRIES = 3
 _KEEPALIVE = (5, 5)
+_MIGRATING = [
+    (libvirt.VIR_DOMAIN_PAUSED, reason)
+    for reason in (libvirt.VIR_DOMAIN_PAUSED_MIGRATION, libvirt.VIR_DOMAIN_PAUSED_POSTCOPY)
+]
+"""In a migration both hosts have the domain, and one of the two is in such a state."""
 _LOST = (libvirt.VIR_ERR_RPC, libvirt.VIR_ERR_SYSTEM_ERROR, libvirt.VIR_ERR_INVALID_CONN)
 
 
@@ -66,22 +72,28 @@ def _errors(refusal: type[HypervisorError] = MachineError, *, changing: bool = F
 
 class LibvirtDriver:
     def __init__(self, entry: LibvirtEntry) -> None:
-        self._overcommit = entry.overcommit
+        self._entry = entry
         with _errors(HypervisorError):
-            self._connection = libvirt.open(entry.uri)
+            # Only this call reads auth.conf. Whatever that file lacks, nobody is there to be asked.
+            login = [[libvirt.VIR_CRED_AUTHNAME, libvirt.VIR_CRED_PASSPHRASE], lambda *_: 0, None]
+            self._connection = libvirt.openAuth(entry.uri, login, 0)
         with suppress(libvirt.libvirtError):  # not every transport has it
             self._connection.setKeepAlive(*_KEEPALIVE)
 
     def list_machines(self) -> Listing:
+        machines, gaps = [], []
         with _errors(HypervisorError):
             host = self._connection.getHostname()
-            running = self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
-            return Listing(
-                machines=tuple(
-                    MachineRef(id=each.UUIDString(), name=each.name(), uuid=each.UUIDString(), host=host)
-                    for each in running
-                )
-            )
+            for each in self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+                with suppress(MachineGoneError), _errors(HypervisorError):  # it may have just stopped
+                    if tuple(each.state()) in _MIGRATING:
+                        gaps.append(f"{each.name()} is migrating. Try again when that has ended.")
+                        continue
+                    uuid, shown = each.UUIDString(), _live(each).guest_uuid
+                    machines.append(
+                        MachineRef(id=uuid, name=each.name(), uuid=uuid, other_uuid=shown, host=host)
+                    )
+        return Listing(machines=tuple(machines), gaps=tuple(gaps))
 
     def find(self, node: NodeIdentity) -> list[VirtualMachine]:
         return read_matching(self, self.list_machines(), node)
@@ -94,17 +106,18 @@ class LibvirtDriver:
         deadline, present = time.monotonic() + timeout, change.expected
         with _errors(changing=True):
             domain = self._lookup(vm)
-            if not change.is_due(vm.name, _live(domain).size()):
+            live = _live(domain)
+            if not change.is_due(vm.name, live.size()):
                 return
-            # What is added is saved by the same call. What is removed is saved once it has gone.
+            # What is added is saved at once. What is removed is saved once it has gone.
             lasting = _LIVE | (_CONFIG if domain.isPersistent() else 0)
             if change.size.cpus > present.cpus:
-                domain.setVcpusFlags(change.size.cpus, lasting | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
-            for dimm in reversed(_live(domain).dimms):
+                _add_cpus(domain, live, change.size.cpus)
+            for dimm in reversed(live.dimms):
                 if dimm.slot in change.slots:
                     _remove_dimm(domain, dimm.slot, dimm.xml(), deadline)
             if change.size.memory_bytes != present.memory_bytes:
-                _move_memory(domain, change.size.memory_bytes, lasting, deadline)
+                _move_memory(domain, change, lasting, deadline)
             if change.size.cpus < present.cpus:
                 _remove_cpus(domain, change.size.cpus, deadline)
 
@@ -133,34 +146,27 @@ class LibvirtDriver:
         return domain
 
     def _describe(self, domain: Any) -> VirtualMachine:
-        live = _live(domain)
+        live, host = _live(domain), Host(self._connection, libvirt.libvirtError)
+        saved = _saved(domain) if domain.isPersistent() else live
+        spare = host.spare_memory(self._entry, live)
         return VirtualMachine(
             id=domain.UUIDString(),
             name=live.name,
             uuid=domain.UUIDString(),
+            other_uuid=live.guest_uuid,
             size=live.size(),
-            next_start=_saved(domain).size("requested") if domain.isPersistent() else live.size(),
-            cpus=live.cpu_range(),
-            memory=live.memory_range(),
+            next_start=live.size() if saved is live else saved.size("requested"),
+            cpus=live.cpu_range(saved),
+            memory=live.memory_range(saved, host.page_size(live)),
             removal="any",
             dimms=live.vm_dimms(),
             virtio_mem=live.plugged_virtio_mem,
             pending=live.pending,
             host=self._connection.getHostname(),
-            host_free_memory=self._free_memory(),
+            host_free_memory=spare.amount,
+            host_memory_advice=spare.advice,
+            warnings=live.balloon_warnings(saved),
         )
-
-    def _free_memory(self) -> int:
-        stats = self._connection.getMemoryStats(libvirt.VIR_NODE_MEMORY_STATS_ALL_CELLS)
-        free: int = sum(stats.get(name, 0) for name in ("free", "buffers", "cached")) * KIB
-        if self._overcommit:
-            return free
-        # Memory that a guest has not touched yet looks free.
-        unpromised: int = stats["total"] * KIB
-        for domain in self._connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
-            with suppress(libvirt.libvirtError):  # it has just stopped
-                unpromised -= _live(domain).size().memory_bytes
-        return min(free, unpromised)
 
 
 def _live(domain: Any) -> Domain:
@@ -169,6 +175,14 @@ def _live(domain: Any) -> Domain:
 
 def _saved(domain: Any) -> Domain:
     return Domain(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+
+
+def _add_cpus(domain: Any, live: Domain, count: int) -> None:
+    """One by one, and by number: a call that gave the total would remove CPUs if it came late."""
+    for cpus in live.absent_cpus(count - live.size().cpus):
+        domain.setVcpu(cpus, 1, _LIVE)
+    if domain.isPersistent() and _saved(domain).size().cpus < count:
+        domain.setVcpusFlags(count, _CONFIG | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
 
 
 def _remove_cpus(domain: Any, count: int, deadline: float) -> None:
@@ -191,10 +205,12 @@ def _remove_dimm(domain: Any, slot: int, xml: str, deadline: float) -> None:
         raise UnfinishedError(f"the guest has not let go of the DIMM in slot {slot}. See its `dmesg`.")
 
 
-def _move_memory(domain: Any, size: int, lasting: int, deadline: float) -> None:
+def _move_memory(domain: Any, change: VmChange, lasting: int, deadline: float) -> None:
     """virtio-mem comes first, as it takes no slot and can leave in small steps."""
     live = _live(domain)
-    more = size - live.size().memory_bytes
+    more = change.size.memory_bytes - live.size().memory_bytes
+    if more < 0 and change.size.memory_bytes > change.expected.memory_bytes:
+        raise SizeChangedError(f"something else has grown {live.name} meanwhile. Try again.")
     for device in live.virtio_mem if more > 0 else reversed(live.virtio_mem):
         current = device.amount("current")
         requested = min(max(current + more, 0), device.amount("size"))
