@@ -55,8 +55,15 @@ def list_objects(
 
 
 class Reflector(Generic[T]):
-    def __init__(self, api: Api, path: str, *, selector: str, read: Callable[[bytes], T]) -> None:
+    def __init__(
+        self, api: Api, path: str, *, selector: str, read: Callable[[bytes], T], resume_within: float = 0
+    ) -> None:
+        """A watch that could not be opened goes on with no new list, for up to `resume_within` seconds.
+
+        After a longer gap etcd may have been restored, and a watch from a later version would stay silent.
+        """
         self._api = api
+        self._resume_within = resume_within
         self._path = path
         self._query = {"fieldSelector": selector}
         self._read = read
@@ -67,6 +74,9 @@ class Reflector(Generic[T]):
         self._must_list = True
         self._failed = False
         """Whether the last watch broke, expired or closed at once."""
+        self._unopened = False
+        """Whether the last watch got no answer or a 429, and so has missed nothing that it cannot ask for."""
+        self._last_contact = 0.0
         self._stream: urllib3.BaseHTTPResponse | None = None
 
     def items(self) -> list[T] | None:
@@ -82,7 +92,8 @@ class Reflector(Generic[T]):
             overtaken = self._version != before and is_older(version, self._version)
             if self._items is None or not overtaken:
                 self._items, self._version = items, version
-            self._must_list = False
+            self._must_list = self._unopened = False
+            self._last_contact = time.monotonic()
             return list(self._items.values())
 
     def note(self, raw: bytes) -> T:
@@ -112,11 +123,13 @@ class Reflector(Generic[T]):
         A watch that stays silent past its end raises ApiError. So does the second in a row that expires or
         closes at once, so that the caller backs off and reports it like any other failure.
         """
-        if self._must_list:
+        if self._must_list or (
+            self._unopened and time.monotonic() - self._last_contact >= self._resume_within
+        ):
             self.refresh()
             changed()
         seconds = max(1, round(period * random.uniform(0.75, 1)))
-        began, failed_before = time.monotonic(), self._failed
+        began, failed_before = time.monotonic(), self._failed and not self._unopened
         self._failed = True
         if self._watch(changed, seconds) and time.monotonic() - began >= min(seconds / 2, _SHORT_WATCH):
             self._failed = False
@@ -138,16 +151,21 @@ class Reflector(Generic[T]):
                 "GET", self._path, query=query, silence=seconds + self._api.timeout
             ) as stream:
                 self._stream = stream
+                if self._unopened:
+                    self._unopened = False
+                    changed()
                 for line in _lines(stream):
                     if self._take(decode(line, _WatchEvent)):
                         changed()
         except ApiError as error:
-            self._must_list = True  # whatever was missed, a new list has it
+            self._unopened = self._stream is None and error.status in (0, 429)
+            self._must_list = not self._unopened  # whatever was missed, a new list has it
             if error.status != 410:
                 raise
             return False
         finally:
             self._stream = None
+        self._last_contact = time.monotonic()
         return True
 
     def _take(self, event: _WatchEvent) -> bool:

@@ -1,12 +1,15 @@
 """Lists, watches and evictions, against the simulated API server."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from hotplug.cluster.api import Api, ApiError
 from hotplug.cluster.client import Cluster, all_nodes
+from hotplug.cluster.nodes import read_node
+from hotplug.cluster.reflector import Reflector
 from hotplug.devices.tracker import PodTracker
 from hotplug.host.clock import Clock
 from hotplug.host.sysroot import Sysroot
@@ -153,6 +156,29 @@ def test_the_daemon_counts_short_watches_as_failures_and_still_follows_the_machi
         rig.wait_for(lambda source=source: next(iter(errors.labels(source).collect())).samples[0].value >= 3)
     rig.machine.plug_cpus(1)
     rig.wait_for(lambda: rig.capacity("cpu") == "3")
+
+
+@pytest.mark.parametrize("trouble", ["refused", "429"])
+@pytest.mark.parametrize(("resume_within", "lists"), [(300, 0), (0, 1)])
+def test_a_watch_that_could_not_be_opened_resumes_only_after_a_short_gap(
+    rig, cluster, trouble, resume_within, lists
+):
+    nodes = Reflector(cluster.api, "/api/v1/nodes", selector="", read=read_node, resume_within=resume_within)
+    nodes.refresh()
+    if trouble == "refused":
+        rig.api.stop()
+    else:
+        rig.api.fail(429, 1, resource="watch", retry_after=0)
+    with pytest.raises(ApiError):
+        nodes.follow(lambda: None, period=300)
+    rig.api.start()
+    rig.api.requests.clear()
+    rig.api.annotate(NOTE, "new")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(nodes.follow, lambda: None, period=300)
+        rig.wait_for(lambda: NOTE in nodes.items()[0].annotations and rig.api.nodes.watches)
+        rig.api.stop()
+    assert sum("watch=true" not in target for _, target in rig.api.requests) == lists
 
 
 class Pauses(threading.Event):

@@ -1,6 +1,7 @@
 """The whole cluster, in as little memory as will do, kept current by watches."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,6 +13,9 @@ from hotplug.planning.autoscaling.pods import Storage
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.resize.autoscale.pods import read_amounts, read_pod
 from hotplug.resize.autoscale.volumes import read_claim, read_namespace, read_storage_class, read_volume
+
+T = TypeVar("T")
+_RESUME_WITHIN = 30
 
 
 class _Status(msgspec.Struct):
@@ -26,17 +30,20 @@ def read_cluster_node(raw: bytes) -> ClusterNode:
     return summarize(read_node(raw), read_amounts(decode(raw, _Node).status.allocatable))
 
 
+def _watch(api: Api, path: str, *, selector: str = "", read: Callable[[bytes], T]) -> Reflector[T]:
+    """To list a whole cluster again is the last thing that an overloaded API server needs."""
+    return Reflector(api, path, selector=selector, read=read, resume_within=_RESUME_WITHIN)
+
+
 class ClusterView:
     def __init__(self, api: Api) -> None:
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        self.nodes = Reflector(api, "/api/v1/nodes", selector="", read=read_cluster_node)
-        self._pods = Reflector(api, "/api/v1/pods", selector=unfinished, read=read_pod)
-        self._namespaces = Reflector(api, "/api/v1/namespaces", selector="", read=read_namespace)
-        self._claims = Reflector(api, "/api/v1/persistentvolumeclaims", selector="", read=read_claim)
-        self._volumes = Reflector(api, "/api/v1/persistentvolumes", selector="", read=read_volume)
-        self._classes = Reflector(
-            api, "/apis/storage.k8s.io/v1/storageclasses", selector="", read=read_storage_class
-        )
+        self.nodes = _watch(api, "/api/v1/nodes", read=read_cluster_node)
+        self._pods = _watch(api, "/api/v1/pods", selector=unfinished, read=read_pod)
+        self._namespaces = _watch(api, "/api/v1/namespaces", read=read_namespace)
+        self._claims = _watch(api, "/api/v1/persistentvolumeclaims", read=read_claim)
+        self._volumes = _watch(api, "/api/v1/persistentvolumes", read=read_volume)
+        self._classes = _watch(api, "/apis/storage.k8s.io/v1/storageclasses", read=read_storage_class)
         self.reflectors: dict[str, Reflector[Any]] = {
             "nodes": self.nodes,
             "pods": self._pods,
