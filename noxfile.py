@@ -92,7 +92,7 @@ def release(session: nox.Session) -> None:
 
 @nox.session
 def policies(session: nox.Session) -> None:
-    """Write the v1beta1 and v1alpha1 policy files from manifests/policy-v1.yaml."""
+    """Write the v1beta1 and v1alpha1 policy files, and the chart's copies of files in manifests/."""
     run(session, "python", "scripts/policies.py")
 
 

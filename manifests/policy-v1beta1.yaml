@@ -2,7 +2,8 @@
 # ten seconds. This has the API server turn those stale figures into the ones that hotplug asks for.
 #
 # The three policy files differ only in apiVersion, and `hotplug install --cluster` picks the right one:
-#   v1alpha1  Kubernetes 1.32 and 1.33, with the MutatingAdmissionPolicy gate
+#   v1alpha1  Kubernetes 1.32 and 1.33, with the MutatingAdmissionPolicy gate. With the upgrade to 1.34,
+#             add v1beta1 to --runtime-config, or that API server never becomes ready
 #   v1beta1   1.34 and 1.35, with the same gate
 #   v1        1.36 and later
 #
@@ -54,12 +55,14 @@ spec:
             .map(entry, JSONPatch{op: 'add', path: '/status/' + entry.split('=')[0], value: entry.split('=')[1]})
     # A held kubelet writes every ten seconds. With heartbeats kept five minutes apart, etcd stores none of that.
     # An ApplyConfiguration would be shorter, but it fails in silence on a dual-stack Node.
+    # A heartbeat that was never set passes `has`, and is null.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
           oldObject.status.conditions
-            .filter(old, has(old.lastHeartbeatTime) && object.status.conditions.exists(new,
-              new.type == old.type && new.status == old.status && has(new.lastHeartbeatTime) &&
+            .filter(old, has(old.lastHeartbeatTime) && old.lastHeartbeatTime != null &&
+              object.status.conditions.exists(new, new.type == old.type && new.status == old.status &&
+              has(new.lastHeartbeatTime) && new.lastHeartbeatTime != null &&
               timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime) < duration('5m')))
             .map(old, JSONPatch{op: 'add', value: old.lastHeartbeatTime, path: '/status/conditions/' +
               string(object.status.conditions.map(new, string(new.type)).indexOf(string(old.type))) + '/lastHeartbeatTime'})

@@ -88,6 +88,21 @@ def swap_of(status):
 
 
 @on("1.34.3", "1.32.3")
+def test_a_condition_with_no_heartbeat_does_not_get_a_held_kubelets_writes_stored(lab, k8s):
+    def write(**condition):
+        status = {"capacity": {"cpu": "2"}, "allocatable": {"cpu": "1800m"}, "conditions": [condition]}
+        return lab.kubelet_api.patch(f"{NODE}/status", {"status": status})["metadata"]["resourceVersion"]
+
+    lab.sh("systemctl stop kubelet")
+    annotate(lab)
+    write(type="Silent", status="True")
+    versions = {
+        write(type="Beats", status="True", lastHeartbeatTime=f"2026-01-01T00:00:{n}0Z") for n in range(5)
+    }
+    assert len(versions) == 1
+
+
+@on("1.34.3", "1.32.3")
 def test_no_malformed_hold_gets_a_status_write_refused(lab, k8s):
     earlier = Counter(lab.status_writes())  # the API server outlives a test, and some send it bad writes
     swap = swap_of(lab.node()["status"])
