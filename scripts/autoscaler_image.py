@@ -6,6 +6,7 @@ uv and mmdebstrap, and root.
 
 import argparse
 import platform
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -70,6 +71,9 @@ def main() -> None:
         root = Path(scratch, "root")
         debian(root)
         version = install(given.project.resolve(), root)
+        # The chart's pod has no other writable folder, and a `command` driver's program may expect this one.
+        shutil.rmtree(root / "tmp")
+        (root / "tmp").symlink_to("dev/shm")
         layer = bundle.tar(root, *sorted(each.name for each in root.iterdir()))
         image.write_archive([layer], version, Path(scratch), given.output, kind="autoscaler-image")
 

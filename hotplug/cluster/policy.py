@@ -73,9 +73,11 @@ def gate_cure(server: Version) -> str:
     if server >= (1, 36):
         return "Check that no kube-apiserver switches MutatingAdmissionPolicy off, as a gate or as a plugin."
     version = "v1alpha1" if server < (1, 34) else "v1beta1"
+    later = f"With the upgrade to 1.34, add {GROUP}/v1beta1=true, or that API server never becomes ready. "
     return (
         "Start every kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true "
         f"--runtime-config={GROUP}/{version}=true, then run `hotplug install --cluster`. "
+        f"{later if server < (1, 34) else ''}"
         "Where those flags are out of reach, set restart_kubelet on the nodes."
     )
 

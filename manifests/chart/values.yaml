@@ -52,6 +52,7 @@ autoscaler:
   metricsPort: 9954
   hostNetwork: false
   nodeSelector: {kubernetes.io/os: linux}
+  # Beside the taints for memory, disk and PID pressure, which it always tolerates.
   tolerations: []
   priorityClassName: system-cluster-critical
   resources:
@@ -80,7 +81,8 @@ resources:
   # At this priority, any request could have a running pod preempted on a full node.
   requests: {cpu: "0", memory: "0"}
   limits: {memory: 256Mi}
-# With it, the daemon works before the pod network does, and where that has failed.
+# With it, the daemon needs no pod network. It still reaches the API server by a Service, and so needs
+# kube-proxy or its replacement, unless `env` gives KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT.
 hostNetwork: true
 updateStrategy:
   type: RollingUpdate

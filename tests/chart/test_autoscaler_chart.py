@@ -53,3 +53,16 @@ def test_its_defaults_are_the_commands_and_its_values_reach_the_command():
 def test_a_bad_value_is_refused_by_name(values, message):
     done = run("template", IMAGE, values)
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+def pod(*values):
+    return render(ENABLED, *values)["Deployment", "hotplug-autoscaler"]["spec"]["template"]["spec"]
+
+
+def test_it_has_no_empty_dir_to_stop_a_drain():
+    assert [volume for volume in pod()["volumes"] if "emptyDir" in volume] == []
+
+
+def test_it_tolerates_pressure_beside_what_the_operator_adds():
+    keys = [each["key"] for each in pod("autoscaler.tolerations[0].key=gpu")["tolerations"]]
+    assert keys == [*(f"node.kubernetes.io/{each}-pressure" for each in ("memory", "disk", "pid")), "gpu"]

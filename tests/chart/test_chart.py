@@ -1,6 +1,7 @@
 """The chart's output, with no cluster. The real node has the rest, in tests/e2e/test_chart.py."""
 
 import json
+import shutil
 import subprocess
 
 import kubernetes_validate
@@ -146,3 +147,26 @@ def test_monitoring_comes_from_the_files_that_units_use():
     assert json.loads(dashboard) == json.loads(manifest("grafana-dashboard.json"))
     pod = objects["DaemonSet", "hotplug"]["spec"]["template"]["metadata"]["labels"]
     assert objects["PodMonitor", "hotplug"]["spec"]["selector"]["matchLabels"].items() <= pod.items()
+
+
+@pytest.mark.parametrize(
+    ("version", "upgrade", "refused"),
+    [
+        ("v4.0.0", True, True),
+        ("v4.0.5", True, True),
+        ("v4.1.0+g4553a0a", True, True),
+        ("v4.1.0", False, False),
+        ("v4.1.1", True, False),
+        ("v4.10.0", True, False),
+        ("v3.19.0", True, False),
+    ],
+)
+def test_a_helm_that_would_delete_the_policy_may_not_upgrade(tmp_path, version, upgrade, refused):
+    # Helm has no flag for its own version, so a template in a copy of the chart hands the check another.
+    chart = shutil.copytree(helm.CHART, tmp_path / "chart")
+    facts = json.dumps(
+        {"Release": {"IsUpgrade": upgrade}, "Capabilities": {"HelmVersion": {"Version": version}}}
+    )
+    (chart / "templates/other.yaml").write_text(f'{{{{ include "hotplug.checkHelm" (fromJson `{facts}`) }}}}')
+    done = run("template", IMAGE, chart=chart)
+    assert (done.returncode, "Use Helm 4.1.1 or later" in done.stderr) == (refused, refused), done.stderr

@@ -42,6 +42,7 @@ def test_an_older_policy_is_updated():
             "1.33.4",
             "MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1alpha1=true",
         ),
+        ("1.33.4", "With the upgrade to 1.34, add admissionregistration.k8s.io/v1beta1=true"),
         ("1.35.0", "MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true"),
     ],
 )

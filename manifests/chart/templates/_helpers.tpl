@@ -66,3 +66,11 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end -}}
+
+{{/* When an object's API version changes, these releases of Helm apply it and then delete it as the old one. */}}
+{{- define "hotplug.checkHelm" -}}
+{{- $helm := .Capabilities.HelmVersion.Version -}}
+{{- if and .Release.IsUpgrade (regexMatch "^v?4[.](0[.][0-9]+|1[.]0)($|[^0-9])" $helm) -}}
+{{- fail (printf "Helm %s can delete the hold policy in an upgrade, and every held Node would fall back to its kubelet's size. Use Helm 4.1.1 or later, or Helm 3." $helm) -}}
+{{- end -}}
+{{- end -}}

@@ -25,9 +25,15 @@ spec:
       hostNetwork: {{ .hostNetwork }}
       enableServiceLinks: false
       securityContext: {fsGroup: 65532}
-      {{- range $field, $value := pick . "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- range $field, $value := pick . "priorityClassName" "nodeSelector" }}
       {{- with $value }}{{ toYaml (dict $field .) | nindent 6 }}{{ end }}
       {{- end }}
+      tolerations:
+        # A node under pressure is the one that needs it.
+        {{- range list "memory" "disk" "pid" }}
+        - {key: node.kubernetes.io/{{ . }}-pressure, operator: Exists, effect: NoSchedule}
+        {{- end }}
+        {{- with .tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- with $.Values.imagePullSecrets }}{{ toYaml (dict "imagePullSecrets" .) | nindent 6 }}{{ end }}
       affinity:
         podAntiAffinity:
@@ -50,6 +56,8 @@ spec:
             {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            # Not an emptyDir, at which `kubectl drain` would stop.
+            - {name: TMPDIR, value: /dev/shm}
             {{- with concat $.Values.env .env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: metrics, containerPort: {{ .metricsPort }}}
@@ -67,11 +75,9 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: hypervisors, mountPath: /etc/hotplug, readOnly: true}
-            - {name: scratch, mountPath: /tmp}
       volumes:
         # Executable, as it may hold the `command` driver's program.
         - {name: hypervisors, secret: {secretName: {{ required $cure .hypervisorsSecret | quote }}, defaultMode: 0550}}
-        - {name: scratch, emptyDir: {}}
 {{- with $.Values.metrics.podMonitor }}{{ if .enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -1,7 +1,7 @@
 {{- $name := printf "%s-daemon" (include "hotplug.fullname" .) -}}
-{{- $info := list "machineID" "systemUUID" "bootID" "kernelVersion" "osImage" "containerRuntimeVersion" "kubeletVersion" "kubeProxyVersion" "operatingSystem" "architecture" -}}
+{{- $info := list "machineID" "systemUUID" "bootID" "kernelVersion" "osImage" "containerRuntimeVersion" "kubeletVersion" "kubeProxyVersion" "operatingSystem" "architecture" "runningInUserNamespace" -}}
 {{- $status := list "phase" "addresses" "daemonEndpoints" "images" "volumesInUse" "volumesAttached" "config" "runtimeHandlers" "features" "declaredFeatures" -}}
-{{- $frozen := dict "metadata" (list "labels" "finalizers" "ownerReferences") "spec" (list "podCIDR" "podCIDRs" "providerID" "externalID" "configSource") "status" $status "status.nodeInfo" $info -}}
+{{- $frozen := dict "metadata" (list "labels" "finalizers" "ownerReferences") "spec" (list "podCIDR" "podCIDRs" "providerID" "externalID" "configSource" "podPreemptionPolicy") "status" $status "status.nodeInfo" $info -}}
 # RBAC can only let the daemon patch every Node. This narrows that to its own, and to hotplug's fields there.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,6 +1,7 @@
 {{- /* Not the name that `hotplug install --cluster` gives it, so that each can be removed without the other. */ -}}
 {{- $name := printf "%s-chart-hold" (include "hotplug.fullname" .) -}}
 {{- with $version := include "hotplug.policyVersion" . }}
+{{- include "hotplug.checkHelm" $ }}
 {{- range splitList "\n---\n" ($.Files.Get "files/policy.yaml") }}
 {{- $object := fromYaml . }}
 {{- $_ := set $object "apiVersion" (printf "admissionregistration.k8s.io/%s" $version) }}
