@@ -53,7 +53,7 @@ class LogOnce:
             now = self._clock()
             if now < self._quiet_until.get(key, now):
                 raise structlog.DropEvent
-            if method != "info":
+            if method not in ("debug", "info"):
                 self._count(line, now)
             self._quiet_until[key] = now + repeat_after
             if len(self._quiet_until) > _MOST_REMEMBERED:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import structlog
 
-from hotplug.daemon.recorder import EventRecorder
 from hotplug.model.changes import Change, Skipped
 
 _MOST_CONTAINER_LINES = 10
@@ -14,25 +13,21 @@ _MOST_CONTAINER_LINES = 10
 log = structlog.get_logger()
 
 
-def log_changes(
-    changes: Sequence[Change], skipped: Sequence[Skipped], recorder: EventRecorder, *, dry_run: bool
-) -> None:
+def log_changes(changes: Sequence[Change], skipped: Sequence[Skipped], *, dry_run: bool) -> None:
     """One line for each thing changed, or one for all of many containers."""
     grouped: dict[tuple[str, str], dict[str, str]] = {}
     for change in changes:
-        # A dry run finds the same changes at every pass, and an exec probe the same old score.
-        may_repeat = dry_run or (change.kind == "container" and len(changes) < 100)
-        if not may_repeat or recorder.is_news(change):
-            fields = grouped.setdefault((change.kind, change.name), {})
-            fields[change.field] = f"{change.current} -> {change.desired}"
+        fields = grouped.setdefault((change.kind, change.name), {})
+        fields[change.field] = f"{change.current} -> {change.desired}"
     event = "would change" if dry_run else "changed"
     containers = [fields for (kind, _), fields in grouped.items() if kind == "container"]
     many = len(containers) > _MOST_CONTAINER_LINES
     for (kind, name), fields in grouped.items():
-        (log.debug if many else log.info)(event, kind=kind, name=name, fields=fields)
+        # A dry run finds the same changes at every pass, and an exec probe the same old score.
+        may_repeat = dry_run or kind == "container"
+        (log.debug if many else log.info)(event, kind=kind, name=name, fields=fields, once=may_repeat)
     if many:
-        counts = Counter(field for fields in containers for field in fields)
-        log.info(event, kind="containers", count=len(containers), fields=dict(counts))
+        counts = dict(Counter(field for fields in containers for field in fields))
+        log.info(event, kind="containers", count=len(containers), fields=counts, once=hash(tuple(changes)))
     for each in skipped:
-        if recorder.is_news(each.reason, repeat_after=math.inf):
-            log.info("skipped", name=each.name, reason=each.reason)
+        log.info("skipped", name=each.name, reason=each.reason, once=each.reason, repeat_after=math.inf)

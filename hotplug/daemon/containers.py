@@ -12,8 +12,8 @@ import structlog
 
 from hotplug.cluster.worker import Worker
 from hotplug.daemon.changes import log_changes
+from hotplug.daemon.events import EventOutbox
 from hotplug.daemon.metrics import Metrics
-from hotplug.daemon.recorder import EventRecorder
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import some
 from hotplug.planning.containers import problems
@@ -31,7 +31,7 @@ class ContainerLoop:
         self,
         observer: Observer,
         reconciler: ContainerReconciler,
-        recorder: EventRecorder,
+        events: EventOutbox,
         metrics: Metrics,
         *,
         guarded: Callable[[str, Pass], float | None],
@@ -40,7 +40,7 @@ class ContainerLoop:
     ) -> None:
         """`on_report` wakes the node's loop, which puts the containers' problems in the condition."""
         self._settings, self._clock = observer.settings, observer.clock
-        self._reconciler, self._recorder, self._metrics = reconciler, recorder, metrics
+        self._reconciler, self._events, self._metrics = reconciler, events, metrics
         self._on_report, self._dry_run = on_report, dry_run
         self.worker = Worker("containers", lambda: guarded("containers", self._pass))
         self._inputs: object = None
@@ -63,7 +63,7 @@ class ContainerLoop:
     def _pass(self) -> float | None:
         if self._dry_run:
             preview = self._reconciler.preview()
-            log_changes(preview.plan.changes, preview.plan.skipped, self._recorder, dry_run=True)
+            log_changes(preview.plan.changes, preview.plan.skipped, dry_run=True)
             pending = {step.container.id for step in preview.plan.needed}
             self._finish(preview, pending=len(pending) + len(preview.snapshot.unread))
             watchful = pending or preview.snapshot.unread
@@ -102,19 +102,16 @@ class ContainerLoop:
         outcome, published = result.outcome, result.published
         if published.changed:
             self._on_report()
-        log_changes(outcome.applied, result.plan.skipped, self._recorder, dry_run=False)
+        log_changes(outcome.applied, result.plan.skipped, dry_run=False)
         if published.newly_kept:
-            event = problems.kept_event(published.newly_kept)
-            log.info(event.reason, message=event.message)
-            self._recorder.announce([event])
+            self._events.announce([problems.kept_event(published.newly_kept)])
         self._metrics.container_updates.inc(len({change.name for change in outcome.applied}))
         self._metrics.errors.labels("containers").inc(len(outcome.failures))
         if outcome.failures:
             # One line for a pass, as a runtime that fails one container usually fails them all.
             first = min(outcome.failures, key=lambda each: each.label)
-            if self._recorder.is_news(f"update failed: {first.message}"):
-                names = sorted(each.label for each in outcome.failures)
-                log.warning("update failed", name=some(names), error=first.message)
+            names = sorted(each.label for each in outcome.failures)
+            log.warning("update failed", name=some(names), error=first.message, once=first.message)
 
     def _finish(self, result: ContainerPreview, *, pending: int) -> None:
         if result.error:

@@ -1,5 +1,6 @@
 """What the node's worker does when woken: make a pass, report it, and say when the next is due."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +13,14 @@ from hotplug.cluster.retry import backoff
 from hotplug.cluster.worker import Worker
 from hotplug.daemon.changes import log_changes
 from hotplug.daemon.containers import ContainerLoop
+from hotplug.daemon.events import EventOutbox
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Examination, ReadinessLoop
-from hotplug.daemon.recorder import EventRecorder
+from hotplug.daemon.recorder import ErrorRecorder
 from hotplug.host.sysroot import BusyError
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
-from hotplug.model.node import FAILURES, HEARTBEAT
+from hotplug.model.node import FAILURES, HEARTBEAT, Problem, Reason
 from hotplug.planning import problems
 from hotplug.planning.node.conditions import pending_condition
 from hotplug.planning.snapshot import ANY_REQUEST, Intent
@@ -27,7 +29,9 @@ from hotplug.reconcile.node import NodeReconciler, NodeResult
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.timers import SettleTimers
 
-_FOREVER = float("inf")
+_OF_CONTAINERS = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINER_FAILED)
+"""Their loop counts these as its own errors."""
+_REPEAT_PENDING = 3600
 _LOCK_WAIT = 2
 _PAST_DUE = 0.01  # so that a timer never ends just before the time that it was set for
 
@@ -41,7 +45,7 @@ class Loops:
         machine: NodeReconciler,
         containers: ContainerReconciler,
         timers: SettleTimers,
-        recorder: EventRecorder,
+        recorder: ErrorRecorder,
         metrics: Metrics,
         examine: Callable[[], Examination],
         *,
@@ -52,11 +56,12 @@ class Loops:
         self._metrics = metrics
         self._dry_run = dry_run
         self._timers = timers
+        self.events = EventOutbox(observer.cluster, self.guarded)
         self.machine = Worker("machine", lambda: self.guarded("machine", self._machine_pass))
         self.containers = ContainerLoop(
             observer,
             containers,
-            recorder,
+            self.events,
             metrics,
             guarded=self.guarded,
             on_report=self.machine.wake,
@@ -66,6 +71,7 @@ class Loops:
         self._machine = machine
         self._failures: dict[str, int] = {}
         self._unfinished = 0
+        self._reasons: set[Reason] = set()
         self._recheck_at = 0.0
         self._announced = False
         self.unplugged = False
@@ -84,6 +90,7 @@ class Loops:
         else:
             if self._announced:
                 self._machine.sign_off()
+        self.events.close()
 
     def guarded(self, source: str, work: Callable[[], float | None]) -> float | None:
         """Whatever goes wrong, say it once and come back later."""
@@ -95,8 +102,8 @@ class Loops:
         except Exception as error:
             if isinstance(error, HotplugError):
                 self._recorder.failing(source, str(error))
-            elif self._recorder.is_news((source, type(error))):
-                log.exception("internal error", source=source)
+            else:
+                log.exception("internal error", source=source, once=(source, type(error)))
                 self._recorder.keep(f"internal error in the {source} loop: {type(error).__name__}")
             self._metrics.errors.labels(source).inc()
             failures = self._failures[source] = self._failures.get(source, 0) + 1
@@ -142,12 +149,11 @@ class Loops:
         if result.applied:
             self.containers.worker.wake()
         self._report_machine(result)
-        posted = self._recorder.announce(result.events)
         if result.errors:
             raise result.errors[0]
         self._metrics.last_pass.labels("machine").set_to_current_time()
 
-        self._unfinished = self._unfinished + 1 if plan.unfinished or not posted else 0
+        self._unfinished = self._unfinished + 1 if plan.unfinished else 0
         # What this pass acted on may come and go between two checks, which would then see no change.
         if not self._dry_run and (result.applied or plan.steps):
             self._recheck_at = time.monotonic() + self._settings.check_interval
@@ -179,20 +185,23 @@ class Loops:
     def _report_machine(self, result: NodeResult) -> None:
         plan, node = result.plan, result.snapshot.node
         changes = plan.changes if self._dry_run else result.applied
-        log_changes(changes, plan.skipped if node else (), self._recorder, dry_run=self._dry_run)
-        for event in result.events:
-            (log.warning if event.warning else log.info)(event.reason, message=event.message)
+        log_changes(changes, plan.skipped if node else (), dry_run=self._dry_run)
+        self.events.announce(result.events)
         for problem in plan.problems:
-            if problem.reason in FAILURES:
-                self._metrics.errors.labels("machine").inc()
-            if self._recorder.is_news(problem.message, repeat_after=3600):
-                log.warning("pending", reason=problem.reason.value, message=problem.message)
-                if problem.reason in FAILURES:
-                    self._recorder.keep(problem.message)
-        if (
-            node
-            and node.version > NEWEST_KNOWN
-            and self._recorder.is_news(node.version, repeat_after=_FOREVER)
-        ):
-            log.warning("this kubelet is newer than any whose rules are known", kubelet=node.kubelet_version)
+            self._report_problem(problem)
+        self._reasons = {problem.reason for problem in plan.problems}
+        if node and node.version > NEWEST_KNOWN:
+            message = "this kubelet is newer than any whose rules are known"
+            log.warning(message, kubelet=node.kubelet_version, once=True, repeat_after=math.inf)
         self._metrics.show_pass(result.snapshot, plan)
+
+    def _report_problem(self, problem: Problem) -> None:
+        """By its reason, as its message may count down while the problem heals."""
+        reason = problem.reason
+        log.warning(
+            "pending", reason=reason.value, message=problem.message, once=reason, repeat_after=_REPEAT_PENDING
+        )
+        if reason in FAILURES and reason not in _OF_CONTAINERS:
+            self._metrics.errors.labels("machine").inc()
+        if reason in FAILURES and reason not in self._reasons:
+            self._recorder.keep(problem.message)

@@ -19,7 +19,7 @@ from hotplug.daemon.plans import Planner, PlanResponder
 from hotplug.daemon.poll import fingerprint
 from hotplug.daemon.presence import Presence
 from hotplug.daemon.readiness import Examination
-from hotplug.daemon.recorder import EventRecorder
+from hotplug.daemon.recorder import ErrorRecorder
 from hotplug.host.notify import notify, watchdog_period
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
@@ -54,7 +54,7 @@ class Daemon:
         self._settings = observer.settings
         self._dry_run = dry_run
         self.metrics = Metrics()
-        self._recorder = EventRecorder(observer, dry_run=dry_run)
+        self._recorder = ErrorRecorder(observer, dry_run=dry_run)
         self._loops = Loops(
             observer, machine, containers, timers, self._recorder, self.metrics, examine, dry_run=dry_run
         )
@@ -91,7 +91,12 @@ class Daemon:
             # Before the first look, so that nothing falls between the two; and before gRPC, as it may fork.
             self._open_uevents()
             last = fingerprint(self._observer)
-            for worker in (*self._workers, self._loops.readiness.worker, self._plans):
+            for worker in (
+                *self._workers,
+                self._loops.readiness.worker,
+                self._loops.events.worker,
+                self._plans,
+            ):
                 worker.thread.start()
             for source, watch in (("node-watch", self._watch_node), ("pod-watch", self._watch_pods)):
                 threading.Thread(target=self._keep, args=(source, watch), name=source, daemon=True).start()
@@ -157,8 +162,8 @@ class Daemon:
                 ping_at = now + self._patience / 4
                 if self.healthy():
                     notify("WATCHDOG=1")
-                elif self._recorder.is_news("stuck"):
-                    log.error("a loop is stuck; leaving the watchdog to restart the daemon")
+                else:
+                    log.error("a loop is stuck; leaving the watchdog to restart the daemon", once=True)
 
     def _look_again(self) -> None:
         self._loops.machine.wake_when_quiet(self._settings.debounce)

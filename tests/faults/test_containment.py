@@ -7,7 +7,7 @@ import pytest
 
 from hotplug.daemon.loops import Loops
 from hotplug.daemon.metrics import Metrics
-from hotplug.daemon.recorder import EventRecorder
+from hotplug.daemon.recorder import ErrorRecorder
 from hotplug.reconcile.timers import SettleTimers
 from hotplug.sim import Pod
 from hotplug.sim.runtime import UPDATE
@@ -22,7 +22,7 @@ STUCK = "default/stuck/main"
 
 def build_loops(wiring):
     observer, timers = wiring.observer, SettleTimers(wiring.settings)
-    recorder = EventRecorder(observer, dry_run=False)
+    recorder = ErrorRecorder(observer, dry_run=False)
     return Loops(
         observer, *wiring.daemon_reconcilers(timers), timers, recorder, Metrics(), None, dry_run=False
     )
@@ -158,7 +158,7 @@ def test_a_flapping_cpu_cannot_fill_the_cluster_with_events():
         trial.settle()
 
         posted = Counter(event["reason"] for event in node.api.events)
-        assert posted.keys() == {"NodeResized", "HotUnplugDetected"}
+        assert posted.keys() >= {"NodeResized", "HotUnplugDetected", "HotUnplugCleared"}
         assert max(posted.values()) <= 12  # of 40 resizes and 20 losses
 
 

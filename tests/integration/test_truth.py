@@ -7,7 +7,7 @@ import pytest
 
 from hotplug.cli.run import build_daemon
 from hotplug.cluster.api import STRATEGIC_MERGE
-from hotplug.daemon.recorder import EventRecorder
+from hotplug.daemon.recorder import ErrorRecorder
 from hotplug.model.errors import HotplugError
 from hotplug.sim import Pod
 from tests.integration.rig import hotplug
@@ -237,7 +237,7 @@ def test_decimal_gigabytes_get_a_warning(build):
 
 
 def test_an_error_whose_text_holds_a_time_is_logged_once(rig, logged):
-    recorder = EventRecorder(rig.wiring().observer, dry_run=False)
+    recorder = ErrorRecorder(rig.wiring().observer, dry_run=False)
     for second in range(10, 30):
         recorder.failing("machine", f"certificate has expired: current time 2026-12-01T10:00:{second}Z")
     assert len(logged) == 1

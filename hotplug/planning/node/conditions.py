@@ -86,13 +86,40 @@ def events_between(before: Node, after: Node) -> list[Event]:
             f"since. To open it: `kubectl uncordon {after.name}`."
         )
         events.append(Event("CordonKept", message, warning=True))
+    return events + _unplug_events(before, after) + _pending_events(before, after)
+
+
+def _unplug_events(before: Node, after: Node) -> list[Event]:
     old, new = before.conditions.get(UNPLUGGED), after.conditions.get(UNPLUGGED)
-    if new and new.active and not (old and old.active and _same_loss(before, after)):
-        events.append(Event("HotUnplugDetected", new.message, warning=True))
+    was_active, states = bool(old and old.active), (before.current_state, after.current_state)
+    if new and new.active and (not was_active or _has_lost_more(*states)):
+        return [Event("HotUnplugDetected", new.message, warning=True)]
+    if new and was_active and not new.active:
+        if accepted := _accepted_loss(*states):
+            return [Event("HotUnplugAccepted", f"The loss of {accepted} is accepted as the normal size.")]
+        return [Event("HotUnplugCleared", "Nothing is missing any longer.")]
+    return []
+
+
+def _has_lost_more(old: State | None, new: State | None) -> bool:
+    """What comes back bit by bit changes the loss too, and is no new unplug."""
+    if old is None or new is None:
+        return False
+    was, now = loss(old.accepted, old.actual), loss(new.accepted, new.actual)
+    return len(now.cpus) > len(was.cpus) or now.memory > was.memory
+
+
+def _accepted_loss(old: State | None, new: State | None) -> Loss:
+    return loss(old.accepted, new.actual) if old and new else Loss()
+
+
+def _pending_events(before: Node, after: Node) -> list[Event]:
     old, new = before.conditions.get(PENDING), after.conditions.get(PENDING)
     if new and new.reason in FAILURES and not (old and old.reason == new.reason):
-        events.append(Event("FailedNodeResize", new.message, warning=True))
-    return events
+        return [Event("FailedNodeResize", new.message, warning=True)]
+    if old and new and old.active and not new.active:
+        return [Event("HotPlugUpToDate", f"{old.reason} has cleared. {new.message}")]
+    return []
 
 
 def _size(shrink: Shrink) -> str:
@@ -119,8 +146,3 @@ def _shrink_events(before: State | None, after: State | None) -> list[Event]:
             )
         ]
     return []
-
-
-def _same_loss(before: Node, after: Node) -> bool:
-    old, new = before.current_state, after.current_state
-    return not (old and new) or loss(old.accepted, old.actual) == loss(new.accepted, new.actual)
