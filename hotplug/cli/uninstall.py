@@ -8,7 +8,7 @@ from hotplug.cli.options import Invocation, common, unwind_on_signals
 from hotplug.cli.render import dump
 from hotplug.cli.wiring import Wiring
 from hotplug.ops.install.cluster import uninstall_cluster
-from hotplug.ops.install.daemonset import uninstall_daemonset
+from hotplug.ops.install.daemonset import ChartRemoval
 from hotplug.ops.install.removal import preview_uninstall, uninstall
 
 
@@ -17,7 +17,7 @@ from hotplug.ops.install.removal import preview_uninstall, uninstall
 @click.option(
     "--daemonset",
     metavar="NAMESPACE/NAME",
-    help="Remove the chart's DaemonSet instead, and release its Nodes.",
+    help="Remove the chart's DaemonSet and autoscaler instead, and release the Nodes.",
 )
 @click.option("--allow-unfit", is_flag=True, help="With --daemonset: only warn where pods would not fit.")
 @click.option("--dry-run", is_flag=True, help="Only say what would happen, or why it would be refused.")
@@ -52,16 +52,21 @@ def command(
             raise click.UsageError("--daemonset goes with neither --cluster nor --restart-kubelet.")
         if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9][a-z0-9.-]*", daemonset):
             raise click.UsageError("Give --daemonset as NAMESPACE/NAME, such as kube-system/hotplug.")
-        with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:
-            uninstall_daemonset(
-                api,
-                daemonset,
+        wiring = Wiring(call.sysroot, call.settings)
+        with closing(wiring.admin_api()) as api:
+            removal = ChartRemoval(
+                api=api,
+                daemonset=daemonset,
                 allow_unfit=allow_unfit,
                 force=force,
-                dry_run=dry_run,
+                clock=wiring.clock,
                 did=account.did,
                 note=account.note,
             )
+            if dry_run:
+                removal.preview()
+            else:
+                removal.run()
     elif cluster:
         refuse_with_cluster(restart_kubelet=restart_kubelet or None)
         with closing(Wiring(call.sysroot, call.settings).admin_api()) as api:

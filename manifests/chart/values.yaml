@@ -64,10 +64,10 @@ autoscaler:
 
 uninstall:
   # The Job by which `helm uninstall` releases the Nodes: auto, always or never. `auto` leaves it out of
-  # `helm template`, whose output would run it at once.
+  # `helm template`, whose output would run it at once. With Argo CD 3.3 or later, set `always`.
   hook: auto
-  # If running pods would not fit the size that a Node falls back to: warn or refuse.
-  whenPodsDoNotFit: warn
+  # If running pods would not fit the size that a Node falls back to: refuse or warn.
+  whenPodsDoNotFit: refuse
   # Keep it under Helm's --timeout, which is five minutes. Raise both for thousands of nodes.
   deadlineSeconds: 280
 

@@ -2,12 +2,13 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from tests.e2e import expected, oracle, pods
 from tests.e2e.api import NODE, Api, ApiError
-from tests.e2e.chart import NAMESPACE, WITHOUT_SYSTEMD
+from tests.e2e.chart import NAMESPACE, REPOSITORY, WITHOUT_SYSTEMD
 from tests.e2e.fences import DEAF, amounts, assert_fenced, falls
 from tests.e2e.lab import TAINT, closed_by, fence
 from tests.e2e.machine import RUN
@@ -56,7 +57,6 @@ def test_one_helm_install_gets_a_waiting_pod_running(lab, chart):
         "upgrade", "hotplug", CHART, "--reuse-values", "--set=policy.apiVersion=none", check=False
     )
     assert "lab would fall back" in refusal.stderr
-    chart.upgrade(settings=ONLINE, uninstall={"whenPodsDoNotFit": "refuse"})
     assert chart.uninstall(check=False).returncode
     assert (
         "default/big"
@@ -65,11 +65,45 @@ def test_one_helm_install_gets_a_waiting_pod_running(lab, chart):
     assert "hotplug-uninstall" not in lab.nodelab("kubectl", "get", "clusterrolebindings").stdout
     assert lab.capacity("cpu") == "3"
     chart.helm("rollback", "hotplug", "1")
+    chart.upgrade(settings=ONLINE, uninstall={"whenPodsDoNotFit": "warn"})
     chart.uninstall()
     assert_nothing_left(lab, chart)
     assert (lab.capacity("cpu"), lab.container_ids()) == ("2", before)
     assert "default/big" in lab.events("HoldReleased")[0]["message"]
     assert ours == oracle.ask_kubelet(lab)
+
+
+@pytest.mark.lab(**BARE)
+def test_uninstall_refuses_by_default_then_stops_the_autoscaler_first_and_keeps_the_range(lab, chart):
+    hypervisors = "hypervisors: [{name: none, driver: command, command: [hotplug]}]"
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hypervisors"}}
+    path = f"/api/v1/namespaces/{NAMESPACE}/secrets/hypervisors"
+    lab.api.apply(path, secret | {"stringData": {"hypervisors.yaml": hypervisors}})
+    # The daemon's image will do for an autoscaler that resizes nothing.
+    autoscaler = {"enabled": True, "hypervisorsSecret": "hypervisors", "replicas": 1, "hostNetwork": True}
+    chart.install(settings=ONLINE, autoscaler=autoscaler | {"image": {"repository": REPOSITORY}})
+    chart.wait_serving()
+    chart.pod("autoscaler")
+    lab.api.patch(NODE, {"metadata": {"annotations": {"hotplug.internal/min-cpus": "2"}}})
+    lab.plug_cpu()
+    lab.create(pods.pod("wide", {"cpu": "2200m"}))
+
+    assert chart.uninstall(check=False).returncode
+    said = chart.pods("uninstall")[0]["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
+    assert "default/wide" in said
+    assert (lab.capacity("cpu"), len(chart.pods("autoscaler"))) == ("3", 1)
+
+    lab.delete("wide")
+    with ThreadPoolExecutor() as pool:
+        uninstalled = pool.submit(chart.uninstall)
+        while not uninstalled.done():
+            touched = "leaving" in lab.annotations() or lab.capacity("cpu") != "3"
+            assert not (touched and chart.pods("autoscaler"))
+            wait([uninstalled], 0.2)
+    uninstalled.result()
+    assert (lab.capacity("cpu"), lab.annotations()) == ("2", {"min-cpus": "2"})
+    lab.api.patch(NODE, {"metadata": {"annotations": {"hotplug.internal/min-cpus": None}}})
+    assert_nothing_left(lab, chart)
 
 
 @pytest.mark.lab(**BARE)
@@ -177,6 +211,7 @@ def test_its_life_moves_no_figure_and_leaves_nothing(lab, chart, values):
     lab.set_cpu(cpu, online=False)
     lab.wait_equal("the cordon", lambda: closed_by(lab.node()), {"cordon"})
     assert f"`kubectl exec -n {NAMESPACE} hotplug-" in lab.condition("HotUnplugDetected")["message"]
+    chart.helm("upgrade", "hotplug", CHART, "--reuse-values", "--set=uninstall.whenPodsDoNotFit=warn")
     chart.uninstall()
     assert_nothing_left(lab, chart)
     assert lab.capacity("cpu") == "2"

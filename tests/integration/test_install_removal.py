@@ -52,7 +52,7 @@ def test_the_node_says_at_once_what_its_kubelet_will_say_and_nothing_is_left(idl
 
         assert "released the hold on Node sim: 3 CPUs → 2 CPUs" in hotplug(node, "uninstall").stdout
         assert figures(node) == before
-        assert (traces(node), node.services.pid()) == ([], None)
+        assert (traces(node), node.services.pid()) == (["hotplug.internal/paused"], None)
         assert node.api.annotations["example.com/other"] == "kept"
         assert node.api.condition("Ready")["status"] == "True"
         assert (node.sysroot / "etc/hotplug/config.yaml").exists()

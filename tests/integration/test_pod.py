@@ -9,16 +9,18 @@ import yaml
 
 from hotplug.cluster import kubeconfig
 from hotplug.cluster.kubeconfig import Entry
+from hotplug.host.clock import Clock
 from hotplug.model.errors import HotplugError
 from hotplug.model.settings import Duration
-from hotplug.ops.install import daemonset
 from hotplug.ops.install.release import leave_if_asked
 from hotplug.sim import Pod
+from tests.integration.chart_release import Release
 from tests.integration.rig import hotplug, kubelet
 
 POD = "kube-system/hotplug-x7k2p"
 UNIT = "sys/fs/cgroup/system.slice/hotplug.service/cgroup.procs"
 LEAVING = "hotplug.internal/leaving"
+RESIZE = "hotplug.internal/resize"
 BIG = Pod("big", requests={"cpu": "2500m"})
 
 
@@ -121,7 +123,8 @@ def test_uninstall_names_the_pods_that_would_not_fit_and_sweeps_up_after_a_dead_
     rig.pods.add(BIG)
     rig.wait_for(lambda: "default/big" in uninstall(rig, "--dry-run").stdout)
     rig.stop()
-    assert "default/big" in uninstall(rig, code=1).stderr
+    assert "default/big" in (refusal := uninstall(rig, code=1).stderr)
+    assert "kube-system/hotplug --allow-unfit" in refusal
     assert "sim would fall back: 3 CPUs → 2 CPUs" in uninstall(rig, "--allow-unfit --dry-run").stdout
     assert "No daemon reports from sim" in uninstall(rig, "--dry-run").stdout
     assert (
@@ -156,7 +159,7 @@ def test_uninstall_refuses_a_prepared_shrink_and_a_raise_that_nobody_would_fence
     assert "no daemon to fence it" in uninstall(rig, code=1).stderr
 
 
-def test_a_leaving_pod_makes_no_raise_that_its_kubelet_has_not_seen(cluster, monkeypatch):
+def test_a_leaving_pod_makes_no_raise_that_its_kubelet_has_not_seen(cluster):
     rig = cluster(cpus=4)
     rig.write("etc/hotplug/cap.yaml", "cpus: 2\n")
     rig.start(pod=POD)
@@ -168,8 +171,7 @@ def test_a_leaving_pod_makes_no_raise_that_its_kubelet_has_not_seen(cluster, mon
     )
     rig.pods.add(BIG)
 
-    def stop(*_):
-        rig.api.annotate(LEAVING, POD)
+    def end_pod():
         rig.stop()
         rig.node.kubelet.prompt = False
         wiring = rig.wiring(pod=POD, fence_timeout=Duration(0.3))
@@ -177,11 +179,84 @@ def test_a_leaving_pod_makes_no_raise_that_its_kubelet_has_not_seen(cluster, mon
         with pytest.raises(HotplugError, match="could not be raised"):
             leave_if_asked(wiring.observer, wiring.one_shot, did=print, note=print)
 
-    monkeypatch.setattr(daemonset, "_exists", lambda *_: True)
-    monkeypatch.setattr(daemonset, "_stop", stop)
-    assert "the hold stays on sim" in uninstall(rig, code=1).stderr
+    with pytest.raises(HotplugError, match="the hold stays on sim"):
+        Release(rig, end_pod=end_pod).uninstall()
+    assert LEAVING not in rig.api.annotations
     assert rig.capacities("cpu") == ["4", "2", "4", "2"]
     assert not rig.api.node["spec"].get("taints")
+
+
+def test_uninstall_keeps_the_operators_own_annotations(cluster):
+    rig = grown(cluster)
+    kept = {
+        f"hotplug.internal/{name}": "1"
+        for name in ("min-cpus", "max-cpus", "min-memory", "max-memory", "paused")
+    }
+    for name, value in (kept | {"hotplug.internal/autoscaler": "{}"}).items():
+        rig.api.annotate(name, value)
+    rig.stop()
+
+    uninstall(rig)
+    assert (rig.capacity("cpu"), set(traces(rig))) == ("2", kept.keys())
+    assert rig.run("uninstall --dry-run").stdout.count("annotations") == 0
+
+
+def begin_resize(rig, clock):
+    rig.api.annotate(RESIZE, json.dumps({"version": 1, "holder": "a", "renewed": clock.now() + 3600}))
+
+
+def test_the_autoscaler_ends_and_so_do_its_resizes_before_any_node_is_released(cluster):
+    rig = grown(cluster)
+    release, seen = Release(rig, autoscaler=True), []
+    release.end_autoscaler = lambda: begin_resize(rig, release.clock)
+
+    def wait():
+        seen.append((list(release.workloads), LEAVING in rig.api.annotations, rig.capacity("cpu")))
+        if len(seen) == 5:
+            rig.api.annotate(RESIZE, None)
+
+    release.clock.on_sleep = wait
+    release.uninstall()
+
+    assert seen[:5] == [(["daemonsets", "deployments"], False, "3")] + [(["daemonsets"], False, "3")] * 4
+    assert (release.workloads, rig.capacity("cpu"), traces(rig)) == ({}, "2", [])
+
+
+@pytest.mark.parametrize(("late", "words"), [(False, "nothing was changed"), (True, "autoscaler is removed")])
+def test_a_resize_that_does_not_end_stops_the_uninstall(cluster, late, words):
+    rig = grown(cluster)
+    release = Release(rig, autoscaler=True)
+    release.end_autoscaler = lambda: begin_resize(rig, release.clock)
+    if not late:
+        begin_resize(rig, release.clock)
+
+    with pytest.raises(HotplugError, match=f"{words}.* A resize of sim is under way"):
+        release.uninstall()
+    assert ("deployments" in release.workloads, "daemonsets" in release.workloads) == (not late, True)
+    assert (rig.capacity("cpu"), LEAVING in rig.api.annotations) == ("3", False)
+
+
+def test_a_unit_is_not_uninstalled_in_the_middle_of_a_resize(rig):
+    begin_resize(rig, Clock())
+    assert "A resize of sim is under way" in rig.run("uninstall", 1).stderr
+
+
+def test_a_429_at_each_request_changes_nothing_about_the_outcome(cluster):
+    rig = grown(cluster)
+    release = Release(rig, autoscaler=True, throttled=True)
+    release.uninstall()
+
+    assert (release.workloads, rig.capacity("cpu"), traces(rig)) == ({}, "2", [])
+
+
+def test_an_uninstall_that_fails_leaves_no_node_marked_as_leaving(cluster):
+    rig = grown(cluster)
+    release = Release(rig, throttled=True, may_delete=False)
+    with pytest.raises(HotplugError, match="forbidden"):
+        release.uninstall()
+
+    assert any(LEAVING in each.node["metadata"].get("annotations", {}) for each in rig.api.history)
+    assert (rig.capacity("cpu"), LEAVING in rig.api.annotations) == ("3", False)
 
 
 def test_the_unit_does_not_leave_its_repair_hook_to_a_pod(cluster, logged):

@@ -1,33 +1,48 @@
 """Take everything of hotplug's off the Node, and leave it saying what its kubelet says."""
 
 import shutil
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
+from hotplug.cluster.retry import retry
 from hotplug.host.probes import boot_id
 from hotplug.host.store import DAEMON_LOCK, RUN_DIR, pass_lock
 from hotplug.host.sysroot import BusyError
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.errors import HotplugError, NoKubeletError
+from hotplug.model.fence import FENCE
 from hotplug.model.hold import HOLD_ANNOTATIONS
-from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import LEAVING, PENDING, UNPLUGGED, Node, NodePatch
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
 from hotplug.model.resources import describe_move
-from hotplug.model.state import State
-from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
-from hotplug.planning.sizes.admission import refused
+from hotplug.planning.node.release import (
+    Obstacle,
+    obstacles_to_release,
+    overstates,
+    own_annotations,
+    stored_state,
+)
 from hotplug.planning.sizes.kubelet_report import Unreported, learn_kubelet_report
-from hotplug.planning.sizes.rules import UNPLUG_TOLERANCE
 from hotplug.planning.snapshot import Intent
 from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
+
+_CURES = {
+    Obstacle.RESIZE: "Try again when it has ended, or give --force.",
+    Obstacle.SHRINK: "Finish it, run `hotplug shrink abort`, or give --force.",
+    Obstacle.OVERSTATED: "Give --restart-kubelet, or --force.",
+    Obstacle.UNFIT: (
+        "Give --restart-kubelet, so that the kubelet measures the machine again; or move pods away; or give "
+        "--force."
+    ),
+}
 
 
 class UnsafeError(HotplugError):
@@ -60,13 +75,6 @@ def joined_cluster(observer: Observer) -> Cluster | None:
     return cluster
 
 
-def stored_state(node: Node) -> State | None:
-    try:
-        return node.state
-    except HotplugError:  # a newer hotplug's, which must be removable all the same
-        return None
-
-
 def resources_without_hold(observer: Observer, node: Node) -> NodeResources:
     """With no kubelet to go by, the Node as it is: the next one admits its pods again by those figures."""
     if not node.has_hold_annotations:
@@ -80,16 +88,16 @@ def resources_without_hold(observer: Observer, node: Node) -> NodeResources:
         return node.kubelet_resources
 
 
-def require_fit(pods: Iterable[Pod], node: Node, resources: NodeResources) -> None:
-    if not resources.changed_from(node.resources):
-        return
-    if excess := refused(pods, resources.allocatable):
-        move = describe_move(node.resources.size, resources.size)
-        raise UnsafeError(
-            f"without its hold this node falls back to the kubelet's size ({move}), where "
-            f"{some([pod.label for pod in excess])} would no longer fit. Give --restart-kubelet, so that the "
-            "kubelet measures the machine again; or move pods away; or give --force."
-        )
+def require_releasable(
+    node: Node,
+    resources: NodeResources,
+    pods: Iterable[Pod],
+    *,
+    minding: Collection[Obstacle] = tuple(Obstacle),
+) -> None:
+    for obstacle, fact in obstacles_to_release(node, resources, pods, time.time()).items():
+        if obstacle in minding:
+            raise UnsafeError(f"{fact} {_CURES[obstacle]}")
 
 
 def _raise_to_kubelets_size(
@@ -138,11 +146,13 @@ def release_this_node(
 def leave_if_asked(observer: Observer, one_shot: OneShot, *, did: Tell, note: Tell) -> None:
     """For a pod that has been stopped. Whoever asked has checked its pods, and sees a failure on the Node."""
     cluster = observer.cluster.last
-    if cluster and cluster.fetch_node().annotations.get(LEAVING) == observer.settings.pod:
+    if cluster and retry(cluster.fetch_node).annotations.get(LEAVING) == observer.settings.pod:
         # Another daemon that was standing by keeps the Node, and the records.
         with suppress(BusyError), pass_lock(observer.sysroot, DAEMON_LOCK, wait=observer.settings.tick / 2):
-            release_this_node(
-                observer, one_shot, cluster, allow_unfenced=False, allow_unfit=True, did=did, note=note
+            retry(
+                lambda: release_this_node(
+                    observer, one_shot, cluster, allow_unfenced=False, allow_unfit=True, did=did, note=note
+                )
             )
             shutil.rmtree(observer.sysroot.path(RUN_DIR), ignore_errors=True)
 
@@ -160,6 +170,8 @@ def release(
         state = stored_state(node)  # an unplug's cordon is the operator's after a reboot
         ours = ("fence", "unplug") if state and state.boot == boot else ("fence",)
         return NodePatch(
+            # A kubelet's credentials may lift the taint only once its record has gone.
+            annotations={FENCE: None} if node.has_fence_taint else {},
             unschedulable=False if node.cordon_owner in ours else None,
             taints=node.taints_without_fence,
         )
@@ -167,7 +179,7 @@ def release(
     def fall_back(node: Node) -> NodePatch:
         resources = without_hold(node)
         if not allow_unfit:  # pods may have come since the first look
-            require_fit(cluster.pods.refresh(), node, resources)
+            require_releasable(node, resources, cluster.pods.refresh(), minding={Obstacle.UNFIT})
         return NodePatch(
             resources=resources.changed_from(node.resources),
             markers=dict.fromkeys(node.markers, False),
@@ -176,7 +188,7 @@ def release(
 
     def clear(node: Node) -> NodePatch:
         return NodePatch(
-            annotations=dict.fromkeys(node.annotations),
+            annotations=dict.fromkeys(own_annotations(node)),
             drop_conditions=tuple(name for name in (PENDING, UNPLUGGED) if name in node.conditions),
         )
 
@@ -189,22 +201,7 @@ def release(
     if before.has_hold_annotations:
         move = describe_move(before.resources.size, after.resources.size)
         did(f"released the hold on Node {after.name}" + (f": {move}" if move else ""))
-    if before.annotations or before.conditions.keys() & {PENDING, UNPLUGGED}:
+    if own_annotations(before) or before.conditions.keys() & {PENDING, UNPLUGGED}:
         did(f"removed hotplug's conditions and annotations from Node {after.name}")
     if overstates(before, after.resources):
         note("The kubelet advertises more than this machine has. Drain the node, and restart the kubelet.")
-
-
-def overstates(node: Node, resources: NodeResources) -> bool:
-    """Whether `resources` count hardware that has been unplugged."""
-    state, shown = stored_state(node), resources.size
-    if state is None or state.boot != node.boot:
-        return False
-    return (
-        shown[CPU] > len(state.actual.cpus) * 1000 or shown[MEMORY] > state.actual.memory + UNPLUG_TOLERANCE
-    )
-
-
-def is_shrinking(node: Node) -> bool:
-    state = stored_state(node)
-    return bool(state and state.shrink and state.boot == node.boot)

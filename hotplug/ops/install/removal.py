@@ -19,17 +19,16 @@ from hotplug.ops.install import files
 from hotplug.ops.install.node import WITHOUT_PLUGIN, Tell
 from hotplug.ops.install.release import (
     UnsafeError,
-    is_shrinking,
     joined_cluster,
-    overstates,
     release_line,
     release_this_node,
-    require_fit,
+    require_releasable,
     resources_without_hold,
 )
 from hotplug.ops.install.units import DAEMON, DEVICES
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
+from hotplug.planning.node.release import Obstacle, is_shrinking, own_annotations
 from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
@@ -100,7 +99,7 @@ def preview_uninstall(
         would(f"would release the hold on Node {node.name}" + (f": {move}" if move else ""))
     if node and (node.has_fence_taint or node.cordon_owner in ("fence", "unplug")):
         would(f"would lift hotplug's {'taint' if node.has_fence_taint else 'cordon'} from Node {node.name}")
-    if node and (node.annotations or node.conditions.keys() & {PENDING, UNPLUGGED}):
+    if node and (own_annotations(node) or node.conditions.keys() & {PENDING, UNPLUGGED}):
         would(f"would remove hotplug's conditions and annotations from Node {node.name}")
     for path in files.installed(sysroot):
         would(f"would remove {path}")
@@ -151,18 +150,12 @@ def _require_safe(observer: Observer, cluster: Cluster | None, *, restarting: bo
     if under_way(observer.sysroot):
         raise UnsafeError("hotplug is restarting the kubelet. Try again when that has ended.")
     node = cluster.fetch_node() if cluster else None
-    if node and is_shrinking(node):
-        raise UnsafeError("a shrink is prepared. Finish it, run `hotplug shrink abort`, or give --force.")
-    if restarting:  # which has guards of its own
+    if restarting:  # which ends the hold, and has guards of its own
+        if node:
+            require_releasable(node, node.resources, (), minding={Obstacle.RESIZE, Obstacle.SHRINK})
         return
     if cluster and node:
-        resources = resources_without_hold(observer, node)
-        require_fit(cluster.pods.refresh(), node, resources)
-        if node.has_hold_annotations and overstates(node, resources):
-            raise UnsafeError(
-                "without its hold this node would advertise more than the machine has. "
-                "Give --restart-kubelet, or --force."
-            )
+        require_releasable(node, resources_without_hold(observer, node), cluster.pods.refresh())
     if files.repair_hooks(observer.sysroot) and (outdated := _outdated_checkpoints(observer)):
         raise UnsafeError(
             f"without repair-state the kubelet's next start would fail, over {' and '.join(outdated)}. "

@@ -35,12 +35,13 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
       message: hotplug may change only the Node that its pod runs on
       reason: Forbidden
-    # It may remove an operator's hotplug.internal annotations, as an uninstall does, but never write one.
+    # An uninstall removes what hotplug's other programs have left, but never an operator's settings.
     - expression: >-
         variables.newAnnotations.all(key,
           variables.oldAnnotations[?key] == variables.newAnnotations[?key] ||
           key.matches('^hotplug[.]internal/(boot-id|stale|target|swap|state|fence|request|plan)$')) &&
-        variables.oldAnnotations.all(key, key in variables.newAnnotations || key.startsWith('hotplug.internal/'))
+        variables.oldAnnotations.all(key, key in variables.newAnnotations ||
+          key.startsWith('hotplug.internal/') && !key.matches('/(paused|(min|max)-(cpus|memory))$'))
       message: hotplug may change only its own annotations
       reason: Forbidden
     {{- range $what := list "Taints" "Conditions" }}

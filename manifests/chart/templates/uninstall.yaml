@@ -28,6 +28,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $daemonset }}], verbs: [get, delete]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $daemonset }}-autoscaler], verbs: [get, delete]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingadmissionpolicies], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
