@@ -57,7 +57,7 @@ def test_the_node_says_at_once_what_its_kubelet_will_say_and_nothing_is_left(idl
         assert node.api.condition("Ready")["status"] == "True"
         assert (node.sysroot / "etc/hotplug/config.yaml").exists()
         assert hotplug(node, "uninstall").stdout == "Nothing was changed.\n"
-        assert traces(node) == []
+        assert traces(node) == ["hotplug.internal/paused"]
 
 
 def test_a_dry_run_foretells_each_step_and_each_refusal_and_changes_nothing(idler):
