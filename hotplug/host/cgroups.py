@@ -62,19 +62,21 @@ class KubepodsGroup:
 
     def read(self) -> Kubepods:
         cpuset = f"{self.path}/cpuset.cpus"
+        working_set, inactive_file = self._memory(self.path)
         return Kubepods(
             memory_max=read_limit(self._sysroot, f"{self.path}/memory.max"),
             cpu_weight=self._sysroot.read_number(f"{self.path}/cpu.weight"),
             cpus=read_ids(self._sysroot, cpuset) if self._sysroot.exists(cpuset) else IdSet(),
-            working_set=self._working_set(self.path),
+            working_set=working_set,
+            inactive_file=inactive_file,
         )
 
-    def _working_set(self, path: str) -> int:
+    def _memory(self, path: str) -> tuple[int, int]:
+        """The working set, and the inactive page cache."""
         stat = "\n" + self._sysroot.read(f"{path}/memory.stat")
-        inactive = re.search(r"\ninactive_file ([0-9]+)$", stat, re.M)
-        return max(
-            0, self._sysroot.read_number(f"{path}/memory.current") - int(inactive[1] if inactive else 0)
-        )
+        found = re.search(r"\ninactive_file ([0-9]+)$", stat, re.M)
+        inactive = int(found[1]) if found else 0
+        return max(0, self._sysroot.read_number(f"{path}/memory.current") - inactive), inactive
 
     def usage(self, pods: Iterable[Pod]) -> dict[str, int]:
         """Each running pod's working set, by UID."""
@@ -82,7 +84,7 @@ class KubepodsGroup:
         for pod in pods:
             path = self._path(*([] if pod.qos == "Guaranteed" else [pod.qos.lower()]), f"pod{pod.uid}")
             try:
-                used[pod.uid] = self._working_set(path)
+                used[pod.uid], _ = self._memory(path)
             except HostError:
                 if self._sysroot.exists(f"{path}/memory.current"):
                     raise

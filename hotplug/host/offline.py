@@ -10,6 +10,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.machine import Parts
 
 _SETTLE = 2
+_PAUSES = (0.1, 0.3, 0.6, 1)
 
 
 def removable_cpus(sysroot: Sysroot, online: IdSet) -> IdSet:
@@ -28,13 +29,12 @@ def take_offline(sysroot: Sysroot, parts: Parts, *, timeout: float) -> None:
     with suppress(TimeoutError):
         for name, value, what in writes:
             if time.monotonic() < deadline:
-                _switch_off(sysroot, name, value, what=what, timeout=deadline - time.monotonic())
+                _switch_off(sysroot, name, value, what=what, deadline=deadline)
 
 
-def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, timeout: float) -> None:
+def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, deadline: float) -> None:
     before = read_size(sysroot)
-    # The kernel tries to empty a block for ever.
-    refused = not sysroot.write_within(name, value, timeout=max(timeout, 0.1))
+    refused = not _write(sysroot, name, value, deadline)
     deadline = time.monotonic() + _SETTLE
     while not refused and sysroot.read_optional(name) in (value, None):
         # A block that a balloon had emptied leaves MemTotal as it was.
@@ -42,3 +42,14 @@ def _switch_off(sysroot: Sysroot, name: str, value: str, *, what: str, timeout: 
             return
         time.sleep(0.005)
     raise HostError(f"the kernel refused to take {what} offline")
+
+
+def _write(sysroot: Sysroot, name: str, value: str, deadline: float) -> bool:
+    """The kernel refuses even a movable block while one of its pages is busy, so that is tried again."""
+    movable = sysroot.read_optional(f"{name.rpartition('/')[0]}/valid_zones") == "Movable"
+    for pause in (0, *_PAUSES) if movable else (0,):
+        time.sleep(pause)
+        # Once it has begun, the kernel tries to empty a block for ever.
+        if sysroot.write_within(name, value, timeout=max(deadline - time.monotonic(), 0.1)):
+            return True
+    return False

@@ -55,3 +55,5 @@ class Kubepods:
     cpus: IdSet
     """Empty when it inherits every online CPU."""
     working_set: int
+    inactive_file: int = 0
+    """The page cache that the working set leaves out. Pods may be reading it all the same."""

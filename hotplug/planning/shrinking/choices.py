@@ -22,6 +22,8 @@ from hotplug.planning.sizes.nominal import rounded
 from hotplug.planning.sizes.rules import under
 from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
 
+_CACHE_WORTH_A_WARNING = 128 * MIB
+
 
 def shrink_to(sizes: Assessment, config: KubeletConfig, request: Request, facts: ShrinkFacts) -> Ceiling:
     """The request's memory is the nominal size to keep; the ceiling's is the MemTotal that it leaves."""
@@ -86,6 +88,20 @@ def check_fit(snapshot: NodeSnapshot, sizes: Assessment, ceiling: Ceiling) -> Fi
     unowned = max(0, snapshot.kubepods.working_set - sum(usage.values())) if snapshot.kubepods else 0
     room = _room_after(sizes, ceiling, snapshot.kubelet.config, unowned=unowned)
     return Fit(short=shortfall(pods, room, usage), victims=choose_victims(pods, room, usage))
+
+
+def cache_warnings(snapshot: NodeSnapshot, ceiling: Ceiling) -> tuple[str, ...]:
+    """The fit leaves inactive page cache out, though a pod that scans its files depends on just that."""
+    if not (ceiling.memory and (group := snapshot.kubepods)):
+        return ()
+    limit = kubepods_share(MEMORY, ceiling.memory, snapshot.kubelet.config)
+    lost = min(group.inactive_file, group.working_set + group.inactive_file - limit)
+    if lost < _CACHE_WORTH_A_WARNING:
+        return ()
+    return (
+        f"The pods lose about {human_bytes(lost)} of page cache. One that reads those files again, "
+        "as a database does, will be slower.",
+    )
 
 
 def blocks_to_spare(snapshot: NodeSnapshot, sizes: Assessment, most: int, block_size: int) -> int:

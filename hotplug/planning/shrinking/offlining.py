@@ -18,6 +18,7 @@ from hotplug.planning.steps import TakeOffline
 
 _LONGEST_OFFLINING = 30
 """In one pass, so that the loop stays within its watchdog and still sees an unplug."""
+_BUSY_CURE = "It is movable, but some of its pages are busy or pinned. Try again later."
 
 
 def shrink_facts(snapshot: NodeSnapshot) -> ShrinkFacts:
@@ -74,7 +75,9 @@ def take_offline(
     dimms = "".join(
         f" So the guest refuses {dimm}." for dimm in shrink.memory_parts.dimms if stuck in dimm.blocks
     )
-    cure = f"{dimms} {ZONE_CURE}" * bool(left.blocks)
+    cure = ""
+    if left.blocks:
+        cure = f"{dimms} {ZONE_CURE if stuck in shrink.memory_parts.kernel_blocks else _BUSY_CURE}"
     for failure in snapshot.failures:
         if isinstance(failure.action, TakeOffline):
             raise HotplugError(f"{failure.message.rstrip('.')}.{cure}")

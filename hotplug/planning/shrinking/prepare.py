@@ -19,6 +19,7 @@ from hotplug.model.state import Shrink, State
 from hotplug.planning import problems
 from hotplug.planning.shrinking import evictions
 from hotplug.planning.shrinking.choices import (
+    cache_warnings,
     check_fit,
     shrink_to,
     slack_for,
@@ -89,6 +90,8 @@ def begin(
     response = structs.replace(
         response, phase=Phase.LOWERING, cpus=ceiling.cpus, memory=ceiling.memory, memory_parts=parts
     )
+    for warning in cache_warnings(snapshot, ceiling):
+        response = structs.replace(response, warnings=(*response.warnings, warning)).saying(warning)
     # The line is written with the lowering itself, so it is never read without it.
     return structs.replace(state, shrink=shrink), response.saying(f"Lowered the Node: {move}.")
 
@@ -105,7 +108,7 @@ def foresee(
         parts=parts_to_take(request, snapshot, shrink) | Parts(cpus=shrink.named_cpus),
         protected=_protected(snapshot, shrink),
         must_go=evictions.describe_victims(fit, snapshot),
-        warnings=doubts + evictions.warnings(fit.victims or (), request, snapshot),
+        warnings=response.warnings + doubts + evictions.warnings(fit.victims or (), request, snapshot),
     )
     try:
         if cause := evictions.check(fit, request, shrink, snapshot, sizes):

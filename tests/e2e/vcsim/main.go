@@ -11,26 +11,8 @@ import (
 	"os"
 
 	"github.com/vmware/govmomi/simulator"
-	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/mo"
-	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 )
-
-// Debian's release of the simulator has FindByUuid, but not FindAllByUuid.
-type searchIndex struct{ mo.SearchIndex }
-
-func (*searchIndex) FindAllByUuid(request *types.FindAllByUuid) soap.HasFault {
-	found := new(types.FindAllByUuidResponse)
-	for _, each := range simulator.Map.All("VirtualMachine") {
-		machine := each.(*simulator.VirtualMachine)
-		byBios := request.InstanceUuid == nil || !*request.InstanceUuid
-		if request.VmSearch && byBios && machine.Config.Uuid == request.Uuid {
-			found.Returnval = append(found.Returnval, machine.Self)
-		}
-	}
-	return &methods.FindAllByUuidBody{Res: found}
-}
 
 func main() {
 	model := simulator.VPX()
@@ -43,9 +25,6 @@ func main() {
 		config.CpuHotAddEnabled, config.MemoryHotAddEnabled = types.NewBool(true), types.NewBool(true)
 		config.Hardware.MemoryMB = 4096
 	}
-	index := new(searchIndex)
-	index.Self = *model.ServiceContent.SearchIndex
-	simulator.Map.Put(index)
 	certificate, err := tls.LoadX509KeyPair(os.Args[1], os.Args[2])
 	if err != nil {
 		log.Fatal(err)
