@@ -11,8 +11,9 @@ version: 1
 # The context to use in `kubeconfig`, if not its current one.
 #context:
 
-# Only the chart sets this: the pod that the daemon runs in.
+# Only the chart sets these: the pod that the daemon runs in, and where that has its witness volume.
 #pod:
+#witness:
 
 # Bring up CPUs and memory that arrive offline. Use online_movable if the memory is to leave again.
 #online_cpus: false
@@ -25,7 +26,7 @@ version: 1
 #runtime_handlers: [runc, crun, nvidia]
 
 # Close the Node to the scheduler for each raise, until the kubelet has seen it. Without that proof
-# within fence_timeout, the raise is taken back.
+# within fence_timeout, the raise is taken back. true is a taint; cordon makes some databases switch over.
 #fence: true
 #fence_timeout: 1m
 

@@ -1,5 +1,6 @@
 import sys
 import textwrap
+from contextlib import closing
 
 import click
 
@@ -7,6 +8,7 @@ from hotplug.cli.options import Invocation, takes_node
 from hotplug.cli.render import dump, hinted, say
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.ops.doctor import Check, Verdict, examine, verdict_of
+from hotplug.ops.doctor.fence import of_deschedulers
 from hotplug.ops.doctor.remote import examine_node
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
@@ -24,6 +26,8 @@ def command(call: Invocation, wiring: Wiring) -> None:
     """
     if node := wiring.node_elsewhere():
         checks, verdict = examine_node(node)
+        with closing(wiring.admin_api()) as api:
+            checks.append(Check("descheduler", of_deschedulers(api, node.name)))
     else:
         checks = examine(wiring.context())
         verdict = verdict_of(checks)

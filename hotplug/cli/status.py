@@ -158,6 +158,7 @@ def _print(status: Status) -> None:
     notes = {
         "Paused": status.paused and "no change is made until the annotation is removed",
         "Fenced": status.fence and f"by a {status.fence}, until the kubelet has seen the new size",
+        "Proof of a raise": status.proof and f"by the {status.proof.by}. {status.proof.message}",
         "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "Plugged in but offline": status.offline - status.offline_arrivals

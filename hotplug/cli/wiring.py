@@ -39,6 +39,7 @@ from hotplug.reconcile.readers import LiveReader, WatchReader
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import RestartUnit
 from hotplug.reconcile.timers import SettleTimers
+from hotplug.reconcile.witness import Witness
 
 
 class Wiring:
@@ -71,6 +72,7 @@ class Wiring:
             clock=self.clock,
             reader=LiveReader(self.cluster),
             damper=NoDamper(settings),
+            witness=Witness(self.cluster, settings, self.clock),
         )
         restart_unit = RestartUnit(sysroot, settings, self.systemd)
         self._host = LocalHost(sysroot, self.systemd, self.kubelets, restart_unit)

@@ -111,8 +111,12 @@ class Api:
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        as_user: str = "",
     ) -> bytes:
-        with self.open(method, path, query=query, body=body, content_type=content_type) as response:
+        """`as_user` is a user to impersonate."""
+        with self.open(
+            method, path, query=query, body=body, content_type=content_type, as_user=as_user
+        ) as response:
             return response.read()
 
     @contextmanager
@@ -125,6 +129,7 @@ class Api:
         body: object = None,
         content_type: str = "application/json",
         silence: float | None = None,
+        as_user: str = "",
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """A successful response, still unread. `silence` is how long it may send nothing."""
         if (wait := self._quiet_until.get((method, path), 0) - time.monotonic()) > 0:
@@ -132,11 +137,11 @@ class Api:
         target = f"{path}?{urlencode(query)}" if query else path
         payload = None if body is None else _encode(body)
         try:
-            response = self._send(method, target, payload, content_type, silence)
+            response = self._send(method, target, payload, content_type, silence, as_user)
             if response.status == 401:  # the kubelet has rotated its certificate, or a token has lapsed
                 response.drain_conn()
                 self.close()
-                response = self._send(method, target, payload, content_type, silence)
+                response = self._send(method, target, payload, content_type, silence, as_user)
             try:
                 if response.status >= 300:
                     raise self._refusal(method, path, content_type, response)
@@ -153,10 +158,18 @@ class Api:
             raise ApiError(message) from None
 
     def _send(
-        self, method: str, target: str, payload: bytes | None, content_type: str, silence: float | None
+        self,
+        method: str,
+        target: str,
+        payload: bytes | None,
+        content_type: str,
+        silence: float | None,
+        as_user: str,
     ) -> urllib3.BaseHTTPResponse:
         credentials, pool = self._connect()
-        headers = urllib3.HTTPHeaderDict(credentials.impersonation)
+        headers = urllib3.HTTPHeaderDict(
+            {"Impersonate-User": as_user} if as_user else credentials.impersonation
+        )
         headers.update({"Accept": "application/json", "User-Agent": f"hotplug/{__version__}"})
         if payload is not None:
             headers["Content-Type"] = content_type

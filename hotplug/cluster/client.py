@@ -11,12 +11,14 @@ from hotplug.cluster.guarded import guarded_patch
 from hotplug.cluster.nodes import patch_body, read_node, timestamp
 from hotplug.cluster.pods import read_pod
 from hotplug.cluster.reflector import Reflector, list_objects
+from hotplug.model.fence import FENCE_USER
 from hotplug.model.hold import Hold, hold_patch
 from hotplug.model.node import FENCE_TAINT, Event, Node, NodePatch
 from hotplug.model.pod import Pod
 
 _NODES = "/api/v1/nodes"
 _PODS = "/api/v1/pods"
+_DRY_RUN = {"dryRun": "All"}
 CONFLICT_TRIES = 5
 
 
@@ -81,29 +83,47 @@ class Cluster:
 
     def patch(self, node: Node, patch: NodePatch) -> Node:
         """Fails with status 409 if a field of `node` that hotplug relies on has changed since it was read."""
+        try:
+            return self._write(node, patch)
+        except ApiError as error:
+            if error.status != 403 or patch.taints is None:
+                raise
+        # A kubelet's credentials may not change taints. The fence's user may, but only to make the taint
+        # agree with the fence's annotation. So that is written first, whether the fence goes up or down.
+        node = self._write(node, replace(patch, taints=None))
+        return self._write(node, NodePatch(taints=patch.taints), as_user=FENCE_USER)
+
+    def _write(self, node: Node, patch: NodePatch, *, as_user: str = "") -> Node:
         if not patch:
             return node
         if patch.taints is not None:
             patch = replace(patch, taints=node.after(patch).taints)
         try:
             # On a quiet Node the resourceVersion guards everything, in a far smaller request.
-            answer = self._send(patch, resource_version=node.resource_version)
+            answer = self._send(patch, resource_version=node.resource_version, as_user=as_user)
         except ApiError as error:
             if error.status != 409:
                 raise
-            body = guarded_patch(node, patch)
-            answer = self.api.request("PATCH", self._path_for(patch), body=body, content_type=JSON_PATCH)
+            path, body = self._path_for(patch), guarded_patch(node, patch)
+            answer = self.api.request("PATCH", path, body=body, content_type=JSON_PATCH, as_user=as_user)
         return self.nodes.note(answer)
 
     def dry_run(self, patch: NodePatch) -> Node:
         """The Node as the API server's admission would leave it."""
-        return read_node(self._send(patch, resource_version=None, query={"dryRun": "All"}))
+        return read_node(self._send(patch, resource_version=None, query=_DRY_RUN))
 
     def _send(
-        self, patch: NodePatch, *, resource_version: str | None, query: dict[str, str] | None = None
+        self,
+        patch: NodePatch,
+        *,
+        resource_version: str | None,
+        query: Mapping[str, str] | None = None,
+        as_user: str = "",
     ) -> bytes:
         path, body = self._path_for(patch), patch_body(patch, resource_version=resource_version)
-        return self.api.request("PATCH", path, query=query, body=body, content_type=STRATEGIC_MERGE)
+        return self.api.request(
+            "PATCH", path, query=query, body=body, content_type=STRATEGIC_MERGE, as_user=as_user
+        )
 
     def _path_for(self, patch: NodePatch) -> str:
         return self._path if patch.is_of_spec else f"{self._path}/status"
@@ -126,15 +146,38 @@ class Cluster:
             self.dry_run(NodePatch(resources=hold.kubelet_reported, annotations=hold_patch(hold))).resources
         )
 
-    def may_taint(self, node: Node) -> bool:
-        """A kubelet's credentials may not."""
+    def taint_right(self, node: Node) -> Literal["own", "delegated", "unconfined", "none"]:
+        """How these credentials can set the fence's taint: themselves, as the fence's user, or not at all."""
+        toggled = node.taints_without_fence if node.has_fence_taint else (*node.taints, FENCE_TAINT)
         try:
-            self.dry_run(NodePatch(taints=(*node.taints, FENCE_TAINT)))
+            self._send(NodePatch(taints=toggled), resource_version=node.resource_version, query=_DRY_RUN)
+            return "own"
+        except ApiError as error:
+            if error.status == 409:  # a kubelet is refused before the version is compared
+                return "own"
+            if not error.is_refusal:
+                raise
+        try:
+            self.api.request(
+                "PATCH",
+                self._path,
+                query=_DRY_RUN,
+                body={"metadata": {}},
+                content_type=STRATEGIC_MERGE,
+                as_user=FENCE_USER,
+            )
+            return "unconfined"
         except ApiError as error:
             if not error.is_refusal:
                 raise
-            return False
-        return True
+            # The fence's policy denies an empty patch with 422, and only one that RBAC has let through.
+            return "delegated" if error.status == 422 else "none"
+
+    def annotate_pod(self, namespace: str, name: str, annotations: Mapping[str, str]) -> None:
+        """By its status, as the right to patch that gives no power over its spec."""
+        path = f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}/status"
+        body = {"metadata": {"annotations": annotations}}
+        self.api.request("PATCH", path, body=body, content_type=STRATEGIC_MERGE)
 
     def post_event(self, event: Event) -> None:
         # `kubectl describe node` finds events by a UID that is the Node's name, as the kubelet's are.
@@ -154,7 +197,7 @@ class Cluster:
         path, tries = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", CONFLICT_TRIES
         while True:
             try:
-                self.api.request("POST", path, body=body, query={"dryRun": "All"} if dry_run else None)
+                self.api.request("POST", path, body=body, query=_DRY_RUN if dry_run else None)
                 return "evicted"
             except ApiError as error:
                 tries -= 1

@@ -25,7 +25,7 @@ class ClusterObject:
         return f"{self.document['kind']} {self.document['metadata']['name']}"
 
     @property
-    def _path(self) -> str:
+    def path(self) -> str:
         kind = self.document["kind"].lower()
         plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
         return f"/apis/{self.document['apiVersion']}/{plural}/{self.document['metadata']['name']}"
@@ -33,9 +33,9 @@ class ClusterObject:
     def apply(self, api: Api, *, dry_run: bool = False) -> str:
         """`created` or `updated`; empty if it was there as it should be."""
         query = {"fieldManager": "hotplug", "force": "true"} | ({"dryRun": "All"} if dry_run else {})
-        before = unless_missing(api, "GET", self._path)
+        before = unless_missing(api, "GET", self.path)
         after = api.request(
-            "PATCH", self._path, query=query, body=self.document, content_type="application/apply-patch+yaml"
+            "PATCH", self.path, query=query, body=self.document, content_type="application/apply-patch+yaml"
         )
         if before is None:
             return "created"
@@ -43,7 +43,7 @@ class ClusterObject:
 
     def delete(self, api: Api) -> bool:
         """Whether it was there."""
-        return unless_missing(api, "DELETE", self._path) is not None
+        return unless_missing(api, "DELETE", self.path) is not None
 
 
 def objects_in(text: str) -> list[ClusterObject]:

@@ -17,6 +17,7 @@ from hotplug.daemon.events import EventOutbox
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Examination, ReadinessLoop
 from hotplug.daemon.recorder import ErrorRecorder
+from hotplug.daemon.witness import WitnessLoop
 from hotplug.host.sysroot import BusyError
 from hotplug.model.errors import HotplugError
 from hotplug.model.kubelet import NEWEST_KNOWN
@@ -68,6 +69,9 @@ class Loops:
             dry_run=dry_run,
         )
         self.readiness = ReadinessLoop(examine, self.guarded, self.machine.wake, metrics, self._settings)
+        self.witness = WitnessLoop(
+            observer.witness, self.guarded, self.machine.wake, metrics, dry_run=dry_run
+        )
         self._machine = machine
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -79,7 +83,7 @@ class Loops:
     def stop(self) -> None:
         """A pass may be cut at any point, so a slow one is not waited for. But no fence is left standing."""
         self._machine.cancel()
-        for worker in (self.machine, self.containers.worker, self.readiness.worker):
+        for worker in (self.machine, self.containers.worker, self.readiness.worker, self.witness.worker):
             worker.stop()
         self.containers.worker.join(1)
         self.machine.join(self._settings.api_timeout if self._machine.may_be_fenced else 1)
@@ -170,7 +174,8 @@ class Loops:
     def _intent(self) -> Intent:
         version = "" if self._announced else __version__
         pod = self._settings.pod or ""
-        return Intent(daemon=version, pod=pod, answers=ANY_REQUEST, readiness=self.readiness.last)
+        readiness = self.witness.with_proof(self.readiness.last)
+        return Intent(daemon=version, pod=pod, answers=ANY_REQUEST, readiness=readiness)
 
     def _report_failure(self, cause: str) -> None:
         """A pass that cannot be made is work undone too."""

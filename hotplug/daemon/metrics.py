@@ -10,10 +10,21 @@ from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
 from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX
 from hotplug.model.state import Readiness
+from hotplug.model.witness import Proof
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
 
-SOURCES = ("machine", "containers", "node-watch", "pod-watch", "uevents", "readiness", "plan")
+SOURCES = (
+    "machine",
+    "containers",
+    "node-watch",
+    "pod-watch",
+    "uevents",
+    "readiness",
+    "plan",
+    "witness",
+    "events",
+)
 _UNKNOWN = float("nan")
 
 
@@ -51,6 +62,7 @@ class Metrics:
         self._free_slots = gauge("free_memory_slots", "Empty slots for DIMMs.")
         self._ready = gauge("hot_add_ready", "1 if a hot-add would reach the scheduler.")
         self._policy = gauge("hold_policy", "1 if a hold policy is in force.")
+        self._proof = gauge("fence_proof", "1 for the proof that ends a fence, and why.", "proof", "reason")
         for unknown in (self._ready, self._policy, self._free_slots):
             unknown.set(_UNKNOWN)
         self._reasons: dict[str, str] = {}
@@ -86,6 +98,10 @@ class Metrics:
             self._cpus.labels("max").set(limits.max_cpus)
             self._memory.labels("min").set(limits.min_memory_bytes or _UNKNOWN)
             self._free_slots.set(_UNKNOWN if limits.free_slots is None else limits.free_slots)
+
+    def show_proof(self, proof: Proof) -> None:
+        self._proof.clear()
+        self._proof.labels(proof.by, proof.reason).set(1)
 
     def show_conditions(self, conditions: Iterable[Condition]) -> None:
         for condition in conditions:

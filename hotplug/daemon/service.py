@@ -94,6 +94,7 @@ class Daemon:
             for worker in (
                 *self._workers,
                 self._loops.readiness.worker,
+                self._loops.witness.worker,
                 self._loops.events.worker,
                 self._plans,
             ):

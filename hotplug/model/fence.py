@@ -8,6 +8,7 @@ from hotplug.model.stored import Stored, decode
 
 FENCE = f"{PREFIX}fence"
 TAINT_KEY = f"{PREFIX}resizing"
+CORDON_TAINT_KEY = "node.kubernetes.io/unschedulable"
 FENCE_USER = "hotplug:fence"
 """Whom a kubelet's credentials impersonate to set the taint, which they may not do themselves."""
 MARKER_PREFIX = f"{PREFIX}marker-"
@@ -33,6 +34,8 @@ class Fence(Stored, frozen=True, kw_only=True):
     """The figures to go back to without proof. None if the raise cannot be taken back."""
     kubelet_reported: NodeResources | None = None
     """What those figures would have to be held against."""
+    awaited: NodeResources | None = None
+    """What the witness must show to prove the raise. None if only the marker can."""
 
     @property
     def joinable_until(self) -> float:
@@ -53,6 +56,8 @@ class FenceHistory(Stored, frozen=True, kw_only=True):
     """By then the Node will have been open for four fifths of the time."""
     failures: int = 0
     """Fences in a row that ended without proof."""
+    witnessed: str = ""
+    """The marker of its raise, if the witness proved that. Otherwise `opened` dates a status write."""
 
 
 def decode_fence(text: str) -> Fence:

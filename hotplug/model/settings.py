@@ -52,6 +52,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cri_endpoint: Text | None = None
     pod: Text | None = None
     """NAMESPACE/NAME of the DaemonSet's pod that this runs in. The chart sets it."""
+    witness: Text | None = None
+    """Where that pod has its Downward API volume. The chart sets it."""
 
     update_oom_scores: bool = True
     update_swap_limits: bool = True
@@ -61,7 +63,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     online_memory: bool = False
     memory_zone: Literal["online", "online_movable", "online_kernel"] = "online"
 
-    fence: bool = True
+    fence: bool | str = True
+    """True for the taint, or `cordon`."""
     fence_timeout: Duration = Duration(60)
 
     on_unplug: Literal["report", "cordon", "evict"] = "report"
@@ -98,6 +101,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if self.metrics_address:
             split_address(self.metrics_address)
+        if self.fence not in (True, False, "cordon"):
+            raise ValueError("fence: not a choice. Write true for the taint, cordon, or false")
         if not self.cap_file.startswith("/"):
             raise ValueError("cap_file: give an absolute path")
         if self.pod and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", self.pod):
@@ -156,6 +161,8 @@ def _tidy(name: str, value: object) -> object:
     switch = _SWITCH.get(str(value).strip().lower())
     if name == "metrics_address" and switch is False:
         return ""
+    if name == "fence" and str(value).strip() in ("0", "1"):
+        return str(value).strip() == "1"
     if name == "balloon" and switch is not None:
         return "follow" if switch else "ignore"
     if name in ("node_name", "context") and type(value) is int:

@@ -15,6 +15,7 @@ from hotplug.model.memory import MemoryParts, SizeRange
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.request import Response
 from hotplug.model.stored import Stored, decode
+from hotplug.model.witness import Proof
 
 STATE = f"{PREFIX}state"
 VERSION = 1
@@ -103,6 +104,8 @@ class Readiness(Stored, frozen=True, kw_only=True):
     resizable: tuple[str, ...] | None = None
     """Which of `cpu` and `memory` the kubelet could follow. The verdict is about both together."""
     answers_plans: bool = False
+    proof: Proof | None = None
+    """None if the fence is off, or the daemon cannot tell yet."""
 
 
 class State(Stored, frozen=True, kw_only=True):

@@ -17,6 +17,7 @@ from hotplug.model.pod import Pod
 from hotplug.model.preview import Amounts, ConditionStatus
 from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
+from hotplug.model.witness import Proof
 from hotplug.planning.node.unplug import room_for_pods
 from hotplug.planning.node.waiting import DaemonState, daemon_state
 from hotplug.planning.problems import unreadable
@@ -60,6 +61,8 @@ class Status:
     cordoned_by_hotplug: bool
     """For an unplug."""
     fence: FenceKind | None
+    proof: Proof | None
+    """Which proof ends a fence, by the daemon's last word."""
     actual: Amounts | None
     stale: Amounts | None
     advertised: Amounts | None
@@ -128,6 +131,7 @@ def from_node(node: Node) -> Status:
         held=node.standing_hold is not None,
         cordoned_by_hotplug=bool(state) and node.cordon_owner == "unplug",
         fence=node.fence_kind,
+        proof=readiness.proof if readiness else None,
         actual=_of_extent(state.actual, state.balloon) if state else None,
         stale=Amounts.of(node.kubelet_resources.size),
         advertised=Amounts.of(node.resources.size),

@@ -13,6 +13,11 @@ from hotplug.planning.steps import BringOnline, SetKubepods, SetZone, StepFailur
 
 ORDER_UNKNOWN = " It may fail others instead, as it admits pods created in the same second in no fixed order."
 
+NO_TAINT_CURE = (
+    "Run `hotplug install --cluster` as a cluster admin. Or set `fence: cordon`, to which some database "
+    "operators react with a switchover."
+)
+
 
 def _move(old: ResourceList, new: ResourceList, names: Collection[str]) -> str:
     return describe_move(old, {name: count for name, count in new.items() if name in names})
@@ -52,6 +57,14 @@ def fenced(kind: str) -> Problem:
     )
 
 
+def cannot_taint() -> Problem:
+    return Problem(
+        Reason.FENCE_FAILED,
+        f"The raise is withheld: hotplug's credentials may not set the taint {TAINT_KEY}, which keeps the "
+        f"scheduler away until the kubelet has seen it. {NO_TAINT_CURE}",
+    )
+
+
 def raise_unconfirmed() -> Problem:
     return Problem(
         Reason.RAISE_UNCONFIRMED,
@@ -64,7 +77,7 @@ def raise_deferred() -> Problem:
     return Problem(
         Reason.RAISE_DEFERRED,
         "The size keeps moving, so the next raise waits: its fence may close the Node to the scheduler "
-        "for only a fifth of the time. `hotplug run --once` raises it now.",
+        "for only a fifth of the time.",
     )
 
 
@@ -82,8 +95,8 @@ def step_failed(failure: StepFailure) -> Problem:
             return Problem(
                 Reason.FENCE_FAILED,
                 f"Cannot close or open the Node to the scheduler: {failure.message} "
-                "hotplug needs the right to patch its Node. If a command with other credentials has left a "
-                f"taint, remove it: `kubectl taint node NAME {TAINT_KEY}-`.",
+                "hotplug needs the right to patch its Node, which for a taint `hotplug install --cluster` "
+                f"gives. To open the Node by hand: `kubectl taint node NAME {TAINT_KEY}-`.",
             )
 
 

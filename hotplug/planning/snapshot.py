@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hotplug.model.changes import Change
-from hotplug.model.fence import FenceKind
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import Kubelet
 from hotplug.model.machine import CPU, MEMORY, Kubepods, Machine, Parts
@@ -43,7 +42,9 @@ class Intent:
     pod: str = ""
     """The pod to announce with it."""
     asked_at: float = float("-inf")
-    """The uptime at which a person asked. They get one fence without waiting their turn."""
+    """The uptime at which a person asked. After one fence without proof, they need not wait to try again."""
+    previewing: bool = False
+    """The plan is only shown, so it has a raise even if that would first wait its turn."""
     restart: RestartTrigger = "later"
     online: Onlining = None
     uninstalling: bool = False
@@ -100,8 +101,10 @@ class NodeSnapshot:
     steady: Settled = Settled()
     holdable: bool | None = None
     """Whether the policy kept, in a dry run, the hold that is wanted. None if that is not known."""
-    fence_kind: FenceKind | None = None
-    """The fence that these credentials may set. None if that is not known."""
+    may_taint: bool | None = None
+    """Whether these credentials have a way to set the fence's taint. None if that is not known."""
+    witness_agrees: bool = False
+    """The kubelet has shown the Node's allocatable CPU and memory since they last changed."""
     kubepods_unreadable: bool = False
     failures: tuple[StepFailure, ...] = ()
     errors: tuple[str, ...] = ()

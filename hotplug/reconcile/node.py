@@ -64,6 +64,7 @@ class NodeReconciler:
         result = execute(
             plan.steps, self._io_for(snapshot, plan), Result(node=snapshot.node, errors=list(errors))
         )
+        self._observer.witness.notice(snapshot.kubelet, result.node)
         self._errors = tuple(str(error) for error in result.errors[len(errors) :])
         self._remember(snapshot, plan, result.node, result.unanswered)
         self._keep_result(plan, result)
@@ -103,7 +104,7 @@ class NodeReconciler:
     ) -> NodeResult:
         """Observe and plan, and change nothing. `override` alters the observation, for a what-if."""
         errors: list[HotplugError] = []
-        snapshot = self._observer.snapshot(intent, errors, override=override)
+        snapshot = self._observer.snapshot(replace(intent, previewing=True), errors, override=override)
         return NodeResult(snapshot=snapshot, plan=plan_node(snapshot, self._settings), errors=errors)
 
     def _with_last_result(self, snapshot: NodeSnapshot) -> NodeSnapshot:

@@ -34,6 +34,7 @@ from hotplug.reconcile.readers import Reader
 from hotplug.reconcile.records import Records
 from hotplug.reconcile.restart import read_preflight
 from hotplug.reconcile.shrinking import read_shrink_facts, try_evictions
+from hotplug.reconcile.witness import Witness
 
 _ABOUT_PODS = (Reason.PODS_DO_NOT_FIT, Reason.POD_RESIZE_INFEASIBLE)
 
@@ -50,6 +51,7 @@ class Observer:
     clock: Clock
     reader: Reader
     damper: Damper
+    witness: Witness
 
     def snapshot(
         self,
@@ -67,16 +69,23 @@ class Observer:
                 snapshot = replace(
                     snapshot, shrinking=try_evictions(self.cluster(snapshot.kubelet), facts, pods)
                 )
-            hold, fence = dry_runs_needed(snapshot, self.settings)
-            if hold:
-                snapshot = replace(snapshot, holdable=self.cluster(snapshot.kubelet).holdable(hold))
-                fence = fence if snapshot.holdable else dry_runs_needed(snapshot, self.settings)[1]
-            if fence and snapshot.node:
-                may_taint = self.cluster(snapshot.kubelet).may_taint(snapshot.node)
-                snapshot = replace(snapshot, fence_kind="taint" if may_taint else "cordon")
+            snapshot = self._with_dry_runs(snapshot)
         except ApiError as error:
             errors.append(error)
         return replace(snapshot, errors=(*snapshot.errors, *map(str, errors)))
+
+    def _with_dry_runs(self, snapshot: NodeSnapshot) -> NodeSnapshot:
+        """A refusal of either changes the plan, and with it what else must be tried."""
+        hold, taint = dry_runs_needed(snapshot, self.settings)
+        if hold:
+            snapshot = replace(snapshot, holdable=self.cluster(snapshot.kubelet).holdable(hold))
+            taint = taint if snapshot.holdable else dry_runs_needed(snapshot, self.settings)[1]
+        if taint and snapshot.node:
+            right = self.cluster(snapshot.kubelet).taint_right(snapshot.node)
+            snapshot = replace(snapshot, may_taint=right != "none")
+            if not snapshot.may_taint and snapshot.holdable is None:
+                return self._with_dry_runs(snapshot)
+        return snapshot
 
     def observe(self, intent: Intent, errors: list[HotplugError], *, fresh: bool = False) -> NodeSnapshot:
         """An API server that is away is added to `errors`, and the rest is read all the same."""
@@ -112,6 +121,7 @@ class Observer:
             if state and state.shrink and state.shrink.memory_parts.dimms
             else None,
             problems=self._problems(machine.boot),
+            witness_agrees=self.witness.agrees(kubelet, node),
         )
         snapshot = self._with_kubepods(
             self._following(snapshot, Reading(actual, cap, cap_error, present, offline))

@@ -53,8 +53,10 @@ class OneShot:
     def run_node(
         self, *, online: Onlining = None, uninstalling: bool = False, answers: str | None = None
     ) -> NodeResult:
-        """Passes over the machine until no fence stands, and their events."""
-        intent = Intent(asked_at=self._asked_at, online=online, uninstalling=uninstalling, answers=answers)
+        """Passes over the machine until no fence stands or is soon due, and their events."""
+        # A pod is asked to uninstall long after its process began.
+        asked_at = self._clock.uptime() if uninstalling else self._asked_at
+        intent = Intent(asked_at=asked_at, online=online, uninstalling=uninstalling, answers=answers)
         try:
             result = self._until_open(intent)
         finally:
@@ -68,8 +70,12 @@ class OneShot:
 
     def _until_open(self, intent: Intent) -> NodeResult:
         result, worked_at = self.machine.run(intent), self._clock.uptime()
+        patience = self._settings.fence_timeout
+        last_turn = worked_at + patience
         # A fence has a deadline of its own, as long as the Node can be written.
-        while self.machine.may_be_fenced and self._clock.uptime() < worked_at + self._settings.fence_timeout:
+        while (self.machine.may_be_fenced or result.plan.raise_due_at <= last_turn) and (
+            self._clock.uptime() < worked_at + patience
+        ):
             self._clock.sleep(self._settings.retry_min)
             last = self.machine.run(intent)
             result = replace(last, applied=result.applied + last.applied, events=result.events + last.events)

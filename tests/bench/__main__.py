@@ -48,7 +48,8 @@ TIMED = {
 WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
 LAB["lab-autoscale"] = lab_autoscale.measure
-VARIANTS = {"lab-autoscale": lab_autoscale.VARIANT}
+LAB["lab-witness"] = lab_raises.measure_chart
+VARIANTS = {"lab-autoscale": lab_autoscale.VARIANT, "lab-witness": lab_raises.CHART_VARIANT}
 NAMES = (*LAB, "commands", *TIMED, *WAITING)
 
 
@@ -99,7 +100,7 @@ class Run:
             self.attempt("balloon", lambda: started["balloon"][0].result())
 
     def on_lab(self, raises):
-        measures = LAB | {"lab-raises": partial(lab_raises.measure, count=raises)}
+        measures = LAB | {name: partial(LAB[name], count=raises) for name in ("lab-raises", "lab-witness")}
         with open(f"{RUN.parent}.lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             keep = os.environ.get("NODELAB_KEEP") == "1" or (RUN / "variant").exists()
@@ -121,7 +122,11 @@ def main():
         "--output", type=Path, default=ROOT / "build/bench", metavar="DIR", help="build/bench"
     )
     parser.add_argument(
-        "--raises", type=int, default=lab_raises.RAISES, metavar="N", help="for lab-raises: %(default)s"
+        "--raises",
+        type=int,
+        default=lab_raises.RAISES,
+        metavar="N",
+        help="for lab-raises and lab-witness: %(default)s",
     )
     options = parser.parse_args()
     if not 1 <= options.raises <= lab_raises.MOST_RAISES:

@@ -38,9 +38,10 @@ def lab_socket():
 
 
 class Api:
-    def __init__(self, run, user="admin", *, token=None):
+    def __init__(self, run, user="admin", *, token=None, impersonate=None):
         self._context = ssl.create_default_context(cafile=run / "ca.crt")
         self._login = {"Authorization": f"Bearer {token}"} if token else {}
+        self._login |= {"Impersonate-User": impersonate} if impersonate else {}
         if not token:
             self._context.load_cert_chain(run / f"{user}.crt", run / f"{user}.key")
 

@@ -9,6 +9,7 @@ import time
 
 import yaml
 
+from hotplug.cluster.objects import objects_in
 from tests.e2e.api import NODE, PODS, Api, ApiError, NodeRecorder, Recorder, condition
 from tests.e2e.machine import HERE, ROOT, RUN, Machine
 
@@ -319,6 +320,30 @@ class Lab(Machine):
     def _policy_paths(self):
         kinds = ("mutatingadmissionpolicies", "mutatingadmissionpolicybindings")
         return [f"{ADMISSION}/{self.policy_version}/{kind}/hotplug-hold" for kind in kinds]
+
+    # The right of a kubelet's credentials to set the fence's taint
+
+    def _fence_objects(self):
+        files = (ROOT / "manifests" / f"fence-{part}.yaml" for part in ("policy", "roles"))
+        return [each for file in files for each in objects_in(file.read_text())]
+
+    def _fence_user_gets(self):
+        """The HTTP status of an empty patch: 422 from the policy, or 403 for want of the roles."""
+        try:
+            Api(RUN, "kubelet", impersonate="hotplug:fence").patch(f"{NODE}?dryRun=All", {})
+        except ApiError as error:
+            return error.status
+        return 200
+
+    def grant_fence_rights(self):
+        for each in self._fence_objects():
+            self.api.apply(each.path, each.document)
+        self.wait_equal("the fence's roles and policy", self._fence_user_gets, 422, timeout=30)
+
+    def revoke_fence_rights(self):
+        for each in reversed(self._fence_objects()):
+            self.api.delete(each.path)
+        self.wait_equal("the fence's roles to go", self._fence_user_gets, 403, timeout=30)
 
     # hotplug
 

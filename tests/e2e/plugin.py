@@ -40,8 +40,10 @@ def prepare(*, policy=True, install=True, kubelet=None, fresh=False, late_watch=
     lab.start(kubelet=kubelet, fresh=fresh, late_watch=late_watch)
     if policy:
         lab.apply_policy()
+        lab.grant_fence_rights()
     else:
         lab.remove_policy()
+        lab.revoke_fence_rights()
     if install:
         lab.install()
     return lab

@@ -11,7 +11,6 @@ from tests.e2e.lab import closed_by, fence, to_bytes
 from tests.e2e.machine import GIB
 
 pytestmark = pytest.mark.lab(late_watch=True)
-both_kinds = pytest.mark.parametrize("kind", ["cordon", "taint"])
 # It leaves 100m free, and so does each further CPU with its two pods: neither fits without that CPU.
 RESIDENT = pods.pod("resident", {"cpu": "1700m"})
 HALF_A_CPU = {"cpu": "500m"}
@@ -44,9 +43,9 @@ def wait_all_running(lab, cpus):
     assert not lab.events("Preempting")
 
 
-@both_kinds
-def test_waiting_pods_run_and_no_figure_dips_however_late_the_watch(lab, grant, kind):
-    configure(lab, grant, kind)
+@pytest.mark.parametrize("way", ["taint", "cordon"])
+def test_waiting_pods_run_and_no_figure_dips_however_late_the_watch(lab, grant, way):
+    kind = configure(lab, grant, way)
     start_full(lab)
     with lab.record_node() as node:
         for cpus, lag in enumerate((0, 4, 25), start=3):
@@ -65,9 +64,9 @@ def test_waiting_pods_run_and_no_figure_dips_however_late_the_watch(lab, grant, 
     assert_fenced(node.versions, kind)
 
 
-@both_kinds
-def test_waiting_pods_run_after_a_hot_add_with_the_kubelet_or_the_api_server_stopped(lab, grant, kind):
-    configure(lab, grant, kind)
+@pytest.mark.parametrize("way", ["taint", "account's taint"])
+def test_waiting_pods_run_after_a_hot_add_with_the_kubelet_or_the_api_server_stopped(lab, grant, way):
+    kind = configure(lab, grant, way)
     start_full(lab)
     with lab.record_node() as stopped:
         queue_pod(lab, 3)
@@ -119,7 +118,7 @@ def test_a_raise_with_no_proof_is_taken_back_and_tried_again(lab):
         lab.wait_condition("HotPlugPending", "False")
     assert node.capacity("cpu") == ["2", "3", "2", "3"]
     assert node.condition("HotUnplugDetected") == ["False"]
-    assert_fenced(node.versions, "cordon")
+    assert_fenced(node.versions, "taint")
 
 
 def test_a_cap_holds_through_late_writes_and_its_removal_is_fenced(lab):
@@ -141,7 +140,7 @@ def test_a_cap_holds_through_late_writes_and_its_removal_is_fenced(lab):
         lab.wait_ready("large")
     assert node.capacity("cpu") == ["2", "3"]
     assert [to_bytes(size) for size in node.capacity("memory")] == [lab.boot_memory, GIB, lab.boot_memory]
-    assert_fenced(node.versions, "cordon")
+    assert_fenced(node.versions, "taint")
 
 
 def test_with_the_fence_off_a_late_kubelet_refuses_one_pod_and_kills_another(lab):

@@ -11,7 +11,7 @@ from tests.e2e.lab import closed_by, fence
 pytestmark = pytest.mark.lab(late_watch=True)
 
 
-def stand_fence(lab, grow, kind="cordon"):
+def stand_fence(lab, grow, kind="taint"):
     """Leaves the Node raised and fenced, with a kubelet that has not heard of it."""
     lab.lag(DEAF)
     before = lab.node()["status"]["capacity"]
@@ -42,7 +42,7 @@ def test_no_node_stays_closed_after_a_signal_or_a_command(lab):
     lab.start_daemon()
     with lab.record_node() as node:
         stand_fence(lab, lab.add_cpu)
-        assert json.loads(lab.hotplug("status -o json", check=False).stdout)["fence"] == "cordon"
+        assert json.loads(lab.hotplug("status -o json", check=False).stdout)["fence"] == "taint"
         lab.stop_daemon()
         assert (state(lab), lab.capacity("cpu")) == ((None, set()), "2")
 
@@ -62,19 +62,19 @@ def test_no_node_stays_closed_after_a_signal_or_a_command(lab):
         lab.lag(0)
         lab.hotplug("uninstall")
         assert (state(lab), lab.annotations()) == ((None, set()), {})
-    assert_fenced(node.versions, "cordon")
+    assert_fenced(node.versions, "taint")
 
 
 def test_no_node_stays_closed_after_a_pause_a_kubelet_restart_or_a_reboot(lab, grant):
-    configure(lab, grant, "taint")
+    configure(lab, grant, "account's taint")
     lab.start_daemon()
-    stand_fence(lab, lab.add_cpu, "taint")
+    stand_fence(lab, lab.add_cpu)
     set_paused(lab, "true")
     lab.lag(0)
     wait_lifted(lab, 3)
     set_paused(lab, None)
 
-    stand_fence(lab, lab.add_cpu, "taint")
+    stand_fence(lab, lab.add_cpu)
     lab.sh("systemctl restart kubelet")
     lab.lag(0)
     wait_lifted(lab, 4)
@@ -82,7 +82,7 @@ def test_no_node_stays_closed_after_a_pause_a_kubelet_restart_or_a_reboot(lab, g
     known = f'"pid":{lab.kubelet_pid()},'
     lab.wait_for("the new kubelet's report", lambda: known in lab.annotations()["state"])
 
-    stand_fence(lab, lab.add_cpu, "taint")
+    stand_fence(lab, lab.add_cpu)
     kill_for_good(lab)  # or the shutdown's SIGTERM would lift it
     lab.reboot()
     lab.lag(0)
@@ -92,8 +92,9 @@ def test_no_node_stays_closed_after_a_pause_a_kubelet_restart_or_a_reboot(lab, g
 
 
 def test_an_operators_cordon_outlives_the_fence(lab):
+    lab.settings({"fence": "cordon"})
     lab.start_daemon()
-    stand_fence(lab, lab.add_cpu)
+    stand_fence(lab, lab.add_cpu, "cordon")
     kill_for_good(lab)
     lab.nodelab("kubectl", "uncordon", "lab")
     lab.nodelab("kubectl", "cordon", "lab")

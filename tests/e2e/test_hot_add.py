@@ -103,7 +103,7 @@ def test_plan_lists_exactly_what_the_daemon_then_does(lab):
 
     changes = list(map(as_enforced, lab.plan()["changes"]))
     fences = [pair for key, pair in changes if key == ("node", "fence")]
-    assert fences == [("none", "cordon"), ("cordon", "none")]
+    assert fences == [("none", "taint"), ("taint", "none")]
     planned = {key: pair for key, pair in changes if key != ("node", "fence")}
     assert lab.hotplug("plan --exit-code", check=False).returncode == 3
     assert flatten(oracle.record(lab)) == before

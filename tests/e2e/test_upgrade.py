@@ -59,4 +59,4 @@ def test_this_daemon_works_under_the_released_policy_and_updates_it(lab):
         lab.nodelab("inside", "env", admin, sys.executable, "-m", "hotplug", "install", "--cluster")
         lab.wait_equal("the new policy", lab.policy_holds, {"size", "swap", "crossing"})
     assert (node.capacity("cpu"), node.history(swap)) == (["2", "3"], [before, after])
-    assert_fenced(node.versions, "cordon")
+    assert_fenced(node.versions, "taint")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hotplug.sim.kubelet.workload import amounts
-from hotplug.sim.oracle import FENCE, fence_kind
+from hotplug.sim.oracle import FENCE, FENCE_TAINT, fence_kind
 from hotplug.sim.pods import schedulable
 
 
@@ -29,6 +29,10 @@ def allocatable(node):
 
 def fence_record(node):
     return node["metadata"].get("annotations", {}).get(FENCE)
+
+
+def is_tainted(node):
+    return any(taint["key"] == FENCE_TAINT for taint in node["spec"].get("taints", ()))
 
 
 @dataclass(eq=False)
@@ -140,14 +144,22 @@ class FenceReferee:
         if not self._settings.fence:
             require(not fence_kind(after), "fenced with `fence: false`")
             return
+        kind = "cordon" if self._settings.fence == "cordon" else "taint"
         if fence_record(after) != fence_record(before):
             self._writer = life
-            self.tally[f"fences by {fence_kind(after)}"] += not fence_kind(before)
+        if fence_kind(after) and not fence_kind(before):
+            require(fence_kind(after) == kind, f"fenced by {fence_kind(after)}, where {kind} was asked for")
+            apart = kind == "taint" and not is_tainted(after)
+            self.tally["fences by the unit's taint" if apart else f"fences by {kind}"] += 1
         if risen := sorted(allocatable(after) - allocatable(before)):
             require(fence_record(before) and not schedulable(before), f"raised {risen} on an open Node")
-        require(fence_record(after) or not fence_kind(after), "left the taint with no record of its owner")
+        require(fence_record(after) or is_tainted(before) or not is_tainted(after), "tainted with no record")
         opened = schedulable(after) and not schedulable(before)
-        if opened or (fence_kind(before) and not fence_kind(after)):
+        # The kubelet's credentials remove the record first, and from then on any pass may lift the taint.
+        if opened or (fence_record(before) and not fence_record(after)):
+            if self._settings.witness and self._unproved:
+                self.kubelet_reported(self._node.kubelet.watch.node)  # it has only to be true
+                self.tally["fences ended by the witness"] += not self._unproved
             # A kubelet that is down will list the Node afresh. No refusal is excused for this.
             moments = self._story.moments
             self._unproved = [

@@ -126,7 +126,12 @@ class Referee:
             yield
             self._sent.pop(key, None)
         except HotplugError as error:
-            if getattr(error, "status", 409) not in (403, 404, 409):  # those are a sound server's answers
+            if getattr(error, "status", 409) not in (
+                403,
+                404,
+                409,
+                422,
+            ):  # those are a sound server's answers
                 self._story.happened.add("api")
             raise
         finally:

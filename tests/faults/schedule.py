@@ -4,6 +4,8 @@ import random
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from hotplug.model.settings import Settings
 from hotplug.sim import Description, Pod, RuntimeSettings
 from tests.faults.actions import ACTIONS, CHANGES, LATENESS, LIFE, TROUBLE
@@ -116,6 +118,13 @@ def draw(seed, *, fence=True):
     steps += [step(rng.choice(_LASTING), "now"), step(rng.choice(CHANGES).__name__, "now")]
     if rng.random() < 0.3:
         steps.insert(rng.randrange(3), step("neighbour", "now"))
+    if fence and rng.random() < 0.2:
+        settings = structs.replace(settings, fence="cordon")
+    if rng.random() < 0.5:
+        # A limit from a LimitRange makes the volume show this for ever, which is the allocatable of 4 CPUs.
+        limits = {"cpu": "3800m"} if rng.random() < 0.1 else {}
+        own = Pod("hotplug", {"cpu": 0}, limits, namespace="kube-system", owner="DaemonSet", witness=True)
+        description = structs.replace(description, pods=(*description.pods, own))
     return Schedule(description, settings, admin, tuple(steps))
 
 

@@ -94,7 +94,7 @@ class GatedApi(Api):
     def request(self, method, path, *, query=None, body=None, **options):
         if method == "GET" or (query or {}).get("dryRun"):
             key = None
-        elif method == "PATCH":
+        elif method == "PATCH" and "/nodes/" in path:
             key = "request" if is_request(body) else "machine", guard_of(body)
         else:
             key = "api", path

@@ -72,10 +72,17 @@ def test_a_resize_killed_before_any_write_is_finished_and_can_be_undone(trial, w
     trial.conclude()
 
 
-@pytest.mark.parametrize("admin", [False, True], ids=["cordon", "taint"])
-@pytest.mark.parametrize("write", range(1, 11))
-def test_a_raise_killed_before_any_write_loses_no_pod_to_a_stalled_kubelet(write, admin):
-    with Trial(settings=quick_settings(fence_timeout=0.1), admin=admin) as trial:
+# With the kubelet's credentials, the taint takes three requests to set and three to lift.
+KILLS = [
+    (fence, admin, write)
+    for fence, admin, writes in (("cordon", False, 10), (True, True, 10), (True, False, 14))
+    for write in range(1, writes + 1)
+]
+
+
+@pytest.mark.parametrize(("fence", "admin", "write"), KILLS)
+def test_a_raise_killed_before_any_write_loses_no_pod_to_a_stalled_kubelet(fence, admin, write):
+    with Trial(settings=quick_settings(fence=fence, fence_timeout=0.1), admin=admin) as trial:
         trial.make_daemon = None
         trial.settle()
         for action in ("add_waiting_pods", "kubelet_stalls", "plug_cpu"):

@@ -32,5 +32,13 @@ def test_the_soak_draws_every_action_and_fault():
     assert {name.replace("_", "-") for name in drawn} >= FAULTS.keys()
 
 
+def test_the_soak_draws_both_proofs_with_every_way_to_close_the_node():
+    drawn = {
+        (each.settings.fence, each.admin, any(pod.witness for pod in each.description.pods))
+        for each in map(schedule.draw, range(200))
+    }
+    assert len(drawn) == 8
+
+
 def test_a_seed_always_gives_the_same_schedule():
     assert schedule.draw(7) == schedule.draw(7) != schedule.draw(8)

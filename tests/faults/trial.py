@@ -32,6 +32,8 @@ QUICK = {
     "fence_timeout": 20.0,
 }
 CAP = "etc/hotplug/cap.yaml"
+WITNESS = "kube-system/hotplug"
+"""A pod of this name is the daemon's witness."""
 _SIDECAR = Container("proxy", requests={"memory": "16Mi"}, kind="sidecar")
 PODS = (
     Pod("web", requests={"memory": "192Mi", "cpu": "200m"}),
@@ -74,7 +76,7 @@ def _is_copy(checkpoint, state):
 
 class Trial:
     def __init__(self, description=None, settings=None, *, admin=False, patience=30, seams=None):
-        """With `admin` the product has credentials that may set a taint."""
+        """With `admin` the product has credentials that may set a taint themselves."""
         self._admin, self._seams = admin, seams or Seams()
         self.node = SimNode(description or describe())
         self.settings = settings or quick_settings()
@@ -93,6 +95,9 @@ class Trial:
         with ExitStack() as stack:
             stack.enter_context(logs_kept())
             node = stack.enter_context(self.node)
+            if WITNESS in node.pods:
+                self.settings = structs.replace(self.settings, witness=node.pods.witness_volume(WITNESS))
+                node.kubelet.prompt_delay = 0.06  # or the marker would nearly always come first
             node.kubelet.prompt = True
             if self._admin:
                 self.settings = structs.replace(self.settings, kubeconfig=str(node.admin_kubeconfig))

@@ -31,10 +31,11 @@ def test_a_sound_node_passes_every_check_and_is_not_written_to(tmp_path):
         flag = ("--executable", program(tmp_path / "idler"))
         hotplug(node, "install", *flag, env={"HOTPLUG_ONLINE_CPUS": "true"})
         checks = examine(node, code=0)
-        assert {name: check for name, check in checks.items() if check["status"] != "ok"} == {}
+        not_ok = {name: check["status"] for name, check in checks.items() if check["status"] != "ok"}
+        assert not_ok == {"descheduler": "skip"}, checks  # a kubelet may not list ConfigMaps
         assert checks["room-to-grow"]["detail"].startswith("2 CPUs online of 8 possible")
         lines = hotplug(node, "doctor").stdout.splitlines()
-        assert [line.split()[1] for line in lines if line.startswith("ok")] == list(checks)
+        assert [line.split()[1] for line in lines if line.startswith(("ok", "skip"))] == list(checks)
         assert lines[-1] == "A hot-add will reach the scheduler."
         assert node.api.stored_writes["hotplug"] == 0
 
@@ -98,6 +99,24 @@ CASES = [
     ("policy", {"kubelet": {"version": "1.31.4"}}, None, "fail", "restart_kubelet"),
     ("policy", {"kubelet": {"version": "1.32.3"}}, None, "ok", "in force"),
     ("policy", {}, lambda n: (n.machine.plug_cpus(1), hotplug(n, "run", "--once")), "ok", "in force"),
+    ("fence", {}, None, "ok", "as the user hotplug:fence"),
+    (
+        "fence",
+        {"fence_rights": False},
+        None,
+        "fail",
+        "`hotplug install --cluster` as a cluster admin. Or set",
+    ),
+    ("fence", {"fence_rights": False, "policy": "unserved"}, RESTARTS, "ok", "no fence is needed"),
+    ("fence", {}, files({SETTINGS: "fence: cordon\n"}), "warn", "CloudNativePG"),
+    ("fence", {}, files({SETTINGS: "fence: false\n"}), "warn", "can be refused"),
+    (
+        "fence",
+        {},
+        lambda n: n.api.fence_rights.delete("validatingadmissionpolicies", "hotplug-fence"),
+        "warn",
+        "every kubelet can patch every Node",
+    ),
     ("runtime", {}, lambda n: n.runtime.stop(), "warn", "--cri-endpoint"),
     (
         "swap-updates",

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -15,8 +16,12 @@ from tests.integration.rig import kubelet
 
 FENCE, TAINT = "hotplug.internal/fence", "hotplug.internal/resizing"
 CAP = "etc/hotplug/cap.yaml"
+RELEASED_FENCE_FIELDS = {
+    *("version", "boot", "kind", "since", "timeout", "owns_cordon", "marker", "before", "kubelet_reported")
+}
 WIDE = Pod("wide", requests={"cpu": "2200m"})
-KINDS = pytest.mark.parametrize("kind", ["cordon", "taint"])
+# With the kubelet's credentials the taint and its record are two writes, and with an admin's they are one.
+WAYS = pytest.mark.parametrize("way", ["cordon", "taint", "admin's taint"])
 
 
 @pytest.fixture
@@ -25,10 +30,13 @@ def late(build):
 
     rigs = []
 
-    def make(kind="cordon", *, daemon=True, settings=None, **description):
+    def make(way="taint", *, daemon=True, settings=None, **description):
         rig = build(**description)
-        credentials = {"kubeconfig": str(rig.node.admin_kubeconfig)} if kind == "taint" else {}
-        rig.configure(**credentials | (settings or {}))
+        ways = {
+            "cordon": {"fence": "cordon"},
+            "admin's taint": {"kubeconfig": str(rig.node.admin_kubeconfig)},
+        }
+        rig.configure(**ways.get(way, {}) | (settings or {}))
         rig.run("run --once")
         if daemon:
             rig.start()
@@ -67,9 +75,9 @@ def raise_cpus(rig, to="3"):
     rig.wait_for(lambda: rig.capacity("cpu") == to)
 
 
-@KINDS
-def test_waiting_pod_is_bound_only_once_the_kubelet_has_seen_the_raise(late, kind):
-    rig = late(kind)
+@WAYS
+def test_waiting_pod_is_bound_only_once_the_kubelet_has_seen_the_raise(late, way):
+    rig, kind = late(way), way.split()[-1]
     pod = rig.pods.add(WIDE)
     raise_cpus(rig)
     rig.node.kubelet.step()  # from its old copy, which proves nothing
@@ -92,9 +100,9 @@ def test_with_the_fence_off_the_node_is_never_closed_and_a_late_kubelet_refuses_
     assert story(rig) == [("2", None), ("3", None)]
 
 
-@KINDS
-def test_without_proof_the_raise_is_taken_back_reported_and_tried_again(late, kind):
-    rig = late(kind, settings={"fence_timeout": "600ms"})
+@WAYS
+def test_without_proof_the_raise_is_taken_back_reported_and_tried_again(late, way):
+    rig, kind = late(way, settings={"fence_timeout": "600ms"}), way.split()[-1]
     pod = rig.pods.add(WIDE)
     rig.machine.plug_cpus(1)
     assert "taken back" in rig.wait_reason("RaiseUnconfirmed")["message"]
@@ -126,7 +134,7 @@ def test_a_loss_behind_a_fence_lowers_what_the_raise_is_taken_back_to(late):
     rig.machine.plug_cpus(2)
     rig.wait_for(lambda: rig.capacity("cpu") == "4")
     rig.stop()
-    assert story(rig)[-2:] == [("2", "cordon"), ("2", None)]
+    assert story(rig)[-2:] == [("2", "taint"), ("2", None)]
 
 
 @pytest.mark.parametrize("cause", ["cap", "balloon", "huge pages", "abort", "uninstall"])
@@ -152,7 +160,7 @@ def test_every_rise_is_fenced(build, cause):
     if cause != "uninstall":
         rig.run("run --once")
     risen = (v.node for v in rig.api.history if amounts(v.node["status"]["allocatable"]) - amounts(low))
-    assert closed_by(next(risen)) == "cordon"
+    assert closed_by(next(risen)) == "taint"
     assert rig.api.node["status"]["allocatable"] == whole != low
     assert is_open(rig)
 
@@ -186,7 +194,7 @@ def knock_down_and_mend(rig):
 def test_under_the_released_policy_a_crossing_write_is_mended_behind_the_fence(late):
     rig = late(policy="older")
     knock_down_and_mend(rig)
-    assert closed_by(rig.api.node) == "cordon"
+    assert closed_by(rig.api.node) == "taint"
     catch_up(rig)
     rig.node.wait_converged()
 
@@ -212,7 +220,7 @@ def test_a_raise_that_is_refused_is_retried_behind_one_fence_and_then_reported(l
     rig.machine.plug_cpus(1)
     rig.wait_reason("RaiseUnconfirmed")
     rig.wait_for(lambda: is_open(rig))
-    assert story(rig) == [("2", None), ("2", "cordon"), ("2", None)]
+    assert story(rig) == [("2", None), ("2", "taint"), ("2", None)]
 
 
 def test_a_failure_is_forgotten_once_nothing_is_left_to_raise(late):
@@ -240,18 +248,18 @@ def test_other_taints_are_kept_whole(late):
     assert rig.api.node["spec"]["taints"] == theirs
 
 
-@KINDS
-def test_an_operators_cordon_outlasts_the_fence(late, kind):
-    rig = late(kind)
+@WAYS
+def test_an_operators_cordon_outlasts_the_fence(late, way):
+    rig = late(way)
     rig.cordon(True)
     raise_cpus(rig)
     catch_up(rig)
-    rig.wait_for(lambda: FENCE not in rig.api.annotations)
+    rig.wait_for(lambda: FENCE not in rig.api.annotations and closed_by(rig.api.node) != "taint")
     assert closed_by(rig.api.node) == "cordon"
 
 
 def test_a_cordon_that_was_lifted_and_set_again_unseen_is_the_operators(late):
-    rig = late()
+    rig = late("cordon")
     raise_cpus(rig)
     with rig.node.lock:
         for cordoned in (None, True):
@@ -263,7 +271,7 @@ def test_a_cordon_that_was_lifted_and_set_again_unseen_is_the_operators(late):
 
 @pytest.mark.parametrize("paused", ["false", "true"])
 def test_a_node_that_is_opened_before_the_proof_is_closed_again(late, paused):
-    rig = late()
+    rig = late("cordon")
     rig.cordon(True)
     raise_cpus(rig)
     rig.api.annotate("hotplug.internal/paused", paused)
@@ -274,7 +282,7 @@ def test_a_node_that_is_opened_before_the_proof_is_closed_again(late, paused):
 
 
 def test_the_fence_does_not_lift_the_cordon_of_an_unplug(late):
-    rig = late(memory="4Gi", settings={"on_unplug": "cordon"})
+    rig = late("cordon", memory="4Gi", settings={"on_unplug": "cordon"})
     raise_cpus(rig)
     rig.machine.unplug_memory("512Mi")
     rig.wait_for(lambda: rig.json("status")["cordoned_by_hotplug"])
@@ -284,7 +292,7 @@ def test_the_fence_does_not_lift_the_cordon_of_an_unplug(late):
 
 
 def test_the_end_of_an_unplug_does_not_lift_the_fence(late):
-    rig = late(settings={"on_unplug": "cordon"})
+    rig = late("cordon", settings={"on_unplug": "cordon"})
     rig.machine.offline_cpus([1])
     rig.wait_for(lambda: closed_by(rig.api.node))
     rig.machine.online_cpus([1])
@@ -294,12 +302,12 @@ def test_the_end_of_an_unplug_does_not_lift_the_fence(late):
     rig.wait_for(lambda: is_open(rig))
 
 
-@KINDS
+@WAYS
 @pytest.mark.parametrize(
     "event", ["stop", "reboot", "kubelet restart", "kubelet down", "pause", "blind", "garbled"]
 )
-def test_no_node_stays_closed(late, kind, event):
-    rig = late(kind, settings={"fence_timeout": "2s"} if event == "stop" else {})
+def test_no_node_stays_closed(late, way, event):
+    rig = late(way, settings={"fence_timeout": "2s"} if event == "stop" else {})
     raise_cpus(rig)
     {
         "stop": rig.stop,
@@ -320,7 +328,7 @@ def test_a_daemon_that_is_stopped_waits_a_little_for_the_proof(late):
     rig.node.kubelet.watch.lag = 0.5
     rig.node.kubelet.watch.resume()
     rig.stop()
-    assert story(rig)[-2:] == [("3", "cordon"), ("3", None)]
+    assert story(rig)[-2:] == [("3", "taint"), ("3", None)]
 
 
 def test_a_paused_node_takes_an_unproven_raise_back(late):
@@ -328,14 +336,14 @@ def test_a_paused_node_takes_an_unproven_raise_back(late):
     raise_cpus(rig)
     rig.api.annotate("hotplug.internal/paused", "true")
     rig.wait_for(lambda: is_open(rig))
-    assert story(rig)[-2:] == [("2", "cordon"), ("2", None)]
+    assert story(rig)[-2:] == [("2", "taint"), ("2", None)]
 
 
 def test_a_command_that_gets_no_proof_fails_with_the_node_open(late):
     rig = late(daemon=False, settings={"fence_timeout": "200ms"})
     rig.machine.plug_cpus(1)
     assert "taken back" in rig.run("run --once", code=1).stderr
-    assert story(rig) == [("2", None), ("2", "cordon"), ("3", "cordon"), ("2", "cordon"), ("2", None)]
+    assert story(rig) == [("2", None), ("2", "taint"), ("3", "taint"), ("2", "taint"), ("2", None)]
     catch_up(rig)
     rig.run("run --once")  # a person's request does not wait for the backoff
     assert rig.capacity("cpu") == "3"
@@ -352,26 +360,94 @@ def test_a_command_that_is_ended_leaves_no_fence_that_the_next_does_not_lift(lat
         rig.wait_for(lambda: rig.capacity("cpu") == "3", 60)
         process.send_signal(getattr(signal, ending))
     if then:
-        assert closed_by(rig.api.node) == "cordon"
+        assert closed_by(rig.api.node) == "taint"
         catch_up(rig)
         rig.run(then)
     assert is_open(rig)
     assert rig.capacity("cpu") == ("3" if then == "run --once" else "2")
 
 
-def test_credentials_that_may_not_close_the_node_raise_nothing_and_say_so(rig):
+def test_with_no_way_to_taint_the_raise_is_withheld_and_both_cures_are_named(build):
+    rig = build(cpus=3, fence_rights=False)
+    rig.start()
+    rig.machine.plug_cpus(1)
+    message = rig.wait_reason("FenceFailed")["message"]
+    assert ("`hotplug install --cluster`" in message, "`fence: cordon`" in message) == (True, True)
+    assert "install --cluster" in rig.run("wait --cpus 4", code=1).stderr
+    rig.from_laptop("install --cluster")
+    rig.wait_for(lambda: rig.capacity("cpu") == "4" and is_open(rig))
+    assert story(rig) == [("3", None), ("3", "taint"), ("4", "taint"), ("4", None)]
+
+
+def test_a_raise_that_is_withheld_holds_up_no_fall(build):
+    """The whole plan would have released the hold, so the hold that is left has had no dry run yet."""
+    rig = build(cpus=3)
+    rig.write(CAP, "cpus: 2\n")
+    rig.machine.plug_memory("1Gi")
     rig.run("run --once")
-    patch_node = rig.api.patch_node
+    rig.api.fence_rights.set(False)
+    rig.node.tree.remove(CAP)
+    rig.machine.unplug_memory("1Gi")
+    rig.run("run --once", code=1)
+    assert (rig.capacity("cpu"), rig.capacity("memory")) == ("2", "1953604Ki")
+
+
+@pytest.mark.parametrize("fence", [True, "cordon"])
+def test_a_fence_that_a_webhook_refuses_raises_nothing_and_is_retried_without_a_write(build, fence):
+    rig = build(settings={"fence": fence})
+    rig.start()
+    patch_node, refusals = rig.api.patch_node, []
 
     def only_status(name, patch, **options):
-        if "spec" in patch:
-            raise ApiError(403, "forbidden")
+        if not options.get("status") and not options.get("dry_run"):
+            refusals.append(patch)
+            raise ApiError(403, "denied by a webhook")
         return patch_node(name, patch, **options)
 
     rig.api.patch_node = only_status
     rig.machine.plug_cpus(1)
-    assert "right to patch" in rig.run("run --once", code=1).stderr
-    assert (rig.condition()["reason"], rig.capacities("cpu")) == ("FenceFailed", ["2"])
+    assert "denied by a webhook" in rig.wait_reason("FenceFailed")["message"]
+    rig.wait_for(lambda: len(refusals) >= 6)
+    recorded = [FENCE in version.node["metadata"].get("annotations", {}) for version in rig.api.history]
+    assert (recorded == sorted(recorded), rig.capacities("cpu")) == (True, ["2"])
+    rig.api.patch_node = patch_node
+    rig.wait_for(lambda: rig.capacity("cpu") == "3" and is_open(rig))
+
+
+def test_the_cordon_of_a_daemon_from_before_the_taint_is_lifted_even_with_no_way_to_taint(late):
+    rig = late("cordon", daemon=False, fence_rights=False)
+    rig.machine.plug_cpus(1)
+    rig.wiring().one_shot.machine.run(Intent())  # and then it is killed
+    assert json.loads(rig.api.annotations[FENCE]).keys() <= RELEASED_FENCE_FIELDS
+    rig.configure()
+    rig.start()
+    catch_up(rig)
+    rig.wait_for(lambda: is_open(rig))
+    assert story(rig) == [("2", None), ("2", "cordon"), ("3", "cordon"), ("3", None)]
+
+
+def test_the_kubelets_credentials_lift_the_taint_of_a_command_that_had_an_admins(late):
+    rig = late("admin's taint", daemon=False)
+    rig.machine.plug_cpus(1)
+    rig.wiring().one_shot.machine.run(Intent())  # and then it is killed
+    rig.configure()
+    catch_up(rig)
+    rig.run("run --once")
+    assert story(rig)[-2:] == [("3", "taint"), ("3", None)]
+
+
+def test_a_command_waits_for_its_turn_and_then_raises_the_node(late):
+    rig = late(daemon=False, settings={"fence_timeout": "5s"})
+    catch_up(rig)
+    state = rig.state() | {
+        "fence": {"closed": 0, "opened": 0, "repaid": time.monotonic() + 5.5, "witnessed": "m"}
+    }
+    rig.api.annotate("hotplug.internal/state", json.dumps(state))
+    rig.machine.plug_cpus(1)
+    assert any(change["field"] == "capacity.cpu" for change in rig.json("plan")["changes"])
+    rig.run("run --once")
+    closed = next(version.time for version in rig.api.history if closed_by(version.node))
+    assert (closed >= state["fence"]["repaid"] - 5, rig.capacity("cpu")) == (True, "3")
 
 
 def test_the_fence_annotation_names_its_format(late):

@@ -37,7 +37,7 @@ def observe(*, memory=4 * GI, cpus=2, ballooned=0, heartbeat=100, resources=FIGU
         kubepods=None,
         node=Node(name="n", boot="b", resources=NodeResources.parse(resources), conditions=ready),
         holdable=True,
-        fence_kind="cordon",
+        may_taint=True,
         **fields,
     )
 

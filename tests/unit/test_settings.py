@@ -50,6 +50,9 @@ def test_flags_beat_the_environment_which_beats_the_file(load):
         ("node_name", "101", "101"),
         ("balloon", "off", "ignore"),
         ("balloon", "on", "follow"),
+        ("fence", "cordon", "cordon"),
+        ("fence", "off", False),
+        ("fence", "0", False),
         ("version", "1", 1),
     ],
 )
@@ -68,6 +71,7 @@ def test_file_and_environment_take_the_same_spellings(load, name, text, expected
         ("online_cpu: true", "online_cpu: no such field. Did you mean online_cpus?"),
         ("onlineMemory:", "Did you mean online_memory?"),
         ("on_unplug: cordons", 'on_unplug: "cordons" is not a choice. Did you mean cordon?'),
+        ("fence: taint", "fence: not a choice. Write true for the taint, cordon, or false"),
         ("debounce: soon", 'debounce: "soon" is not a duration'),
         ("debounce: 0", "more than zero"),
         ("online_cpus: maybe", "online_cpus: expected true or false"),

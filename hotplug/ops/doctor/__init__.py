@@ -11,7 +11,7 @@ from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import MAX_MEMORY
 from hotplug.model.state import Readiness, Verdict
-from hotplug.ops.doctor import cluster, kubelet, machine, pod, runtime, service, shrinking
+from hotplug.ops.doctor import cluster, fence, kubelet, machine, pod, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
 from hotplug.planning.sizes.rules import managed_statically
@@ -28,6 +28,8 @@ _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "kubelet-config": kubelet.configuration,
     "cgroup-driver": kubelet.cgroup_driver,
     "policy": cluster.policy,
+    "fence": fence.rights,
+    "descheduler": fence.descheduler,
     "static-managers": kubelet.static_managers,
     "next-kubelet-start": kubelet.next_start,
     "runtime": runtime.reachable,
@@ -45,6 +47,7 @@ _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "conditions": cluster.conditions,
 }
 _NO_PART_IN_VERDICT = (
+    "descheduler",
     "next-kubelet-start",
     "runtime",
     "swap-updates",

@@ -13,6 +13,7 @@ from hotplug.model.settings import Settings
 from hotplug.planning import problems
 from hotplug.planning.node.conditions import conditions_to_write, pending_condition
 from hotplug.planning.node.patches import next_marker, resource_changes, resources_patch
+from hotplug.planning.node.proof import awaited_figures, is_proven, kubelet_is_current, proven_by_marker
 from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import Needs, PatchSpec, PatchStatus, Step, StepList
 
@@ -35,26 +36,38 @@ class Permission(Enum):
 
 
 def next_fence_at(snapshot: NodeSnapshot, settings: Settings) -> float:
-    last = snapshot.state.fence if snapshot.state else None
-    if last is None or last.closed < snapshot.intent.asked_at:
+    """Commands and the autoscaler wait too, or one that kept asking could keep the Node closed."""
+    last, intent = snapshot.state.fence if snapshot.state else None, snapshot.intent
+    if last is None or intent.previewing:
+        return snapshot.uptime
+    # An uninstall's fence is the last one, and whoever asks after one failure may have mended its cause.
+    if last.closed < intent.asked_at and (intent.uninstalling or last.failures == 1):
         return snapshot.uptime
     if last.failures:
         return last.opened + settings.fence_timeout * _BACKOFF_IN_TIMEOUTS[: last.failures][-1]
-    # The last proof gives the phase of the kubelet's status writes. A fence that goes up just before the
+    # A Node that has been open for long may be closed for a fifth of the timeout before any raise waits.
+    affordable = last.repaid - settings.fence_timeout
+    node = snapshot.own_node
+    if last.witnessed or (node and kubelet_is_current(node, witness_agrees=snapshot.witness_agrees)):
+        return max(snapshot.uptime, affordable)
+    # A marker's proof gives the phase of the kubelet's status writes. A fence that goes up just before the
     # next one gets its proof as soon as one set now would, and keeps the Node closed for only a moment.
     period = snapshot.kubelet.config.status_period
     lead = _LEAD_IN_PERIODS * period
     # One that only just missed a write would stand for a whole period. Half the lead allows for a late pass.
-    reachable = max(snapshot.uptime + lead / 2, last.repaid - settings.fence_timeout + lead)
+    reachable = max(snapshot.uptime + lead / 2, affordable + lead)
     write = last.opened + period * max(1, math.ceil((reachable - last.opened) / period))
     return min(last.repaid, max(snapshot.uptime, write - lead))
 
 
 def permission_to_raise(snapshot: NodeSnapshot, node: Node, settings: Settings) -> Permission:
-    if settings.fence and snapshot.failed(PatchSpec):
+    if settings.fence and (snapshot.failed(PatchSpec) or snapshot.may_taint is False):
         return Permission.NEVER
     if fence := node.fence:
-        if is_proven(node, fence) or snapshot.uptime >= fence.deadline:
+        if (
+            is_proven(node, fence, witness_agrees=snapshot.witness_agrees)
+            or snapshot.uptime >= fence.deadline
+        ):
             return Permission.AFTER_LIFT
         # Each raise needs a new proof, so a size that keeps moving could keep one fence up for ever.
         return Permission.NOW if snapshot.uptime < fence.joinable_until else Permission.LATER
@@ -66,7 +79,8 @@ def permission_to_raise(snapshot: NodeSnapshot, node: Node, settings: Settings) 
     )
 
 
-def new_fence(snapshot: NodeSnapshot, kind: FenceKind, settings: Settings) -> Fence:
+def new_fence(snapshot: NodeSnapshot, settings: Settings) -> Fence:
+    kind: FenceKind = "cordon" if settings.fence == "cordon" else "taint"
     # A kubelet that is set to write less often gets that much longer, or no fence might ever meet a write.
     timeout = settings.fence_timeout + 2 * max(0, snapshot.kubelet.config.status_period - _USUAL_PERIOD)
     return Fence(
@@ -81,7 +95,14 @@ def standing_fence(snapshot: NodeSnapshot, node: Node) -> Fence | None:
     return node.fence
 
 
-def with_raise(fence: Fence, node: Node, held_against: NodeResources | None) -> Fence:
+def with_raise(
+    fence: Fence,
+    node: Node,
+    raised: NodeResources,
+    held_against: NodeResources | None,
+    *,
+    witness_agrees: bool,
+) -> Fence:
     """The record of a raise from what `node` shows."""
     undoable = held_against is not None and bool(fence.before or not fence.marker)
     # A figure that a crossing write has knocked down is no loss: running pods may depend on it.
@@ -92,28 +113,38 @@ def with_raise(fence: Fence, node: Node, held_against: NodeResources | None) -> 
         # The kubelet's copy may be any since the fence went up, so only the lowest figures are safe.
         before=shown.at_most(fence.before or NO_RESOURCES) if undoable else None,
         kubelet_reported=held_against if undoable else None,
+        awaited=awaited_figures(node, raised, witness_agrees=witness_agrees),
     )
 
 
-def is_proven(node: Node, fence: Fence) -> bool:
-    """A kubelet of a later boot has read the Node afresh."""
-    return fence.boot != node.boot or bool(fence.marker and fence.marker not in node.markers)
-
-
-def is_over(node: Node, uptime: float) -> bool:
+def is_over(node: Node, uptime: float, *, witness_agrees: bool = False) -> bool:
     """Whether what is left of a fence can go, unless this pass raises the Node behind it."""
     fence = node.fence
     if fence is None:
         return node.has_fence_taint
-    return not fence.marker or is_proven(node, fence) or uptime >= fence.deadline
+    return (
+        not fence.marker or is_proven(node, fence, witness_agrees=witness_agrees) or uptime >= fence.deadline
+    )
+
+
+def is_due_to_lift(snapshot: NodeSnapshot, node: Node, *, deferred: bool) -> bool:
+    if node.fence and not snapshot.kubelet.process:
+        return True  # with no kubelet there is no late watch: the next one reads the Node afresh
+    if deferred and snapshot.failed(PatchSpec) and _is_retrying(node, snapshot.uptime):
+        return False
+    return is_over(node, snapshot.uptime, witness_agrees=snapshot.witness_agrees)
+
+
+def _is_retrying(node: Node, uptime: float) -> bool:
+    """A taint or a raise that has failed is tried again under the same record, so that nothing flaps."""
+    fence = node.fence
+    return bool(fence and not fence.marker and not is_proven(node, fence) and uptime < fence.joinable_until)
 
 
 def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[Step, ...]:
     """For when there is no snapshot. To `abandon` a fence is to wait no longer for its proof."""
     steps, fence = StepList(node), node.fence
-    # A raise whose write has failed is tried again behind the same fence, so that the Node does not flap.
-    retrying = fence and not fence.marker and not is_proven(node, fence) and uptime < fence.joinable_until
-    if not node.fence_kind or not (abandon or (is_over(node, uptime) and not retrying)):
+    if not node.fence_kind or not (abandon or (is_over(node, uptime) and not _is_retrying(node, uptime))):
         return ()
     # No pass may follow to say how it ended.
     unproven = bool(fence and not is_proven(node, fence) and (fence.before or not fence.marker))
@@ -125,17 +156,20 @@ def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[
     return tuple(steps.steps)
 
 
-def add_lift(steps: StepList, uptime: float, needs: Needs) -> None:
+def add_lift(steps: StepList, uptime: float, needs: Needs, *, witness_agrees: bool = False) -> None:
     """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
     node, fence = steps.node, steps.node.fence
-    if fence and fence.before and fence.kubelet_reported and not is_proven(node, fence):
+    proven = fence is not None and is_proven(node, fence, witness_agrees=witness_agrees)
+    if fence and fence.before and fence.kubelet_reported and not proven:
         resources = node.resources.at_most(fence.before)
         reported = node.resources | fence.kubelet_reported.only(node.resources)
         patch = resources_patch(node, resources, held_against=reported, annotations={})
         needs = steps.add(PatchStatus(patch), needs=needs, changes=resource_changes(node, resources))
     annotations: dict[str, str | None] = {FENCE: None}
     if fence and fence.boot == node.boot and (state := node.current_state):
-        history = _history(state.fence, fence, is_proven(node, fence), uptime)
+        history = _history(state.fence, fence, proven, uptime)
+        if proven and not proven_by_marker(node, fence):
+            history = structs.replace(history, witnessed=fence.marker)
         annotations |= node.state_annotation(structs.replace(state, fence=history))
     patch = NodePatch(
         annotations=annotations,
@@ -169,6 +203,8 @@ def fence_problems(
     """`fence` is the one that stands after this pass."""
     last = snapshot.state.fence if snapshot.state else None
     failures = last.failures if last else 0
+    if deferred and snapshot.may_taint is False:
+        return (problems.cannot_taint(),)
     if fence:
         slow = failures or snapshot.uptime >= fence.joinable_until
         return (problems.fenced(fence.kind),) if slow else ()
@@ -178,6 +214,14 @@ def fence_problems(
     in_debt = last and last.repaid - settings.fence_timeout > snapshot.uptime + settings.fence_timeout / 3
     shown = snapshot.node and snapshot.node.pending_reason == Reason.RAISE_DEFERRED
     return (problems.raise_deferred(),) if deferred and (in_debt or shown) else ()
+
+
+def raise_due_at(snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:
+    """The uptime at which a raise that only waits its turn goes ahead. Infinite if there is no such raise."""
+    last = snapshot.state.fence if snapshot.state else None
+    waits = deferred and not fence and not (last and last.failures)
+    due = next_fence_at(snapshot, settings) if waits else math.inf
+    return due if due > snapshot.uptime else math.inf
 
 
 def fence_timer(snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:

@@ -69,7 +69,7 @@ def ordered_steps(goal: Goal, snapshot: NodeSnapshot) -> tuple[Step, ...]:
         published = _add_status(steps, goal, snapshot, resources, state, ready)
         cordoned = steps.add(scheduling, needs=published, changes=goal.scheduling.changes)
         if goal.lifts:
-            add_lift(steps, snapshot.uptime, cordoned)
+            add_lift(steps, snapshot.uptime, cordoned, witness_agrees=snapshot.witness_agrees)
 
     evicted = published
     for pod in goal.evict:  # the least important first, so that a refusal spares those behind it
@@ -132,7 +132,8 @@ def _add_status(
     node, held_against = steps.node, goal.publication.held_against
     annotations = node.state_annotation(state)
     if raising and node.fence:
-        annotations[FENCE] = encode(with_raise(node.fence, node, held_against))
+        record = with_raise(node.fence, node, resources, held_against, witness_agrees=snapshot.witness_agrees)
+        annotations[FENCE] = encode(record)
     patch = resources_patch(
         node, resources, held_against=held_against, annotations=annotations, marked=raising
     )

@@ -42,6 +42,8 @@ class NodePlan:
     """A fence stands, or is about to."""
     on_proof: tuple[Change, ...] = ()
     """What a later pass will do about the fence that this one sets."""
+    raise_due_at: float = float("inf")
+    """The uptime at which a raise that waits its turn goes ahead."""
     requeue_at: float | None = None
     """When the clock alone will change this plan."""
 

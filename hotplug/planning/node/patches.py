@@ -25,10 +25,13 @@ def resources_patch(
     annotations: Mapping[str, str | None],
     marked: bool = False,
 ) -> NodePatch:
-    """A changed hold gets a marker too: until the kubelet has seen it, it writes only some figures."""
+    """A changed hold gets a marker too: until the kubelet has seen it, it writes only some figures.
+
+    So does a fall: until the kubelet has seen it, the witness may show the size from before it.
+    """
     hold = Hold.between(boot=node.boot, kubelet_reported=held_against or resources, target=resources)
     markers, wanted = {}, hold_patch(hold) | dict(annotations)
-    if marked or (hold and hold != node.hold):
+    if marked or (hold and hold != node.hold) or node.resources.offers_more_than(resources):
         awaited = {node.fence.marker} if node.fence and not marked else set()
         markers = dict.fromkeys(node.markers - awaited, False) | {next_marker(node): True}
     return NodePatch(

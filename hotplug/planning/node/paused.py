@@ -57,8 +57,8 @@ def plan_paused(plan: NodePlan, snapshot: NodeSnapshot, settings: Settings) -> N
         conditions=conditions_to_write(node, plan.conditions, snapshot.now),
     )
     reported = steps.add(PatchStatus(report))
-    if fencing.is_over(node, snapshot.uptime):
-        fencing.add_lift(steps, snapshot.uptime, reported)
+    if fencing.is_over(node, snapshot.uptime, witness_agrees=snapshot.witness_agrees):
+        fencing.add_lift(steps, snapshot.uptime, reported, witness_agrees=snapshot.witness_agrees)
     elif node.fence:
         closed = plan_scheduling(node, state, fence=node.fence, lifting=False, for_unplug=bool(state.cordon))
         steps.add(PatchSpec(closed.patch), needs=reported)

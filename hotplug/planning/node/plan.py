@@ -40,7 +40,11 @@ def dry_runs_needed(snapshot: NodeSnapshot, settings: Settings) -> tuple[Hold | 
     if node is None or snapshot.obeys_pause:
         return None, False
     publication = plan_publication(snapshot, node, assess(snapshot, settings), settings)
-    return publication.unproven_hold(node), publication.needs_new_fence(node)
+    return publication.unproven_hold(node), _must_try_taint(snapshot, node, publication, settings)
+
+
+def _must_try_taint(snapshot: NodeSnapshot, node: Node, publication: Publication, settings: Settings) -> bool:
+    return publication.needs_new_fence(node) and settings.fence != "cordon" and snapshot.may_taint is None
 
 
 def plan_node(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
@@ -52,7 +56,8 @@ def _plan_size(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     request = take_request(snapshot, settings)
     snapshot = request.snapshot
     if request.what_if:
-        snapshot = with_changes(snapshot, _plan_size(request.what_if, settings).changes)
+        what_if = replace(request.what_if, intent=replace(request.what_if.intent, previewing=True))
+        snapshot = with_changes(snapshot, _plan_size(what_if, settings).changes)
     if snapshot.intent.online:
         settings = structs.replace(settings, online_cpus=True, online_memory=True)
     if snapshot.intent.uninstalling:
@@ -66,9 +71,8 @@ def _plan_size(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         reason = "the kubelet has not written it since boot" if snapshot.node else "it cannot be read"
         return with_raised_conditions(_without_node(plan, snapshot, reason), snapshot)
     publication = plan_publication(snapshot, node, plan.sizes, settings)
-    if (publication.unproven_hold(node) and snapshot.holdable is None) or (
-        publication.needs_new_fence(node) and snapshot.fence_kind is None
-    ):
+    must_try_hold = publication.unproven_hold(node) and snapshot.holdable is None
+    if must_try_hold or _must_try_taint(snapshot, node, publication, settings):
         return _without_dry_run(plan, snapshot, node)
     if snapshot.kubelet.config.resizes_itself:
         plan = _leaving_node(plan, _SELF_RESIZING)
@@ -109,15 +113,13 @@ def _plan_resources(
         publication.resources.offers_more_than(node.resources),
         fencing.standing_fence(snapshot, node),
     )
-    if snapshot.fence_kind and publication.needs_new_fence(node):
-        fence = fencing.new_fence(snapshot, snapshot.fence_kind, settings)
+    if publication.needs_new_fence(node):
+        fence = fencing.new_fence(snapshot, settings)
         plan = replace(plan, on_proof=(fencing.lift_change(node, fence.kind),))
     if sizes.state.fence and sizes.state.fence.failures and not (fence or publication.deferred):
         sizes = replace(sizes, state=structs.replace(sizes.state, fence=None))  # nothing is left to try again
     fenced_raise = raises and publication.fenced
-    # With no kubelet there is no late watch: the next one reads the Node afresh.
-    over = fencing.is_over(node, snapshot.uptime) or bool(fence and not snapshot.kubelet.process)
-    lifts = over and not fenced_raise
+    lifts = fencing.is_due_to_lift(snapshot, node, deferred=publication.deferred) and not fenced_raise
     waits = fencing.fence_problems(snapshot, fence, deferred=publication.deferred, settings=settings)
     found = plan.problems + restart.problems + waits + infeasible_resizes(snapshot, sizes, node)
     busy = fence or publication.deferred or plan.online.parts or plan.kubepods.writes
@@ -143,6 +145,7 @@ def _plan_resources(
         problems=found,
         skipped=plan.skipped + (Skipped("node", "a raise waits for its fence"),) * publication.deferred,
         fences=plan.fences or fence is not None,
+        raise_due_at=fencing.raise_due_at(snapshot, fence, deferred=publication.deferred, settings=settings),
     )
     timer = fencing.fence_timer(snapshot, fence, deferred=publication.deferred, settings=settings)
     cordoned = scheduling.state.cordon == "ours"

@@ -46,7 +46,7 @@ def plan_publication(
         publication = replace(
             publication, resources=publication.resources.at_most(node.resources), deferred=True
         )
-    return replace(publication, fenced=settings.fence and permission is not Permission.NEVER)
+    return replace(publication, fenced=bool(settings.fence) and permission is not Permission.NEVER)
 
 
 def _publication(

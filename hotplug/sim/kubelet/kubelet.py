@@ -65,6 +65,8 @@ class Kubelet:
         self._arrived: dict[str, SimPod] = {}
         self._changed: list[SimPod] = []
         self._deleted: list[SimPod] = []
+        self.prompt_delay = 0.0
+        """Seconds by which a prompt status write trails its marker. Set it before `prompt`."""
         self._prompt: PromptReports | None = None
         files.install(self._world.tree, description, self.rules)
 
@@ -78,7 +80,9 @@ class Kubelet:
         with self._world.lock:
             if self._prompt:
                 self._prompt.close()
-            self._prompt = PromptReports(self._api, self.watch, self.report) if on else None
+            self._prompt = (
+                PromptReports(self._api, self.watch, self.report, self.prompt_delay) if on else None
+            )
 
     def close(self) -> None:
         self.prompt = False

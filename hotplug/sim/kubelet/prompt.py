@@ -1,6 +1,7 @@
 """For tests with no status timer: the status write that one period would have brought."""
 
 import threading
+import time
 from collections.abc import Callable
 
 from hotplug.sim.api.errors import Json
@@ -14,8 +15,9 @@ _POLL_SECONDS = 0.005
 class PromptReports:
     """Reports once for each copy of the Node that has an extended resource to delete."""
 
-    def __init__(self, api: ApiServer, watch: NodeWatch, report: Callable[[], bool]) -> None:
-        self._api, self._watch, self._report = api, watch, report
+    def __init__(self, api: ApiServer, watch: NodeWatch, report: Callable[[], bool], delay: float) -> None:
+        self._api, self._watch, self._report, self._delay = api, watch, report, delay
+        self._due_since: float | None = None
         self._reported: Json | None = None
         self._changed = threading.Event()
         self._closed = False
@@ -40,7 +42,9 @@ class PromptReports:
                 self._changed.clear()
                 node = self._watch.node
                 due = node is not None and node is not self._reported and without_capacity(node["status"])
-                if due and not self._api.answering and self._report():
-                    self._reported = node
+                self._due_since = (self._due_since or time.monotonic()) if due else None
+                ripe = self._due_since and time.monotonic() >= self._due_since + self._delay
+                if ripe and not self._api.answering and self._report():
+                    self._reported, self._due_since = node, None
                 waiting = due or self._watch.behind
             self._changed.wait(_POLL_SECONDS if waiting else None)

@@ -29,6 +29,15 @@ spec:
       {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
       {{- with index $.Values $field }}{{ toYaml (dict $field .) | nindent 6 }}{{ end }}
       {{- end }}
+      initContainers:
+        # It does nothing. The witness volume shows the Node's allocatable for a container that has no limits.
+        - name: witness
+          image: {{ include "hotplug.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [--version]
+          # Zero counts as no limit, and keeps a LimitRange from filling one in.
+          resources: {limits: {cpu: "0", memory: "0"}}
+          securityContext: {{- include "hotplug.unprivileged" . | nindent 12 }}
       containers:
         - name: hotplug
           image: {{ include "hotplug.image" . | quote }}
@@ -40,6 +49,7 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: HOTPLUG_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOTPLUG_POD, value: $(POD_NAMESPACE)/$(POD_NAME)}
+            - {name: HOTPLUG_WITNESS, value: /witness}
             - {name: HOTPLUG_METRICS_ADDRESS, value: "[$(POD_IP)]:{{ .Values.metrics.port }}"}
             - {name: HOTPLUG_SYSROOT, value: /host}
             - {name: HOTPLUG_CONFIG, value: /etc/hotplug/config.yaml}
@@ -67,9 +77,19 @@ spec:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             - {name: settings, mountPath: /etc/hotplug, readOnly: true}
             - {name: scratch, mountPath: /tmp}
+            - {name: witness, mountPath: /witness, readOnly: true}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: settings, configMap: {name: {{ $name }}}}
         - {name: scratch, emptyDir: {}}
+        # The kubelet fills it from its own copy of the Node, and so proves that it has seen a raise.
+        - name: witness
+          downwardAPI:
+            items:
+              - {path: namespace, fieldRef: {fieldPath: metadata.namespace}}
+              - {path: name, fieldRef: {fieldPath: metadata.name}}
+              - {path: poke, fieldRef: {fieldPath: "metadata.annotations['hotplug.internal/poke']"}}
+              - {path: cpu, resourceFieldRef: {containerName: witness, resource: limits.cpu, divisor: 1m}}
+              - {path: memory, resourceFieldRef: {containerName: witness, resource: limits.memory, divisor: "1"}}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -1,4 +1,4 @@
-{{- $ours := dict "kubeconfig" "the pod uses its service account" "context" "the pod uses its service account" "node_name" "each pod is told its own" "pod" "each pod is told its own" "metrics_address" "set metrics.port instead" }}
+{{- $ours := dict "kubeconfig" "the pod uses its service account" "context" "the pod uses its service account" "node_name" "each pod is told its own" "pod" "each pod is told its own" "witness" "each pod is told its own" "metrics_address" "set metrics.port instead" }}
 {{- range $name, $why := $ours }}
 {{- if hasKey $.Values.settings $name }}
 {{- fail (printf "settings.%s cannot be set in the chart: %s. Remove it." $name $why) }}
