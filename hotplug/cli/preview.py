@@ -10,6 +10,7 @@ from hotplug.cli.report import (
     print_changes,
     print_findings,
     print_grouped_changes,
+    print_kept,
     print_reasons,
     replica_key,
     shown_limit,
@@ -45,6 +46,7 @@ def print_preview(preview: Preview, *, verbose: bool, by: str | None, pending_po
     if preview.falling_swap_limits:
         _heading("Swap limits that fall:")
         _print_swap(preview.falling_swap_limits, verbose=verbose)
+    print_kept(preview.kept, total=preview.counts.kept, verbose=verbose)
     unchanged = preview.unchanged if verbose or preview.what_if or preview.changes else ()
     if preview.skipped or unchanged:
         _heading("Left alone:")
@@ -75,6 +77,8 @@ def _containers(preview: Preview) -> Iterator[str]:
         kinds = {"new OOM score": counts.oom_scores, "lower swap limit": counts.falling_swap_limits}
         details = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
         yield f"{counts.changed_containers} would change" + (f", with {details}" if details else "")
+    if counts.kept:
+        yield f"{counted(counts.kept, 'limit')} kept on purpose"
     if counts.left_alone:
         yield f"{counts.left_alone} left alone"
 
@@ -97,9 +101,7 @@ def _print_changes(preview: Preview, *, verbose: bool) -> None:
 def _print_swap(limits: Sequence[FallingSwapLimit], *, verbose: bool) -> None:
     """Those that use the most swap come first, and a group shows the most that any of it uses."""
     groups: dict[object, list[FallingSwapLimit]] = defaultdict(list)
-    for each in sorted(
-        limits, key=lambda each: (-(each.in_use_bytes or 0), -(each.peak_bytes or 0), each.name)
-    ):
+    for each in sorted(limits, key=lambda each: (-each.in_use_bytes, -(each.peak_bytes or 0), each.name)):
         groups[each.name if verbose else (replica_key(each.name), each.current, each.desired)].append(each)
     shown = list(groups.values())[: None if verbose else MOST_GROUPS]
     rows = [

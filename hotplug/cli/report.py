@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from hotplug.cli.render import dump, say, table
-from hotplug.model.changes import Change, Skipped
+from hotplug.model.changes import Change, KeptLimit, Skipped
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, PODS
 from hotplug.model.node import UNPLUGGED, Problem, Reason
@@ -93,6 +93,24 @@ def print_reasons(skipped: Sequence[Skipped], *, verbose: bool) -> None:
         say(f"  and {rest} more")
 
 
+def print_kept(kept: Sequence[KeptLimit], *, total: int, verbose: bool) -> None:
+    """`total` may be more than were told."""
+    if not total:
+        return
+    say()
+    say("Limits kept on purpose, until their containers restart:")
+    groups: dict[object, list[KeptLimit]] = defaultdict(list)
+    for each in kept:
+        groups[each if verbose else (replica_key(each.name), replace(each, name=""))].append(each)
+    shown = list(groups.values())[: None if verbose else MOST_GROUPS]
+    for group in shown:
+        first, name = group[0], group_name([each.name for each in group])
+        limits = f"stays at {shown_limit(first.current)}, not {shown_limit(first.desired)}"
+        say(f"  {name}: {first.field} {limits}: {first.reason}")
+    if rest := total - sum(map(len, shown)):
+        say(f"  and {rest} more")
+
+
 def print_findings(
     fence: FenceKind | None, conditions: Iterable[ConditionStatus], problems: Iterable[Problem]
 ) -> None:
@@ -109,12 +127,13 @@ def print_report(report: Report, *, json: bool, applied: bool, by: str = "run --
     fence = report.node.fence_kind if report.node else None
     if json:
         found = {"changes": report.changes, "skipped": report.skipped, "problems": report.problems}
-        dump(found | {"fence": fence})
+        dump(found | {"kept": report.kept, "fence": fence})
         return
     say(report.headline, bold=True)
     if report.changes:
         say()
         print_changes(report.changes)
+    print_kept(report.kept, total=len(report.kept), verbose=True)
     if report.skipped:
         say()
         say("Skipped:")

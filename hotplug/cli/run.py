@@ -9,6 +9,7 @@ from hotplug.cli.options import Invocation, unwind_on_signals
 from hotplug.cli.preview import show_preview
 from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
+from hotplug.daemon.readiness import Examination
 from hotplug.daemon.service import Daemon
 from hotplug.model.errors import HotplugError
 from hotplug.model.plan_request import PlanRequest
@@ -16,6 +17,7 @@ from hotplug.model.preview import Preview
 from hotplug.ops.doctor import examine_from_daemon, pod
 from hotplug.ops.install.release import leave_if_asked
 from hotplug.ops.plan import local_preview
+from hotplug.ops.status import with_kept_limits
 from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
 from hotplug.reconcile.timers import SettleTimers
 
@@ -72,6 +74,10 @@ def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
         UseWatcher(wiring.sysroot),
     )
 
+    def examine() -> Examination:
+        readiness, saw_node = examine_from_daemon(wiring.context(), ranges, use)
+        return with_kept_limits(readiness, wiring.observer), saw_node
+
     def plan(request: PlanRequest) -> Preview:
         with wiring.afresh() as own:  # as the command would, so that the loops' caches learn nothing from it
             return local_preview(own.observer, own.one_shot, cpus=request.cpus, memory=request.memory)
@@ -80,7 +86,7 @@ def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
         wiring.observer,
         *wiring.daemon_reconcilers(timers),
         timers,
-        lambda: examine_from_daemon(wiring.context(), ranges, use),
+        examine,
         plan,
         dry_run=dry_run,
     )

@@ -5,17 +5,20 @@ import click
 from hotplug.cli.installed import as_installed
 from hotplug.cli.options import CHANGES_PENDING, Invocation, common, takes_node
 from hotplug.cli.render import dump, say, table
-from hotplug.cli.report import print_grouped_changes, print_reasons
+from hotplug.cli.report import print_grouped_changes, print_kept, print_reasons
 from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
 from hotplug.model.hints import for_pod
 from hotplug.model.memory import SizeRange
+from hotplug.model.node import Reason
 from hotplug.model.preview import Amounts
 from hotplug.model.text import counted, human_bytes
 from hotplug.ops.status import Status, from_node, local_status, remembered_status, remote_status
 from hotplug.planning.node.waiting import SILENT_AFTER
 from hotplug.planning.problems import ORDER_UNKNOWN
+
+_BLIND = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINERS_UNCHECKED)
 
 
 @click.command()
@@ -172,9 +175,15 @@ def _print(status: Status) -> None:
     for title, text in notes.items():
         if text:
             say(f"{title}: {text}")
+    print_kept(status.kept, total=status.kept_count, verbose=False)
     if status.changes is not None:
         say()
-        say(f"{counted(len(status.changes), 'change')} pending:" if status.changes else "No changes pending.")
+        if any(problem.reason in _BLIND for problem in status.problems or ()):
+            say("Containers may need changes that cannot be seen now.", fg="yellow")
+        elif not status.changes:
+            say("No changes pending.")
+        if status.changes:
+            say(f"{counted(len(status.changes), 'change')} pending:")
         print_grouped_changes(status.changes)
     if status.skipped:
         say("Skipped:")

@@ -58,4 +58,4 @@ def _await_answer(cluster: Cluster, request_id: str, text: str, clock: Clock) ->
             trouble = str(error)
         clock.sleep(min(0.05 + waited / 10, 1))
     name = cluster.node_name
-    raise HotplugError(trouble or f"hotplug on {name} does not answer. See `hotplug doctor`, and its log.")
+    raise HotplugError(trouble or f"hotplug on {name} does not answer. See `hotplug doctor {name}`.")

@@ -40,9 +40,7 @@ class PlanAnswer(Stored, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, request_id: str, preview: Preview) -> "PlanAnswer":
-        most = max(
-            len(preview.changes), len(preview.skipped), len(preview.unchanged), len(preview.refused_pods)
-        )
+        most = preview.counts.changes + len(preview.kept) + len(preview.skipped) + len(preview.unchanged)
         while True:
             text = encode(preview).encode()
             packed = zlib.compress(text)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from hotplug.model.changes import Change, Skipped
+from hotplug.model.changes import Change, KeptLimit, Skipped
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import Condition, Problem
@@ -48,7 +48,7 @@ class FallingSwapLimit:
     name: str
     current: int | str
     desired: int | str
-    in_use_bytes: int | None
+    in_use_bytes: int
     peak_bytes: int | None
 
 
@@ -60,6 +60,7 @@ class Counts:
     changed_containers: int = 0
     oom_scores: int = 0
     falling_swap_limits: int = 0
+    kept: int = 0
     left_alone: int = 0
     refused_pods: int = 0
 
@@ -78,6 +79,7 @@ class Preview:
     changes: tuple[Change, ...] = ()
     """Those of containers come last."""
     falling_swap_limits: tuple[FallingSwapLimit, ...] = ()
+    kept: tuple[KeptLimit, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     unchanged: tuple[Skipped, ...] = ()
     """The containers that need no change, and why."""
@@ -91,6 +93,7 @@ class Preview:
             self,
             changes=self.changes[:most],
             falling_swap_limits=self.falling_swap_limits[:most],
+            kept=self.kept[:most],
             skipped=self.skipped[:most],
             unchanged=self.unchanged[:most],
             refused_pods=self.refused_pods[:most],

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from hotplug.model.changes import KeptLimit
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceHistory
 from hotplug.model.hold import PREFIX
@@ -104,6 +105,9 @@ class Readiness(Stored, frozen=True, kw_only=True):
     resizable: tuple[str, ...] | None = None
     """Which of `cpu` and `memory` the kubelet could follow. The verdict is about both together."""
     answers_plans: bool = False
+    kept: tuple[KeptLimit, ...] = ()
+    """The first few of `kept_count`. They are here because this is written seldom, whatever pods do."""
+    kept_count: Count = 0
     proof: Proof | None = None
     """None if the fence is off, or the daemon cannot tell yet."""
 

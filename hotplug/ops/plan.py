@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.plans import ask_for_plan
@@ -11,8 +12,9 @@ from hotplug.host.nominal import nominal_memory
 from hotplug.host.parts import block_size, possible_cpus
 from hotplug.model.changes import Change, Skipped
 from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.node import Node
+from hotplug.model.node import PENDING, Node
 from hotplug.model.plan_request import VERSION, PlanRequest
 from hotplug.model.pod import OOM_SCORE, SWAP_MAX, Pod
 from hotplug.model.preview import Amounts, ConditionStatus, Counts, FallingSwapLimit, Preview, Sizes
@@ -20,6 +22,7 @@ from hotplug.model.quantity import Amount
 from hotplug.model.restart import RestartTrigger
 from hotplug.model.settings import Settings
 from hotplug.model.text import counted
+from hotplug.planning.node.conditions import pending_condition
 from hotplug.planning.node.unplug import Refusal, would_be_refused
 from hotplug.planning.node.waiting import daemon_state
 from hotplug.planning.sizes.nominal import WhatIf, what_if
@@ -35,12 +38,15 @@ def remote_preview(
 ) -> Preview:
     state = node.current_state
     if daemon_state(node, time.time()) != "running":
-        raise HotplugError(f"no daemon is running on {node.name} to make the plan. See `hotplug doctor`.")
+        raise HotplugError(f"no daemon is running on {node.name} to ask. See `hotplug doctor {node.name}`.")
     if state and state.readiness and not state.readiness.answers_plans:
         raise HotplugError(
             f"the daemon on {node.name} is too old to plan from afar. Upgrade it, or run this on that node."
         )
-    return ask_for_plan(cluster, PlanRequest(version=VERSION, id=new_id(), cpus=cpus, memory=memory), clock)
+    request = PlanRequest(version=VERSION, id=new_id(), cpus=cpus, memory=memory)
+    preview = ask_for_plan(cluster, request, clock)
+    problems = (replace(each, message=for_pod(each.message, node.pod)) for each in preview.problems)
+    return replace(preview, problems=tuple(problems))
 
 
 def local_preview(
@@ -73,6 +79,8 @@ def local_preview(
     refusal = would_be_refused(snapshot, outcome.plan.sizes) or Refusal()
     unchanged = () if node.paused else tuple(_unchanged(pods, report, observer.settings))
     falling = tuple(_falling_swap_limits(report))
+    # The node's own plan has the containers' problems only from their last pass.
+    pending = pending_condition(report.problems, outcome.plan.sizes.state.shrink)
     return Preview(
         node=node.name,
         summary=f"What if {node.name} went from {supposed}?" if supposed else report.headline,
@@ -87,12 +95,15 @@ def local_preview(
             target_allocatable=dict(planned.resources.allocatable),
         ),
         counts=_counts(report, falling, unchanged, refusal),
-        conditions=tuple(map(ConditionStatus.of, report.conditions)),
+        conditions=tuple(
+            ConditionStatus.of(pending if each.type == PENDING else each) for each in report.conditions
+        ),
         fence=node.fence_kind,
         problems=report.problems,
         warnings=tuple(_out_of_reach(observer, supposed)) if supposed else (),
         changes=report.changes,
         falling_swap_limits=falling,
+        kept=report.kept,
         skipped=report.skipped,
         unchanged=unchanged,
         refused_pods=refusal.pods,
@@ -114,24 +125,25 @@ def _falls(change: Change) -> bool:
 
 
 def _falling_swap_limits(report: Report) -> Iterator[FallingSwapLimit]:
+    containers = {each.label: each for each in report.containers}
     for change in report.changes:
         if change.kind == "container" and change.field == SWAP_MAX and _falls(change):
             yield FallingSwapLimit(
                 name=change.name,
                 current=change.current,
                 desired=change.desired,
-                in_use_bytes=None,
-                peak_bytes=None,
+                in_use_bytes=containers[change.name].swap_used,
+                peak_bytes=containers[change.name].peaks.get(SWAP_MAX),
             )
 
 
 def _unchanged(pods: Sequence[Pod], report: Report, settings: Settings) -> Iterator[Skipped]:
     mentioned = {each.name for each in report.changes} | {each.name for each in report.skipped}
-    for pod in sorted(pods, key=lambda pod: pod.label):
-        for container in pod.containers:
-            name = f"{pod.label}/{container.name}"
-            if pod.running and container.kind in ("regular", "sidecar") and name not in mentioned:
-                yield Skipped(name, _why_unchanged(pod, settings))
+    mentioned |= {each.name for each in report.kept}
+    by_uid = {pod.uid: pod for pod in pods}
+    for container in sorted(report.containers, key=lambda each: each.label):
+        if container.label not in mentioned and (pod := by_uid.get(container.pod_uid)):
+            yield Skipped(container.label, _why_unchanged(pod, settings))
 
 
 def _why_unchanged(pod: Pod, settings: Settings) -> str:
@@ -155,6 +167,7 @@ def _counts(
         changed_containers=len(changed),
         oom_scores=sum(change.field == OOM_SCORE for change in of_containers),
         falling_swap_limits=len(falling),
+        kept=len(report.kept),
         left_alone=len(skipped - changed) + len(unchanged),
         refused_pods=len(refusal.pods),
     )

@@ -3,11 +3,14 @@
 import time
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.nodes import timestamp
+from hotplug.host.probes import boot_id
 from hotplug.host.sysroot import HostError
 from hotplug.kubelet.pinned import pinned_cpus
-from hotplug.model.changes import Change, Skipped
+from hotplug.model.changes import Change, KeptLimit, Skipped
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.fence import FenceKind
 from hotplug.model.machine import Parts, ResourceList
@@ -15,7 +18,7 @@ from hotplug.model.memory import SizeRange
 from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
 from hotplug.model.pod import Pod
 from hotplug.model.preview import Amounts, ConditionStatus
-from hotplug.model.state import STATE, Ceiling, Extent, Restart, Shrink, Verdict
+from hotplug.model.state import STATE, Ceiling, Extent, Readiness, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
 from hotplug.model.witness import Proof
 from hotplug.planning.node.unplug import room_for_pods
@@ -25,6 +28,8 @@ from hotplug.planning.sizes.admission import refusals_may_differ, refused
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.shrinking import read_range
+
+_MOST_KEPT_ON_NODE = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +80,9 @@ class Status:
     offline: Parts
     offline_memory_bytes: int
     conditions: list[ConditionStatus]
+    kept: tuple[KeptLimit, ...]
+    """From afar, only the first few."""
+    kept_count: int
     refused_pods: list[str] | None = None
     refused_pods_may_differ: bool = False
     # Only the machine itself knows the rest.
@@ -124,6 +132,8 @@ def from_node(node: Node) -> Status:
         hot_add=readiness.verdict if readiness else None,
         hold_policy=(readiness and readiness.policy) or None,
         range=readiness.range if readiness else None,
+        kept=readiness.kept if readiness else (),
+        kept_count=readiness.kept_count if readiness else 0,
         refused_pod_count=state.refused_pods if state else 0,
         well=daemon == "running" and not raised and not blocked,
         heartbeat_age_seconds=max(0, int(time.time() - pending.heartbeat)) if pending else None,
@@ -147,6 +157,12 @@ def from_node(node: Node) -> Status:
             ConditionStatus.of(each) for name in (PENDING, UNPLUGGED) if (each := node.conditions.get(name))
         ],
     )
+
+
+def with_kept_limits(readiness: Readiness, observer: Observer) -> Readiness:
+    """For the daemon to put on the Node, so that `status` can show them from afar."""
+    kept = observer.records.container_report.load(boot_id(observer.sysroot)).kept
+    return structs.replace(readiness, kept=kept[:_MOST_KEPT_ON_NODE], kept_count=len(kept))
 
 
 def _last_errors(observer: Observer, boot: str) -> list[Noted]:
@@ -213,6 +229,8 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         name: min(count, shown.get(name, count)) for name, count in room_for_pods(snapshot, sizes).items()
     }
     labels = {pod.uid: pod.label for pod in pods}
+    # While the runtime is away, the last pass that saw the containers knows best.
+    kept = observer.records.container_report.load(node.boot).kept if report.errors else report.kept
     limits = read_range(sysroot, config)
     return replace(
         _with_refused(status, pods, room),
@@ -228,6 +246,8 @@ def local_status(observer: Observer, one_shot: OneShot, cluster: Cluster, node: 
         range=limits,
         changes=report.changes,
         skipped=report.skipped,
+        kept=kept,
+        kept_count=len(kept),
         pinned_containers_that_lost_cpus={
             f"{labels.get(uid, uid)}/{name}".rstrip("/"): str(cpus - online)
             for (uid, name), cpus in pinned.items()

@@ -101,6 +101,7 @@ class OneShot:
             report,
             changes=(*changes, *last.applied),
             skipped=(*report.skipped, *result.plan.skipped),
+            kept=tuple(result.plan.kept),
             problems=last.plan.problems,
             errors=(*report.errors, *filter(None, [result.error]), *last.errors),
         )
@@ -114,9 +115,8 @@ class OneShot:
             return supposed.applied_to(actual) if supposed else actual
 
         def suppose(snapshot: NodeSnapshot) -> NodeSnapshot:
-            if (
-                supposed and snapshot.node and snapshot.pods is None
-            ):  # a node that was never resized reads none
+            # The snapshot of a node that was never resized has no pods.
+            if supposed and snapshot.node and snapshot.pods is None:
                 snapshot = replace(snapshot, pods=tuple(self._cluster(snapshot.kubelet).pods.refresh()))
             return replace(snapshot, machine=machine(snapshot.machine))
 
@@ -132,6 +132,8 @@ class OneShot:
                 report,
                 changes=report.changes + result.plan.changes,
                 skipped=(*report.skipped, *result.plan.skipped),
+                kept=tuple(result.plan.kept),
+                containers=result.snapshot.containers,
                 problems=report.problems + result.plan.problems,
                 errors=(*report.errors, *filter(None, [result.error])),
             )

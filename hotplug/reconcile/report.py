@@ -1,11 +1,13 @@
 """What a command reports of its passes, or of a plan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hotplug.model.changes import Change, Skipped
+from hotplug.model.changes import Change, KeptLimit, Skipped
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import FAILURES, Condition, Node, Problem, Reason
+from hotplug.model.pod import Container
 from hotplug.model.request import Response
 from hotplug.model.resources import describe_move
 from hotplug.reconcile.node import NodeResult
@@ -19,6 +21,9 @@ class Report:
     conditions: tuple[Condition, ...]
     changes: tuple[Change, ...]
     skipped: tuple[Skipped, ...] = ()
+    kept: tuple[KeptLimit, ...] = ()
+    containers: Sequence[Container] = ()
+    """Those that a plan has looked at."""
     problems: tuple[Problem, ...] = ()
     errors: tuple[HotplugError, ...] = ()
 

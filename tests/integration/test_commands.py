@@ -1,9 +1,11 @@
 """No command may answer for another machine or another size than the one that was meant."""
 
 import json
+import math
 
 import pytest
 
+from hotplug.sim import Pod
 from tests.integration.rig import hotplug
 
 
@@ -51,3 +53,35 @@ def test_named_node_with_no_kubeconfig_asks_for_the_kubeconfig(command, tmp_path
     said = hotplug(*command.split(), "--node-name", "w3", code=None, env=nowhere).stderr
     assert "with --kubeconfig" in said
     assert "--node-name" not in said
+
+
+def test_status_with_the_runtime_down_never_says_that_nothing_is_pending(rig):
+    daemon = rig.start()
+    rig.node.runtime.stop()
+    rig.machine.plug_memory("2Gi")
+    rig.wait_reason("RuntimeUnavailable")
+    assert "RuntimeUnavailable" in [each["reason"] for each in rig.json("status")["problems"]]
+    assert "No changes pending" not in rig.run("status").stdout
+    rig.wait_for(lambda: math.isnan(daemon.metrics.registry.get_sample_value("hotplug_pending_containers")))
+    assert "runtime" in rig.from_laptop("plan", code=1).stderr
+
+
+def test_status_shows_kept_limits_here_and_the_first_few_from_afar(build):
+    rig = build(pods=(Pod("web", replicas=7, requests={"memory": "128Mi"}, limits={"memory": "200Mi"}),))
+    names = [f"{pod.key}/main" for pod in rig.pods]
+    for name in names:
+        rig.pods.container(name).use_swap(100 << 20)
+    rig.start(verdict_interval=0.1)
+
+    def from_afar():
+        return json.loads(rig.from_laptop("status -o json").stdout)
+
+    rig.machine.plug_memory("2Gi")
+    there = rig.wait_for(lambda: (found := from_afar())["kept_count"] == 7 and found["well"] and found)
+    here = rig.json("status")
+    assert ([each["name"] for each in here["kept"]], there["kept"]) == (names, here["kept"][:5])
+    assert "default/web-*/main (7): memory.swap.max stays at" in rig.run("status").stdout
+    assert "could be OOM-killed\n  and 2 more" in rig.from_laptop("status").stdout
+    for name in names:
+        rig.node.kubelet.restart_container(name)
+    rig.wait_for(lambda: from_afar()["kept_count"] == 0)

@@ -19,7 +19,7 @@ from hotplug.model.request import Request, Verb
 from hotplug.sim import Pod
 from tests.integration.rig import EVERY_CLASS, WEB
 
-GIB = 1 << 30
+MIB, GIB = 1 << 20, 1 << 30
 REPLICAS = Pod("api", replicas=20, requests={"memory": "32Mi"}, limits={"memory": "64Mi"})
 
 
@@ -199,3 +199,25 @@ def test_condition_and_status_name_the_same_pods_and_admit_to_a_tie(build):
     assert "would fail default/z. It may fail others instead" in message
     status = rig.json("status")
     assert (status["refused_pods"], status["refused_pods_may_differ"]) == (["default/z"], True)
+
+
+def test_falling_swap_limits_stand_beside_the_swap_in_use_and_kept_ones_beside_their_reason(build):
+    rig = build(pods=(Pod("web", replicas=3, requests={"memory": "400Mi"}, limits={"memory": "420Mi"}),))
+    heavy, light, _ = names = [f"{pod.key}/main" for pod in rig.pods]
+    rig.pods.container(heavy).use_swap(300 * MIB)
+    for in_use in (20 * MIB, 8 * MIB):
+        rig.pods.container(light).use_swap(in_use)
+    rig.start()
+    plan = afar(rig, "plan --memory +2Gi")
+    falling = [
+        (each["name"], each["in_use_bytes"], each["peak_bytes"]) for each in plan["falling_swap_limits"]
+    ]
+    assert falling == [(light, 8 * MIB, 20 * MIB), (names[2], 0, 0)]
+    assert [(each["name"], each["field"]) for each in plan["kept"]] == [(heavy, "memory.swap.max")]
+    text = "\n".join(words(rig.from_laptop("plan --memory +2Gi").stdout))
+    assert "default/web-*/main (2) 429 MiB → 207 MiB up to 8 MiB up to 20 MiB" in text
+    assert f"{heavy}: memory.swap.max stays at 429 MiB, not 207 MiB: it has used too much swap" in text
+    assert not rig.events("ContainerLimitKept")
+    rig.machine.plug_memory("2Gi")
+    rig.wait_for(lambda: (now := afar(rig, "plan"))["kept"] == plan["kept"] and not now["changes"])
+    rig.from_laptop("plan --exit-code")
