@@ -8,8 +8,9 @@ from hotplug.cli.logs import configure_logging
 from hotplug.cli.options import Invocation
 from hotplug.cli.render import dump, say, table
 from hotplug.devices.inventory import scan
+from hotplug.devices.occupancy import Occupancy, read_occupancy
 from hotplug.devices.plugin import serve
-from hotplug.devices.rules import load_rules
+from hotplug.devices.rules import SlotRule, load_rules
 from hotplug.host.notify import notify
 from hotplug.host.probes import CPUS, read_ids
 from hotplug.host.sysroot import BusyError
@@ -30,7 +31,7 @@ def command() -> None:
 @_rules
 @vital
 def list_(call: Invocation, *, rules_file: str | None) -> None:
-    """Check the rules, and show what each matches. Needs no kubelet."""
+    """Check the rules, and show what each matches and who holds or awaits a slot. Needs no kubelet."""
     sysroot = call.sysroot
     rules = load_rules(sysroot, rules_file)
     inventory = scan(sysroot, rules)
@@ -39,10 +40,7 @@ def list_(call: Invocation, *, rules_file: str | None) -> None:
         say(f"warning: {warning}", fg="yellow", err=True)
     if call.json:
         devices = [{"resource": rule.resource, "matches": found} for rule, found in inventory.matches]
-        slots = [
-            {"resource": rule.resource, "slots": rule.limit(cpus), "deadline_seconds": float(rule.deadline)}
-            for rule in rules.slots
-        ]
+        slots = [_slots_json(rule, cpus, read_occupancy(sysroot, rule.resource)) for rule in rules.slots]
         dump({"devices": devices, "slots": slots, "warnings": inventory.warnings})
         return
     rows: list[tuple[object, ...]] = []
@@ -59,6 +57,26 @@ def list_(call: Invocation, *, rules_file: str | None) -> None:
         basis = f" ({each.per_cpu:g} per CPU, {counted(cpus, 'CPU')})" if each.per_cpu else ""
         limit = counted(each.limit(cpus), "startup slot")
         say(f"{each.resource}: {limit}{basis}, deadline {each.deadline:g} s")
+        _say_occupancy(read_occupancy(sysroot, each.resource))
+
+
+def _slots_json(rule: SlotRule, cpus: int, occupancy: Occupancy | None) -> dict[str, object]:
+    return {
+        "resource": rule.resource,
+        "slots": rule.limit(cpus),
+        "deadline_seconds": float(rule.deadline),
+        "occupancy": occupancy,
+    }
+
+
+def _say_occupancy(occupancy: Occupancy | None) -> None:
+    if occupancy is None:
+        say("  Who is starting is shown to root, while `hotplug devices run` is running.")
+        return
+    say(f"  Starting: {', '.join(occupancy.starting) or 'none'}")
+    say(f"  Waiting:  {', '.join(occupancy.waiting) or 'none'}")
+    if occupancy.problem:
+        say(f"  No slot can be given for now: {occupancy.problem}", fg="yellow")
 
 
 @command.command()

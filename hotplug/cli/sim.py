@@ -144,14 +144,20 @@ def set_(
 @click.option("--memory-limit", metavar="SIZE", help="Its memory limit.")
 @click.option("--memory-use", metavar="SIZE", default="0", help="How much memory it really uses.")
 @click.option("--replicas", type=_COUNT, default=1, metavar="N", help="How many such pods.")
+@click.option("--resource", metavar="NAME", help="A device plugin's resource, of which it asks for one.")
+@click.option("--never-ready", is_flag=True, help="It runs, but never passes its readiness probe.")
 @_node
-def add_pod(name: str, memory_use: str, replicas: int, sysroot: str | None, **given: str | None) -> None:
+def add_pod(
+    name: str, memory_use: str, replicas: int, never_ready: bool, sysroot: str | None, **given: str | None
+) -> None:
     """Create the pod [NAMESPACE/]NAME. It is Pending until it fits."""
     requests = {key: value for key in ("cpu", "memory") if (value := given[key])}
     limits = {key: value for key in ("cpu", "memory") if (value := given[f"{key}_limit"])}
+    if resource := given["resource"]:
+        limits[resource] = "1"
     namespace, _, name = name.rpartition("/")
     more = {"namespace": namespace or "default", "replicas": replicas, "memory_use": memory_use}
-    _order(sysroot, "AddPod", _checked(Pod, name, requests, limits, **more))
+    _order(sysroot, "AddPod", _checked(Pod, name, requests, limits, ready=not never_ready, **more))
 
 
 @command.command("delete-pod")

@@ -4,8 +4,10 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import msgspec
 import structlog
 
+from hotplug.devices.occupancy import Occupancy
 from hotplug.devices.rules import SlotRule
 from hotplug.devices.starting import Notes, Place, Sight, revise, starting, with_grant
 from hotplug.host.store import Record
@@ -35,6 +37,7 @@ class Gate:
         *,
         look: Callable[[str], Sight],
         record: Record[Notes],
+        occupancy: Record[Occupancy],
         boot: str,
         patience: float = PATIENCE,
     ) -> None:
@@ -42,6 +45,7 @@ class Gate:
         self._rule = rule
         self._look = look
         self._record = record
+        self._occupancy = occupancy
         self._boot = boot
         self._patience = patience
         self._notes = record.load(boot)
@@ -82,6 +86,8 @@ class Gate:
                 except HotplugError as error:
                     self._log.warning("no slot can be given for now", reason=str(error), once=True)
                     self._why = str(error)
+                    last = self._occupancy.load(self._boot)
+                    self._occupancy.save(self._boot, msgspec.structs.replace(last, problem=self._why))
                 stop.wait(_REST)
             if not stop.is_set():
                 self.wake.wait(_BUSY_INTERVAL if self._calls or self._holders != frozenset() else None)
@@ -110,10 +116,11 @@ class Gate:
                     self._log.info("slot given", pod=place.pod, starting=len(holders), slots=limit)
             self._notes, self._holders = notes, frozenset(holders)
             self._why = f"{counted(len(holders), 'pod')} starting, {limit} allowed"
-            try:  # before any answer, so that a crash cannot forget a grant
-                self._record.save(self._boot, notes)
-            except HotplugError as error:
-                self._log.warning("grants are kept in memory only", reason=str(error), once=True)
+            self._record.save(self._boot, notes)  # before any answer, so that a crash cannot forget a grant
+            if failure := self._record.failure:
+                self._log.warning("grants are kept in memory only", reason=failure, once=True)
+            waiting = tuple(pod for pod in self._line if sight.pods is None or pod in sight.pods)
+            self._occupancy.save(self._boot, Occupancy(tuple(sorted(holders)), waiting))
             for call in granted:
                 self._answer(call, None)
 

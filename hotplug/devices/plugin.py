@@ -12,6 +12,7 @@ import structlog
 from hotplug.devices.gate import Gate
 from hotplug.devices.inotify import FolderEvents
 from hotplug.devices.lists import DeviceList, TicketList
+from hotplug.devices.occupancy import PLUGIN_LOCK, occupancy_record
 from hotplug.devices.registration import Registration
 from hotplug.devices.rules import Rules
 from hotplug.devices.scanner import DeviceScanner
@@ -56,7 +57,7 @@ def serve(
                 stack.callback(wake.set)
                 stack.callback(stop.set)
 
-        stack.enter_context(pass_lock(sysroot, "devices", wait=2))
+        stack.enter_context(pass_lock(sysroot, PLUGIN_LOCK, wait=2))
         scanner = DeviceScanner(sysroot, rules)
         if rules.devices:
             # The kernel's event comes before udev's properties; udev's never comes without udevd.
@@ -75,7 +76,10 @@ def serve(
             tracker = stack.enter_context(closing(PodTracker(sysroot, settings, kubelets)))
         for rule in rules.slots:
             record = Record(sysroot, f"slots/{rule.resource}", empty=Notes())
-            gates.append(Gate(rule, look=tracker.look, record=record, boot=boot_id(sysroot)))
+            occupancy = occupancy_record(sysroot, rule.resource)
+            gates.append(
+                Gate(rule, look=tracker.look, record=record, occupancy=occupancy, boot=boot_id(sysroot))
+            )
             device_lists.append(TicketList(rule.resource, admit=gates[-1].admit))
 
         directory = sysroot.path(PLUGIN_DIR)

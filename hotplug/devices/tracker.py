@@ -23,6 +23,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.settings import Settings
 from hotplug.reconcile.connections import ClusterConnection, cri_endpoint
 
+_STATUS_TIMEOUT = 1.0
 log = structlog.get_logger()
 
 
@@ -113,12 +114,19 @@ class PodTracker:
             if place not in marked:
                 continue
             if container.id not in started:
-                try:
-                    started[container.id] = runtime.container_status(container.id).started_at / 1e9
-                except cri.CriError as error:
-                    if error.not_found:
-                        continue
-                    raise
+                started[container.id] = _start_time(runtime, container.id, place)
             runs.append(Run(container.id, place, started[container.id]))
         self._started = started
         return tuple(runs)
+
+
+def _start_time(runtime: cri.Client, container_id: str, place: Place) -> float:
+    """If the runtime cannot say, now. That may lengthen this one's turn, and closes no other slot."""
+    try:
+        return runtime.container_status(container_id, timeout=_STATUS_TIMEOUT).started_at / 1e9
+    except cri.CriError as error:
+        if not error.not_found:
+            log.warning(
+                "a start is timed from now, as its status is unknown", pod=place.pod, reason=str(error)
+            )
+        return time.time()

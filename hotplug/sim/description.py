@@ -175,7 +175,6 @@ class Description(_Part, frozen=True):
     runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
     pods: tuple[Pod, ...] = ()
     devices: tuple[Device, ...] = ()
-    """With any, the kubelet takes device plugins."""
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)

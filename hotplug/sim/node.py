@@ -22,6 +22,7 @@ from hotplug.sim.kernel.machine import Machine
 from hotplug.sim.kernel.processes import Processes
 from hotplug.sim.kernel.uevents import Uevents
 from hotplug.sim.kernel.watcher import Watcher
+from hotplug.sim.kubelet.devices import DeviceManager
 from hotplug.sim.kubelet.kubelet import Kubelet
 from hotplug.sim.plugins import Plugins
 from hotplug.sim.pods import Pods
@@ -200,12 +201,10 @@ class SimNode:
         self.services = stack.enter_context(contextlib.closing(Services(world, self.systemd)))
         self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)
         stack.callback(self.plugins.stop)
-        self.kubelet.on_running = self.plugins.follow_kubelet
+        DeviceManager(world, self.kubelet, self.plugins).attach()
         self.kubelet.start()
         for device in description.devices:
             self.devices.plug(device)
-        if description.devices:
-            self.plugins.start()
         for pod in description.pods:
             self.pods.add(pod)
         if period := description.kubelet.status_period:

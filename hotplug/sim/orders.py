@@ -111,8 +111,6 @@ class PlugDevice(Order, frozen=True):
 
     def carry_out(self, node: SimNode) -> str:
         names = node.devices.plug(self.device)
-        if node.kubelet.process and not node.plugins.enabled:
-            node.plugins.start()
         return f"Plugged {some([f'/dev/{name}' for name in names])}."
 
 

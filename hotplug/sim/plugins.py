@@ -30,6 +30,7 @@ class Allocation:
     files: dict[str, tuple[str, str]]
     """Host path and permissions, by the path in the container."""
     env: dict[str, str]
+    container: str
 
 
 @dataclass(eq=False, slots=True)
@@ -49,27 +50,29 @@ class _Plugin:
 
 
 class Plugins:
-    """Off until `start`. Pods are named as in `node.pods`, and their one container is `main`."""
+    """It serves while the kubelet runs. Pods are named as in `node.pods`."""
 
     def __init__(self, api: ApiServer) -> None:
         self._api, self._world = api, api.world
         self._server: tuple[grpc.Server, ThreadPoolExecutor] | None = None
         self._plugins: dict[str, _Plugin] = {}
-        self._held: dict[str, Allocation] = {}
+        self._held: dict[str, list[Allocation]] = {}
         self._admitting = threading.Lock()
         self.registrations: list[str] = []
-        self.enabled = False
+
+    @property
+    def serving(self) -> bool:
+        return self._server is not None
 
     def follow_kubelet(self, running: bool) -> None:
-        if not running:
-            self.stop()
-        elif self.enabled:
+        if running:
             self.start()
+        else:
+            self.stop()
 
     def start(self) -> None:
         """As a starting kubelet does, this deletes every socket in the directory."""
         self.stop()
-        self.enabled = True
         directory, resources = map(self._world.tree.locate, (DIRECTORY, _POD_RESOURCES))
         for folder in (directory, os.path.dirname(resources)):
             os.makedirs(folder, exist_ok=True)
@@ -100,9 +103,10 @@ class Plugins:
         plugin = self._plugins.get(resource)
         return plugin.healthy if plugin else {}
 
-    def admit(self, pod: str, resource: str, amount: int = 1) -> Allocation:
+    def admit(self, pod: str, resource: str, amount: int = 1, container: str = "main") -> Allocation:
         with self._admitting:
-            taken = {each for held in self._held.values() if held.resource == resource for each in held.ids}
+            given = (held for of_pod in self._held.values() for held in of_pod)
+            taken = {each for held in given if held.resource == resource for each in held.ids}
             free = [each for each in self.healthy(resource) if each not in taken]
             if len(free) < amount:
                 raise PluginError(
@@ -121,22 +125,23 @@ class Plugins:
                 plugin.call("Allocate", request)
             ).container_responses
             files = {each.container_path: (each.host_path, each.permissions) for each in answer.devices}
-            self._held[pod] = Allocation(resource, tuple(ids), files, dict(answer.envs))
-            return self._held[pod]
+            allocation = Allocation(resource, tuple(ids), files, dict(answer.envs), container)
+            self._held.setdefault(pod, []).append(allocation)
+            return allocation
 
     def pre_start(self, pod: str, *, timeout: float = 30) -> None:
         """Returns when the pod's container may be created."""
-        held = self._held[pod]
-        plugin = self._plugins.get(held.resource)
-        if plugin is None:
-            raise PluginError(f"no plugin serves {held.resource}")
-        if plugin.options.pre_start_required:
-            plugin.call("PreStartContainer", messages.DeviceIDs(devices_ids=held.ids), timeout)
+        for held in self._held.get(pod, ()):
+            plugin = self._plugins.get(held.resource)
+            if plugin is None:
+                raise PluginError(f"no plugin serves {held.resource}")
+            if plugin.options.pre_start_required:
+                plugin.call("PreStartContainer", messages.DeviceIDs(devices_ids=held.ids), timeout)
 
     def release(self, pod: str) -> None:
         """The plugin is never told."""
         with self._admitting:
-            del self._held[pod]
+            self._held.pop(pod, None)
 
     def _register(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         request = messages.RegisterRequest.FromString(data)
@@ -181,8 +186,10 @@ class Plugins:
 
     def _list(self, _request: bytes, _context: grpc.ServicerContext) -> bytes:
         reply = messages.ListPodResourcesResponse()
-        for pod, held in list(self._held.items()):
+        for pod, of_pod in list(self._held.items()):
             namespace, _, name = pod.rpartition("/")
             entry = reply.pod_resources.add(name=name, namespace=namespace or "default")
-            entry.containers.add(name="main").devices.add(resource_name=held.resource, device_ids=held.ids)
+            for held in of_pod:
+                container = entry.containers.add(name=held.container)
+                container.devices.add(resource_name=held.resource, device_ids=held.ids)
         return bytes(reply.SerializeToString())

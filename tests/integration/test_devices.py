@@ -12,6 +12,8 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
+from hotplug.devices.occupancy import read_occupancy
+from hotplug.host.sysroot import Sysroot
 from hotplug.sim import Description, Device, KubeletSettings, Pod, SimNode, control
 from hotplug.sim.plugins import DIRECTORY, PluginError
 
@@ -24,8 +26,7 @@ ADAPTER_ID = "serial/by-id/usb-A1"
 
 @pytest.fixture
 def node():
-    description = Description(kubelet=KubeletSettings(status_period=0), devices=(Device("fuse"),))
-    with SimNode(description) as node:
+    with SimNode(Description(kubelet=KubeletSettings(status_period=0))) as node:
         yield node
 
 
@@ -54,6 +55,7 @@ def hotplug(node, *arguments):
 
 
 def test_a_device_comes_and_goes_and_passes_from_pod_to_pod(node, run):
+    node.devices.plug(Device("fuse"))
     plugin = run(devices=[SERIAL_RULE, {"resource": "example.com/fuse", "path": "/dev/fuse", "count": 3}])
     node.wait_for(
         lambda: node.plugins.healthy("example.com/fuse") == {"fuse": [], "fuse#2": [], "fuse#3": []}
@@ -166,6 +168,19 @@ def test_six_pods_start_two_at_a_time(node, run, crowd, upset):
     assert (crowd.most, crowd.starting()) == (2, [])
 
 
+@pytest.mark.parametrize("fault", ["fail", "hang"])
+def test_a_holder_whose_status_cannot_be_read_keeps_only_its_own_slot(node, run, crowd, fault):
+    getattr(node.runtime, fault)(container="default/sick/main", method="ContainerStatus")
+    run(slots=[{"resource": STARTUP, "count": 3}])
+    crowd.add("sick")
+    crowd.wait(started=1)
+    crowd.add(*"abc")
+    crowd.wait(started=3)
+    node.pods.set_ready("sick")
+    crowd.wait(started=4)
+    assert crowd.most == 3
+
+
 def test_slots_per_cpu_follow_a_hot_plug_and_a_deleted_pod_frees_one(node, run, crowd):
     run(slots=[{"resource": STARTUP, "per_cpu": 0.5}])
     crowd.add(*"abcd")
@@ -223,7 +238,7 @@ def test_list_needs_no_kubelet_and_warns_of_an_idle_rule(node):
     assert [SERIAL, ADAPTER_ID, "/dev/ttyUSB0", "1", "1"] in map(str.split, table.stdout.splitlines())
     assert "devices[1] (example.com/none) matches nothing" in table.stderr
     assert [[each["id"] for each in rule["matches"]] for rule in listing["devices"]] == [[ADAPTER_ID], []]
-    assert listing["slots"] == [{"resource": STARTUP, "slots": 3, "deadline_seconds": 300}]
+    assert listing["slots"] == [{"resource": STARTUP, "slots": 3, "deadline_seconds": 300, "occupancy": None}]
 
 
 def test_the_sim_command_plugs_devices_that_the_example_rules_match():
@@ -242,6 +257,37 @@ def test_the_sim_command_plugs_devices_that_the_example_rules_match():
         listing = json.loads(output("devices", "list", "--rules", example, "-o", "json"))
         listener.stop()
     assert [[each["id"] for each in rule["matches"]] for rule in listing["devices"]] == [["ttyUSB1"], [], []]
+
+
+def test_simulated_pods_queue_for_slots_and_list_shows_who_holds_and_who_waits(node, run):
+    plugin = run(slots=[{"resource": STARTUP, "count": 2}])
+    node.wait_for(lambda: node.api.node["status"]["allocatable"].get(STARTUP))
+    listener = control.serve(node, list)
+    add = ["sim", "add-pod", "web", "--replicas=4", f"--resource={STARTUP}", "--never-ready"]
+    subprocess.run([*HOTPLUG, *add, "--sysroot", node.sysroot], check=True)
+    listener.stop()
+
+    def named(phase):
+        return sorted(pod.key for pod in node.pods if pod.phase == phase)
+
+    def occupancy():
+        return read_occupancy(Sysroot(node.sysroot), STARTUP)
+
+    node.wait_for(lambda: len(occupancy().waiting) == len(named("Running")) == 2, 30)
+    first, queue = named("Running"), occupancy().waiting
+    assert f"Starting: {', '.join(first)}\n  Waiting:  {', '.join(queue)}" in hotplug(node, "list").stdout
+    assert sorted(queue) == named("Pending")
+
+    node.pods.delete(first[0])
+    node.wait_for(lambda: named("Pending") == [queue[1]], 30)
+    (slots,) = json.loads(hotplug(node, "list", "-o", "json").stdout)["slots"]
+    assert slots["occupancy"] == {"starting": named("Running"), "waiting": [queue[1]], "problem": ""}
+
+    node.runtime.fail(method="ListContainers")
+    node.wait_for(lambda: "the container runtime" in occupancy().problem, 30)
+    plugin.kill()
+    plugin.wait()
+    assert occupancy() is None
 
 
 def test_a_bad_rule_is_refused_before_anything_is_served(node):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hotplug.devices.gate import Gate
+from hotplug.devices.occupancy import occupancy_record
 from hotplug.devices.reports import read_report
 from hotplug.devices.rules import SlotRule
 from hotplug.devices.starting import Notes, Place, PodReport, Run, Sight, revise, starting, with_grant
@@ -106,7 +107,13 @@ class Queue:
         self.pool = pool
         record = Record(Sysroot(root), "slots", empty=Notes())
         rule = SlotRule(resource="a.io/s", count=1)
-        self.gate = Gate(rule, look=self.look, record=record, boot="1")
+        self.gate = Gate(
+            rule,
+            look=self.look,
+            record=record,
+            occupancy=occupancy_record(Sysroot(root), rule.resource),
+            boot="1",
+        )
 
     def look(self, _resource):
         tickets = {name: Place(name, "main") for name in self.pods}
@@ -177,7 +184,14 @@ def test_a_stopping_gate_keeps_nobody_waiting(queue):
 def test_a_long_wait_ends_in_an_error_that_says_why(queue, tmp_path):
     queue.ask("a").result()
     record = Record(Sysroot(tmp_path), "slots", empty=Notes())
-    gate = Gate(SlotRule(resource="a.io/s", count=1), look=queue.look, record=record, boot="1", patience=0.01)
+    gate = Gate(
+        SlotRule(resource="a.io/s", count=1),
+        look=queue.look,
+        record=record,
+        occupancy=occupancy_record(Sysroot(tmp_path), "a.io/s"),
+        boot="1",
+        patience=0.01,
+    )
     gate.step()
     with pytest.raises(
         HotplugError, match=r"waiting for a startup slot of a\.io/s: 1 pod starting, 1 allowed"

@@ -60,6 +60,8 @@ class Kubelet:
         self.preempted: list[str] = []
         """Pods that it killed to fit a critical one in."""
         self.on_failed: Callable[[SimPod], object] = lambda pod: None
+        self.on_released: Callable[[SimPod], object] = lambda pod: None
+        self.may_start: Callable[[SimPod], bool] = lambda pod: True
         self.on_running: Callable[[bool], object] = lambda running: None
         self._used: Counter[str] = Counter()
         self._arrived: dict[str, SimPod] = {}
@@ -163,7 +165,7 @@ class Kubelet:
             self.sync_pods()
             if self._runtime.up:
                 for pod in self.pods.values():
-                    self._run(pod)
+                    self.run(pod)
                 self._evict()
 
     def restart_container(self, name: str) -> SimContainer:
@@ -172,7 +174,7 @@ class Kubelet:
         with self._world.lock:
             pod = {pod.key: pod for pod in self.pods.values()}[key]
             pod.containers[member].exit()
-            self._run(pod)
+            self.run(pod)
             return pod.containers[member]
 
     def take(self, pod: SimPod) -> None:
@@ -215,13 +217,13 @@ class Kubelet:
         if name := shortfall(requests, self._used, allocatable):
             figures = f"requested: {requests[name]}, used: {self._used[name]}, capacity: {allocatable[name]}"
             self.refused.append(pod.key)
-            self._fail(pod, f"OutOf{name}", f"Node didn't have enough resource: {name}, {figures}")
+            self.fail(pod, f"OutOf{name}", f"Node didn't have enough resource: {name}, {figures}")
             return
         self.pods[pod.uid] = pod
         self._used.update(requests)
         self._volumes.sync(pod, allocatable)
         if self._runtime.up:
-            self._run(pod)
+            self.run(pod)
 
     def _preempt(self, pod: SimPod, allocatable: Counter[str]) -> None:
         requests = pod.workload.requests
@@ -229,10 +231,10 @@ class Kubelet:
         if lacking:
             for victim in victims(pod.workload, lacking, self.pods.values()):
                 self.preempted.append(victim.key)
-                self._fail(victim, "Preempting", "Preempted in order to admit critical pod")
+                self.fail(victim, "Preempting", "Preempted in order to admit critical pod")
 
-    def _run(self, pod: SimPod) -> None:
-        if pod not in self._deleted and self.runner.run(pod, self.rules):
+    def run(self, pod: SimPod) -> None:
+        if pod not in self._deleted and self.may_start(pod) and self.runner.run(pod, self.rules):
             pod.phase = "Running"
             self.publish(pod)
 
@@ -240,8 +242,9 @@ class Kubelet:
         if self.pods.pop(pod.uid, None):
             self._used.subtract(pod.workload.requests)
         self.runner.stop(pod)
+        self.on_released(pod)
 
-    def _fail(self, pod: SimPod, reason: str, message: str) -> None:
+    def fail(self, pod: SimPod, reason: str, message: str) -> None:
         self._release(pod)
         pod.phase, pod.reason, pod.message = "Failed", reason, message
         pod.containers.clear()
@@ -266,7 +269,7 @@ class Kubelet:
         ]
         if victim := min(candidates, key=rank, default=None):
             self.evicted.append(victim.key)
-            self._fail(victim, "Evicted", "The node was low on resource: memory.")
+            self.fail(victim, "Evicted", "The node was low on resource: memory.")
 
 
 def _check(rules: Rules) -> None:
