@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from hotplug.host.balloon import balloon_gauge
 from hotplug.host.sysroot import HostError, Sysroot
-from hotplug.model.idset import IdSet
+from hotplug.model.idset import MOST_CPUS, IdSet
 from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, HUGEPAGES, MEMORY, STORAGE, SWAP, Machine
 from hotplug.model.quantity import KIB, MIB, format_binary
@@ -19,7 +19,7 @@ _MEMINFO = re.compile(r"\n(MemTotal|SwapTotal): *([0-9]+) kB$", re.MULTILINE)  #
 
 def read_ids(sysroot: Sysroot, name: str) -> IdSet:
     try:
-        return IdSet.parse(sysroot.read(name))
+        return IdSet.parse(sysroot.read(name), MOST_CPUS)
     except ValueError:
         raise HostError(f"{sysroot.path(name)}: not a list such as 0-3,8.") from None
 

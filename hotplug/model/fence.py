@@ -1,10 +1,12 @@
 """The fence, which keeps the scheduler off a raised Node until the kubelet has seen the raise."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from hotplug.model.hold import PREFIX
 from hotplug.model.node_resources import NodeResources
-from hotplug.model.stored import Stored, decode
+from hotplug.model.stored import Seconds, Stored, decode
 
 FENCE = f"{PREFIX}fence"
 TAINT_KEY = f"{PREFIX}resizing"
@@ -24,8 +26,8 @@ class Fence(Stored, frozen=True, kw_only=True):
     version: int
     boot: str
     kind: FenceKind
-    since: float
-    timeout: float
+    since: Seconds
+    timeout: Seconds
     owns_cordon: bool = False
     """False if the Node was cordoned already, by an operator or for an unplug."""
     marker: str = ""
@@ -50,11 +52,11 @@ class Fence(Stored, frozen=True, kw_only=True):
 class FenceHistory(Stored, frozen=True, kw_only=True):
     """The last fence, from which the next one is paced."""
 
-    closed: float
-    opened: float
-    repaid: float
+    closed: Seconds
+    opened: Seconds
+    repaid: Seconds
     """By then the Node will have been open for four fifths of the time."""
-    failures: int = 0
+    failures: Annotated[int, msgspec.Meta(ge=0)] = 0
     """Fences in a row that ended without proof."""
     witnessed: str = ""
     """The marker of its raise, if the witness proved that. Otherwise `opened` dates a status write."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+MOST_CPUS = 1 << 16
 _LIMIT = 1 << 24
 
 

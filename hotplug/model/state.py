@@ -9,13 +9,13 @@ from hotplug.model.changes import KeptLimit
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceHistory
 from hotplug.model.hold import PREFIX
-from hotplug.model.idset import NONE, IdSet
+from hotplug.model.idset import MOST_CPUS, NONE, IdSet
 from hotplug.model.kubelet import ProcessId
 from hotplug.model.machine import CPU, MEMORY, Parts
 from hotplug.model.memory import MemoryParts, SizeRange
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.request import Response
-from hotplug.model.stored import Stored, decode
+from hotplug.model.stored import Seconds, Stored, decode
 from hotplug.model.witness import Proof
 
 STATE = f"{PREFIX}state"
@@ -28,6 +28,10 @@ class Extent(Stored, frozen=True, kw_only=True):
     cpus: IdSet
     memory: Positive
     """With a balloon's share counted in."""
+
+    def __post_init__(self) -> None:
+        if len(self.cpus) > MOST_CPUS:
+            raise ValueError("no machine has that many CPUs")
 
     def amounts(self) -> dict[str, int]:
         return {CPU: len(self.cpus) * 1000, MEMORY: self.memory}
@@ -46,7 +50,7 @@ class Ceiling(Stored, frozen=True, kw_only=True):
 
 class Shrink(Stored, frozen=True, kw_only=True):
     to: Ceiling
-    deadline: float
+    deadline: Seconds
     ready: bool = False
     """The pods fit. Until then only the Node is lowered."""
     slack: Count = 0
@@ -71,7 +75,7 @@ class Shrink(Stored, frozen=True, kw_only=True):
 
 
 class Restart(Stored, frozen=True, kw_only=True):
-    at: float
+    at: Seconds
     size: str
     outcome: Literal["started", "done", "failed"]
     message: str = ""

@@ -1,6 +1,6 @@
 """How stored values are written and read."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -8,6 +8,10 @@ from hotplug.model.idset import IdSet
 from hotplug.model.node_resources import NodeResources
 
 T = TypeVar("T")
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]
+"""A time or a duration. Anybody who may annotate a Node can store one, and no date is as large as a float."""
+_MOST_IDS = 1 << 21
+"""More memory blocks than any machine has. A longer list takes gigabytes to go through."""
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,7 +32,10 @@ def _encode_value(value: IdSet | NodeResources) -> object:
 def _decode_value(kind: type, stored: Any) -> IdSet | NodeResources:
     if kind is NodeResources:
         return NodeResources.parse(msgspec.convert(stored, dict[str, str]))
-    return IdSet.parse(str(stored))
+    ids = IdSet.parse(str(stored))
+    if len(ids) > _MOST_IDS:
+        raise ValueError("no machine has that many parts")
+    return ids
 
 
 def encode_over(value: Stored, stored: str) -> str:
@@ -49,7 +56,7 @@ def _keep_unknown(value: object, old: object, new: dict[str, Any]) -> None:
 
 
 def decode(text: str | bytes, model: type[T]) -> T | None:
-    """None if it is garbled."""
+    """None if it is garbled, or holds what cannot be true."""
     try:
         return msgspec.json.decode(text, type=model, dec_hook=_decode_value)
     except (ValueError, RecursionError):

@@ -9,7 +9,7 @@ from hotplug.model.machine import CPU, Parts, ResourceList
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
 from hotplug.model.text import human_bytes, some
-from hotplug.planning.steps import BringOnline, SetKubepods, SetZone, StepFailure
+from hotplug.planning.steps import BringOnline, PatchStatus, SetKubepods, SetZone, StepFailure
 
 ORDER_UNKNOWN = " It may fail others instead, as it admits pods created in the same second in no fixed order."
 
@@ -91,6 +91,8 @@ def step_failed(failure: StepFailure) -> Problem:
             return Problem(Reason.ONLINE_FAILED, f"Cannot bring online: {failure.message}")
         case SetZone():
             return Problem(Reason.ONLINE_FAILED, f"memory_zone cannot take effect: {failure.message}")
+        case PatchStatus():
+            return unfinished([failure.message])
         case _:
             return Problem(
                 Reason.FENCE_FAILED,

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import structs
+
 from hotplug.model.changes import Change
 from hotplug.model.idset import NONE, IdSet
 from hotplug.model.kubelet import Kubelet
@@ -14,6 +16,7 @@ from hotplug.model.pod import Pod
 from hotplug.model.reading import Reading
 from hotplug.model.request import Budget, Request
 from hotplug.model.restart import RestartPreflight, RestartTrigger
+from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, NodeCheckpoint, Readiness, State
 from hotplug.planning.steps import Action, SetKubepods, StepFailure
 
@@ -28,6 +31,7 @@ class Settled:
     """Work has stayed undone for too long to go unreported. None with no history."""
 
 
+_LONGEST_DEBT, _LONGEST_DEBT_IN_TIMEOUTS = 3600, 20
 ANY_REQUEST = "*"
 Onlining = Literal["arrivals", "all"] | None
 """Which offline parts to bring up. Those of a prepared shrink stay offline."""
@@ -157,6 +161,16 @@ def load_state(node: Node | None, checkpoint: NodeCheckpoint, boot: str) -> Stat
     """This boot's state: the Node's, or failing that the machine's copy."""
     state = node.state if node else None
     return state if state and state.boot == boot else checkpoint.state
+
+
+def with_plausible_fence(state: State | None, uptime: float, settings: Settings) -> State | None:
+    """A last fence from the future, or an endless debt for it, would put every raise off for ever."""
+    if state is None or state.fence is None:
+        return state
+    most_owed = max(_LONGEST_DEBT, _LONGEST_DEBT_IN_TIMEOUTS * settings.fence_timeout)
+    if state.fence.opened <= uptime + settings.fence_timeout and state.fence.repaid <= uptime + most_owed:
+        return state
+    return structs.replace(state, fence=None)
 
 
 def is_paused(node: Node | None, checkpoint: NodeCheckpoint) -> bool:

@@ -65,10 +65,8 @@ class Result:
     """The snapshot is outdated, and another pass is due at once."""
     unanswered: NodeResources | None = None
     """The Node's figures if a patch that has had no answer lands."""
-
-    @property
-    def timed_out(self) -> bool:
-        return any(isinstance(error, ApiError) and not error.status for error in self.errors)
+    timed_out: bool = False
+    """A request for the Node itself has had no answer. Trouble with any other holds up no write."""
 
     def raise_failure(self) -> None:
         for error in (*self.errors, *(HotplugError(each.message) for each in self.failures), self.conflict):
@@ -117,7 +115,8 @@ def _attempt(action: Action, io: NodeIO, result: Result) -> bool:
             result.failures.append(StepFailure(action, str(error)))
         else:
             result.errors.append(error)
-            if isinstance(action, Evict) and error.status:
+            result.timed_out |= not error.status and not isinstance(action, Evict)
+            if error.is_refusal or (isinstance(action, Evict) and error.status):
                 result.failures.append(StepFailure(action, str(error)))
     except HotplugError as error:
         result.errors.append(error)

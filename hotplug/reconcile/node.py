@@ -14,7 +14,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event, Node, Problem
 from hotplug.model.node_resources import NodeResources
 from hotplug.planning.node.checkpoint import next_checkpoint
-from hotplug.planning.node.conditions import plan_report
+from hotplug.planning.node.conditions import pending_condition, plan_report
 from hotplug.planning.node.fence import plan_lift
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.node.patches import sign_off_patch
@@ -61,9 +61,9 @@ class NodeReconciler:
         snapshot = self._observer.snapshot(intent, errors, fresh=fresh, override=self._with_last_result)
         plan = plan_node(snapshot, self._settings)
         self.may_be_fenced |= plan.fences
-        result = execute(
-            plan.steps, self._io_for(snapshot, plan), Result(node=snapshot.node, errors=list(errors))
-        )
+        unanswered = any(isinstance(error, ApiError) and not error.status for error in errors)
+        result = Result(node=snapshot.node, errors=list(errors), timed_out=unanswered and not snapshot.node)
+        execute(plan.steps, self._io_for(snapshot, plan), result)
         self._observer.witness.notice(snapshot.kubelet, result.node)
         self._errors = tuple(str(error) for error in result.errors[len(errors) :])
         self._remember(snapshot, plan, result.node, result.unanswered)
@@ -151,7 +151,7 @@ class NodeReconciler:
             cluster = self._observer.cluster.anyhow()
             node = cluster.cached_node() or cluster.fetch_node()
             if node.boot == boot_id(self._observer.sysroot):
-                steps = plan_report(node, [problem], self._clock.now())
+                steps = plan_report(node, [pending_condition([problem])], self._clock.now())
                 execute(steps, replace(self._io, cluster=lambda: cluster), Result(node=node)).raise_failure()
 
     def sign_off(self) -> None:

@@ -27,7 +27,7 @@ from hotplug.planning import problems
 from hotplug.planning.node.plan import dry_runs_needed
 from hotplug.planning.shrinking.prepare import evictions_to_try
 from hotplug.planning.sizes.rules import actual_size, loss
-from hotplug.planning.snapshot import Intent, NodeSnapshot, load_state, parts_to_watch
+from hotplug.planning.snapshot import Intent, NodeSnapshot, load_state, parts_to_watch, with_plausible_fence
 from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.damper import Damper
 from hotplug.reconcile.readers import Reader
@@ -100,6 +100,7 @@ class Observer:
         present = self.inventory.present()
         machine = self.machines.read(kubelet.config)
         state = load_state(node, checkpoint, machine.boot)
+        state = with_plausible_fence(state, self.clock.uptime(), self.settings)
         offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state))
         actual = self.damper.actual(machine, state)
         cap, cap_error = self._cap(state)

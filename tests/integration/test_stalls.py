@@ -1,6 +1,7 @@
 """One sick thing holds up nothing else in the node's loop, and what is said about it is true."""
 
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -76,6 +77,77 @@ def test_a_stalled_reader_of_the_log_holds_up_no_lift_and_no_exit(rig):
             daemon.kill()
             os.close(reading)
             os.close(writing)
+
+
+def fill_annotations(rig, *, leaving):
+    used = sum(len(name) + len(text) for name, text in rig.api.annotations.items())
+    rig.api.annotate("a", "x" * ((256 << 10) - used - leaving - 1))
+
+
+@pytest.mark.parametrize("room", [0, 200])
+def test_a_loss_is_reported_on_a_node_with_no_room_for_the_hold(build, room):
+    rig = build(cpus=4, settings={"pending_after": "100ms"})
+    rig.start()
+    fill_annotations(rig, leaving=room)
+    rig.machine.unplug_cpus(2)
+
+    assert "CPUs 2-3" in rig.wait_reason("ResourcesLost", LOST)["message"]
+    assert "Too long" in rig.wait_reason("Unfinished")["message"]
+    rig.wait_for(lambda: rig.events(LOST))
+    rig.api.annotate("a", None)
+    rig.wait_for(lambda: rig.capacity("cpu") == "2")
+    rig.wait_reason("UpToDate")
+
+
+def test_a_condition_lands_on_a_node_with_no_room_for_the_state(rig):
+    rig.start()
+    fill_annotations(rig, leaving=0)
+    rig.machine.plug_cpus(1, online=False)
+
+    assert "Too long" in rig.wait_reason("OfflineArrivals")["message"]
+    rig.api.annotate("a", None)
+    rig.wait_for(lambda: "arrived" in rig.state() and "Too long" not in rig.condition()["message"])
+
+
+def test_a_list_of_pods_that_hangs_holds_up_no_loss(build):
+    rig = build(cpus=4, settings={"api_timeout": "1s"})
+    rig.run("run --once")
+    rig.api.hang(resource="pods")
+    rig.machine.unplug_cpus(2)
+
+    assert "timed out" in rig.run("run --once", 1).stderr
+    assert (rig.capacity("cpu"), rig.condition(LOST)["status"]) == ("2", "True")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"accepted": {"cpus": "0-16777215", "memory": 1 << 30}},
+        {"accepted": {"cpus": "0-1000000", "memory": 1 << 30}},
+        {"seen": {"blocks": "0-16777215"}},
+        {"fence": {"closed": 1, "opened": 2, "repaid": 3, "failures": -3}},
+        {"fence": {"closed": 1, "opened": 1e10, "repaid": 1e10, "failures": 2}},
+        {"fence": {"closed": 1, "opened": 2, "repaid": 1e10}},
+        {"restart": {"at": 1e300, "size": "", "outcome": "done"}},
+        {"shrink": {"to": {"cpus": 1}, "deadline": 1e300}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("copy", ["sound", "as bad"])
+def test_a_state_that_cannot_be_true_is_mended(rig, change, copy):
+    rig.run("run --once")
+    state = rig.state() | change
+    rig.api.annotate("hotplug.internal/state", json.dumps(state))
+    if copy == "as bad":
+        record = json.loads(rig.node.tree.read("run/hotplug/node.json"))
+        record["value"]["state"] = state
+        rig.write("run/hotplug/node.json", json.dumps(record))
+    rig.machine.plug_cpus(1)
+
+    rig.run("status", None)
+    rig.run("run --once")
+    assert (is_open_at(rig, 3), rig.conditions_ever_true()) == (True, set())
+    assert not any(rig.state().get(name) == value for name, value in change.items())
 
 
 def test_a_failing_runtime_is_no_error_of_the_machine_and_its_end_is_announced(build, logged):

@@ -64,9 +64,9 @@ def conditions_to_write(node: Node, wanted: Sequence[Condition], now: float) -> 
     return tuple(stamped) if due else ()
 
 
-def plan_report(node: Node, problems: Sequence[Problem], now: float) -> tuple[Step, ...]:
-    """For a pass that cannot plan the rest. It may raise HotPlugPending, and never clears it."""
-    due = conditions_to_write(node, [pending_condition(problems)], now) if problems else ()
+def plan_report(node: Node, wanted: Sequence[Condition], now: float) -> tuple[Step, ...]:
+    """A write of conditions alone, which needs no dry run and no room among the annotations."""
+    due = conditions_to_write(node, wanted, now)
     return (Step(PatchStatus(NodePatch(conditions=due))),) if due else ()
 
 

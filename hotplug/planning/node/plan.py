@@ -27,6 +27,7 @@ from hotplug.planning.sizes.assessment import assess
 from hotplug.planning.snapshot import NodeSnapshot
 from hotplug.planning.steps import (
     Evict,
+    PatchStatus,
     TakeOffline,
 )
 
@@ -49,7 +50,11 @@ def _must_try_taint(snapshot: NodeSnapshot, node: Node, publication: Publication
 
 def plan_node(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     plan = _plan_size(snapshot, settings)
-    return replace(plan, steps=plan.steps + zone_steps(snapshot, settings))
+    steps = plan.steps + zone_steps(snapshot, settings)
+    if snapshot.own_node and snapshot.failed(PatchStatus):
+        # The conditions usually go with the figures and the state, and must not be refused with them.
+        steps = plan_report(snapshot.own_node, plan.conditions, snapshot.now) + steps
+    return replace(plan, steps=steps)
 
 
 def _plan_size(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
@@ -93,10 +98,10 @@ def _without_node(plan: NodePlan, snapshot: NodeSnapshot, reason: str) -> NodePl
 
 
 def _without_dry_run(plan: NodePlan, snapshot: NodeSnapshot, node: Node) -> NodePlan:
-    """The figures stay as they are, but the condition may still be written."""
-    plan = _without_node(plan, snapshot, "the API server did not answer a dry run")
+    """The figures stay as they are, but the conditions may still be written."""
+    plan = _without_node(plan, snapshot, "a dry run failed")
     plan = with_raised_conditions(plan, snapshot)
-    return replace(plan, steps=plan.steps + plan_report(node, plan.problems, snapshot.now))
+    return replace(plan, steps=plan.steps + plan_report(node, plan.conditions, snapshot.now))
 
 
 def _plan_resources(
