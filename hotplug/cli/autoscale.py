@@ -75,9 +75,8 @@ def _address(text: str) -> str:
 @click.option(
     "--max-per-hour",
     type=click.IntRange(1),
-    default=_DEFAULTS.max_per_hour,
     metavar="N",
-    help="The most resizes begun in an hour.",
+    help="The most resizes begun in an hour. By default 12 for each annotated node, and at least 120.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the decisions of one pass, and change nothing.")
 @click.option("--hypervisors", "file", metavar="FILE", help=f"By default, {DEFAULT_PATH}.")
@@ -131,8 +130,7 @@ def command(
 def _describe(plan: Plan, policy: Policy) -> Iterator[str]:
     resizes = [step for step in plan.steps if isinstance(step, Resize)]
     for step in resizes:
-        assert step.record.attempt
-        move = f"from {step.record.attempt.start} to {step.record.attempt.to}"
+        move = f"from {step.attempt.start} to {step.attempt.to}"
         if step.resumed:
             yield f"{step.node} is being resized {move}."
         elif step.pods:

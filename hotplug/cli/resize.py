@@ -15,19 +15,16 @@ import click
 from hotplug.cli.options import CPU_AMOUNT, DURATION, MEMORY_AMOUNT, takes_node
 from hotplug.cli.render import dump, say, table, warn
 from hotplug.cluster.api import Api
-from hotplug.cluster.client import Cluster, all_nodes
-from hotplug.cluster.kubeconfig import user_kubeconfigs
+from hotplug.cluster.kubeconfig import admin_kubeconfigs
 from hotplug.host.sysroot import read_user_file
-from hotplug.model.errors import InputError
 from hotplug.model.quantity import Amount
 from hotplug.model.resize import Wanted
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.planning.resizing.limits import memory_step
+from hotplug.planning.resizing.options import Options, Result
 from hotplug.resize.config import DEFAULT_PATH, parse_hypervisors
-from hotplug.resize.fleet import resize_each
+from hotplug.resize.fleet import Fleet, Survey, resize_each
 from hotplug.resize.hypervisors import Hypervisor, from_entries
-from hotplug.resize.operation import Survey, fetch_node, resize_node, survey
-from hotplug.resize.options import Options, Result
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -79,27 +76,30 @@ def command(
     if flags["force"] and not flags["evict"]:
         raise click.UsageError("--force has no effect without --evict.")
     hypervisors, as_json = load_hypervisors(file), output == "json"
-    if not (paths := [kubeconfig] if kubeconfig else user_kubeconfigs()):
-        raise InputError("this needs a kubeconfig. Give it with --kubeconfig or KUBECONFIG.")
-    with closing(Api(paths, context=context)) as api:
-        nodes = [fetch_node(Cluster(api, node_name))] if node_name else all_nodes(api, selector or "")
-        if not nodes:
-            raise InputError(f"--selector: no Node has the labels {selector}. See `kubectl get nodes`.")
-        nodes.sort(key=lambda each: each.name)
-        if not (cpus or memory):
-            _show({each.name: survey(each, hypervisors) for each in nodes}, as_json, many=bool(selector))
-            return
+    with (
+        closing(Api(admin_kubeconfigs(kubeconfig), context=context)) as api,
+        closing(Fleet(api, hypervisors)) as fleet,
+    ):
+        nodes = [fleet.fetch(node_name)] if node_name else fleet.select(selector or "")
         wanted, names = Wanted(cpus=cpus, memory=memory), [each.name for each in nodes]
-        options, cancel = Options(by=_who(), **flags), threading.Event()
+        if not (cpus or memory):
+            _show({name: fleet.survey(name) for name in names}, as_json, many=bool(selector))
+            return
+        batch, picks_up = "", False
+        if selector and any(each and each.relative for each in (cpus, memory)):
+            batch, picks_up = fleet.batch_for(selector, nodes, wanted)
+        if picks_up:
+            say("Picking up the unfinished run. No node is changed twice.", err=as_json)
+        options, cancel = Options(by=_who(), batch=batch, **flags), threading.Event()
 
         def resize(name: str) -> Result:
-            prefix = f"{name}: " * bool(selector)
+            prefix = f"{name}: " if selector else ""
 
             def progress(text: str) -> None:
                 with suppress(OSError):  # a terminal that has gone is no reason to stop half-way
                     say(prefix + text, err=as_json)
 
-            result = resize_node(api, hypervisors, name, wanted, options, say=progress, cancel=cancel)
+            result = fleet.resize(name, wanted, options, say=progress, cancel=cancel)
             with suppress(OSError):
                 _print(result, prefix, as_json)
             return result
@@ -111,12 +111,16 @@ def command(
             )
         finally:
             restore()
+        complete = len(results) == len(names) and not any(each.error for each in results)
+        if batch and complete and not options.dry_run and not fleet.end_batch(batch, names):
+            warn(
+                ["the run's end could not be recorded, so for an hour the same command will change nothing."]
+            )
     skipped = [name for name in names if name not in {each.node for each in results}]
     if skipped:
         say(f"error: stopped, so these were not begun: {some(skipped, 20)}.", err=True)
-    done = [each.node for each in results if each.status == "resized"]
-    if done and len(done) < len(names) and any(each and each.relative for each in (cpus, memory)):
-        warn([f"the same command would change {some(done, 20)} once more. To go on, give an absolute size."])
+    if batch and not complete and any(each.status == "resized" for each in results):
+        warn(["within an hour, the same command goes on with the rest, and changes no node twice."])
     if as_json and (selector or results):
         facts = [_facts(each) for each in results]
         dump({"nodes": facts, "skipped": skipped} if selector else facts[0])
@@ -160,7 +164,7 @@ def _print(result: Result, prefix: str, as_json: bool) -> None:
     elif as_json:
         return
     elif result.status == "planned":
-        evictions = f", evicting {some([pod.name for pod in result.must_go], 50)}" * bool(result.must_go)
+        evictions = f", evicting {some([pod.name for pod in result.must_go], 50)}" if result.must_go else ""
         move = f"would go from {result.before} to" if result.before != result.target else "already has"
         say(f"{result.node} {move} {result.target}{evictions}. Nothing was changed.")
     else:

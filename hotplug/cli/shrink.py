@@ -141,7 +141,7 @@ def _ask_about_losses(requests: RequestClient, request: Request) -> tuple[str, .
 @wired
 def finish(call: Invocation, wiring: Wiring) -> None:
     """Confirm the new size, once the hypervisor has taken the resources."""
-    size = _send(wiring, Verb.FINISH_SHRINK)
+    size = _send(wiring, Request(verb=Verb.FINISH_SHRINK))
     warn(size.warnings)
     if call.json:
         dump({"cpus": size.cpus, "memory_bytes": size.memory, "warnings": size.warnings})
@@ -151,19 +151,20 @@ def finish(call: Invocation, wiring: Wiring) -> None:
 
 @command.command()
 @takes_node
+@click.option("--force", is_flag=True, help="Even if a resize has begun to unplug.")
 @wired
-def abort(call: Invocation, wiring: Wiring) -> None:
+def abort(call: Invocation, wiring: Wiring, *, force: bool) -> None:
     """Put back everything that prepare changed, except evicted pods."""
-    aborted = _send(wiring, Verb.ABORT_SHRINK).aborted
+    aborted = _send(wiring, Request(verb=Verb.ABORT_SHRINK, force=force)).aborted
     if call.json:
         dump({"aborted": aborted})
     else:
         say("The shrink is undone." if aborted else "No shrink is prepared.")
 
 
-def _send(wiring: Wiring, verb: Verb) -> Response:
+def _send(wiring: Wiring, request: Request) -> Response:
     unwind_on_signals()
-    answer = wiring.requests(wiring.any_cluster()).send(Request(verb=verb))
+    answer = wiring.requests(wiring.any_cluster()).send(request)
     answer.raise_failure()
     return answer.response
 

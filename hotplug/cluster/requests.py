@@ -1,6 +1,5 @@
 """Write a request on the Node, and wait for the daemon's state to answer. It works alike from a laptop."""
 
-import math
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -13,13 +12,10 @@ from hotplug.cluster.client import Cluster
 from hotplug.host.clock import Clock
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.node import Node, NodePatch
-from hotplug.model.request import REQUEST, VERSION, Phase, Request, Response, Verb
+from hotplug.model.request import ANSWER_SECONDS, REQUEST, Phase, Request, Response, Verb
 from hotplug.model.settings import Settings
 from hotplug.model.stored import encode
 
-_PICK_UP = 45
-"""Seconds for the daemon to take a request up. One pass can last 30 while it takes parts offline."""
-_CLOCK_SKEW = 300
 _POLLS_TO_READ = 12
 Say = Callable[[str], None]
 
@@ -45,12 +41,8 @@ class RemoteRequests:
         cluster: Cluster,
         settings: Settings,
         clock: Clock | None = None,
-        *,
-        first_poll: float = math.inf,
     ) -> None:
-        """With `first_poll`, it looks sooner at first: most answers take one pass."""
         self._cluster, self._settings, self._clock = cluster, settings, clock or Clock()
-        self._first_poll = first_poll
 
     @property
     def is_remote(self) -> bool:
@@ -92,10 +84,8 @@ class RemoteRequests:
             self._clock.sleep(self._settings.retry_min / 2)
 
     def _addressed(self, request: Request, node: Node) -> Request:
-        deadline = self._clock.now() + _PICK_UP + _CLOCK_SKEW
-        return structs.replace(
-            request, version=VERSION, id=request.id or new_id(), boot=node.boot, deadline=deadline
-        )
+        named = structs.replace(request, id=request.id or new_id())
+        return named.addressed(boot=node.boot, now=self._clock.now())
 
     def _answer_without_writing(self, request: Request) -> Answer | None:
         return None
@@ -115,7 +105,7 @@ class RemoteRequests:
             )
         if other and other.id != request.id and request.verb is not Verb.ABORT_SHRINK and not self.unattended:
             response = _response_to(other, node)
-            if not response.done if response else other.deadline - _CLOCK_SKEW > self._clock.now():
+            if not response.done if response else other.sent_at + ANSWER_SECONDS > self._clock.now():
                 raise HotplugError(f"another hotplug is at work on {node.name}. Try again shortly.")
         return NodePatch(annotations={REQUEST: encode(request)})
 
@@ -124,7 +114,7 @@ class RemoteRequests:
         patience = request.timeout * (request.verb is Verb.PREPARE_SHRINK) + 3 * self._settings.fence_timeout
         while True:
             waited = self._clock.uptime() - began
-            node = self._look(request, patient=waited < _PICK_UP + patience)
+            node = self._look(request, patient=waited < ANSWER_SECONDS + patience)
             response = _response_to(request, node) if node else last
             for line in response.progress[len(last.progress) if last else 0 :] if response else ():
                 say(line)
@@ -137,13 +127,13 @@ class RemoteRequests:
                 raise HotplugError(
                     "another request, or a reboot, took this one's place. See `hotplug status`."
                 )
-            if waited > _PICK_UP + patience * bool(response or last):
+            if waited > ANSWER_SECONDS + patience * bool(response or last):
                 raise HotplugError(
                     f"hotplug on {self._cluster.node_name} does not answer. Run `hotplug doctor` there."
                 )
             check()
             if not response or response == last:
-                self._clock.sleep(min(self._settings.retry_min / 2, self._first_poll + waited / 10))
+                self._clock.sleep(self._settings.retry_min / 2)
             last = response or last
 
     def _look(self, request: Request, *, patient: bool) -> Node | None:

@@ -20,7 +20,7 @@ class Worker:
         self._busy_since: float | None = None
         self.woken_at = time.monotonic()
         """When the first event behind the present pass arrived."""
-        self.thread = threading.Thread(target=self._loop, name=name, daemon=True)
+        self.thread = threading.Thread(target=self.run, name=name, daemon=True)
 
     def wake(self, after: float = 0) -> None:
         with self._changed:
@@ -59,7 +59,8 @@ class Worker:
     def _due(self) -> float:
         return min(self._burst[1], self._burst[0] + _LONGEST_BURST) if self._burst else self._timer
 
-    def _loop(self) -> None:
+    def run(self) -> None:
+        """Until it is stopped. `thread` runs this, or else the caller does."""
         while True:
             with self._changed:
                 while (wait := self._due() - time.monotonic()) > 0 and not self._stopped:

@@ -1,7 +1,7 @@
 """What a command asks of the daemon, and the daemon's answer, which is part of its state."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -14,6 +14,9 @@ from hotplug.model.stored import Stored, decode
 
 REQUEST = f"{PREFIX}request"
 VERSION = 1
+ANSWER_SECONDS = 45
+"""For the daemon to take a request up. One pass can last 30 while it takes parts offline."""
+_CLOCK_SKEW = 300
 _Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
 _Seconds = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
 
@@ -77,6 +80,18 @@ class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timeout: _Seconds = 300
     lasts: _Seconds = 1800
     """How long the prepared shrink waits for its end."""
+    resource: Literal["cpu", "memory"] | None = None
+    """The only one of which `online` brings parts up."""
+    force: bool = False
+    """Abort even a shrink whose resize has begun its unplug."""
+
+    def addressed(self, *, boot: str, now: float) -> "Request":
+        deadline = now + ANSWER_SECONDS + _CLOCK_SKEW
+        return msgspec.structs.replace(self, version=VERSION, boot=boot, deadline=deadline)
+
+    @property
+    def sent_at(self) -> float:
+        return self.deadline - ANSWER_SECONDS - _CLOCK_SKEW
 
     @property
     def prepares_shrink(self) -> bool:

@@ -128,27 +128,38 @@ def run(nodes, waiting, alike=10):
 def decide(kubeconfig):
     import hotplug.cli.autoscale  # noqa: F401 - for the memory that it takes
     from hotplug.cluster.api import Api
-    from hotplug.model.vm import Range, VirtualMachine, VmSize
+    from hotplug.cluster.clock import ClusterClock
+    from hotplug.model.vm import Listing, MachineRef, Range, VirtualMachine, VmSize
     from hotplug.planning.autoscaling.plan import plan
     from hotplug.planning.autoscaling.snapshot import Policy, Resize
-    from hotplug.resize.autoscale.machines import Surveyor
+    from hotplug.resize.autoscale.inventory import InventoryReader
     from hotplug.resize.autoscale.view import ClusterView
     from hotplug.resize.hypervisors import Hypervisor
 
     class Driver:
-        def find(self, wanted):
-            size, host = VmSize(cpus=8, memory_bytes=32 * GIB), wanted.node[:-1]
+        def list_machines(self):
+            known = (each.identity for each in nodes)
+            return Listing(
+                machines=tuple(MachineRef(id=n.node, name=n.node, uuid=n.system_uuid) for n in known)
+            )
+
+        def close(self):
+            pass
+
+        def read(self, machine):
+            size, host = VmSize(cpus=8, memory_bytes=32 * GIB), machine.name[:-1]
             ranges = {"cpus": Range(least=8, most=64), "memory": Range(least=32 * GIB, most=256 * GIB)}
             facts = {"size": size, "next_start": size, "host": host, "host_free_memory": 200 * GIB}
-            return [VirtualMachine(id=wanted.node, name=wanted.node, **ranges, **facts)]
+            return VirtualMachine(id=machine.id, name=machine.name, **ranges, **facts)
 
     view, began = ClusterView(Api(kubeconfig, timeout=60)), time.process_time()
     view.refresh()
     listing = time.process_time() - began
     view.refresh()  # after a broken watch, both copies are held at once
-    surveyor = Surveyor([Hypervisor(name="all", connect=Driver)], lambda: None, patience=0)
+    hypervisors, clock = [Hypervisor(name="all", connect=Driver)], ClusterClock(lambda: None)
+    reader = InventoryReader(hypervisors, clock, duplicate_uuid_wait=0, changed=lambda: None)
     nodes = view.nodes.items()
-    while len(surveyor.inventory(nodes).machines) < len(nodes):
+    while len(reader.read(nodes).machines) < len(nodes):
         time.sleep(0.2)
     timings = {}
     for name, limit in {
@@ -158,7 +169,7 @@ def decide(kubeconfig):
         demand, clock, cpu = {}, [], []
         for _ in range(ROUNDS):
             began = time.monotonic(), time.process_time()
-            snapshot = view.snapshot(time.time(), nodes, surveyor.inventory(nodes))
+            snapshot = view.snapshot(time.time(), nodes, reader.read(nodes))
             decided = plan(snapshot, Policy(**limit), demand)
             demand = decided.demand
             clock.append(time.monotonic() - began[0])

@@ -11,6 +11,7 @@ from hotplug.planning.autoscaling.nodes import Inventory
 from hotplug.planning.autoscaling.plan import plan
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Policy, Resize, Snapshot, Store
+from hotplug.planning.resizing.options import Result
 from hotplug.resize.autoscale.view import read_cluster_node
 from tests.bench.results import Row, Series, at_most
 from tests.unit.cluster_objects import GIB, MIB, machine, node, read
@@ -32,7 +33,8 @@ class Guest:
     dimms: list = field(default_factory=list)
     ends: float = math.inf
     moves: list = field(default_factory=list)
-    record: object = None
+    history: object = None
+    attempt: object = None
     cpu_used: int = 0
     memory_used: int = 0
 
@@ -51,14 +53,14 @@ class Guest:
             self.name, self.cpus, self.memory, most=MOST, eviction_percent=5, readiness={"range": limits}
         )
         [self.seen] = read(read_cluster_node, [made])
-        self.record = self.record or self.seen.scaling.record
+        self.history = self.history or self.seen.scaling.history
         dimms = tuple(VmDimm(slot=slot, size_bytes=size) for slot, size in enumerate(self.dimms))
         ceiling = 64, 256 * GIB if len(dimms) < SLOTS else self.memory
         self.machine = machine(self.seen, removal="any", dimms=dimms, ceiling=ceiling)
         self.offers = self.seen.allocatable
 
-    def begin(self, record, now):
-        self.record, attempt = record, record.attempt
+    def begin(self, attempt, now):
+        self.attempt = attempt
         self.ends = now + (GROWING if attempt.grows else SHRINKING)
         if not attempt.grows:  # the Node is lowered first
             [lowered] = read(
@@ -67,8 +69,9 @@ class Guest:
             self.offers = lowered.allocatable
 
     def end(self, now, status="resized"):
-        attempt, self.ends = self.record.attempt, math.inf
-        self.record = self.record.after(status, grows=attempt.grows, now=now)
+        attempt, self.attempt, self.ends = self.attempt, None, math.inf
+        result = Result(node=self.name, status=status)
+        self.history = self.history.after(result, grows=attempt.grows, began=attempt.since, now=now)
         if status == "resized":
             self.moves.append((now, attempt.to.cpus - self.cpus, attempt.to.memory - self.memory))
             self.cpus, more = attempt.to.cpus, attempt.to.memory - self.memory
@@ -163,19 +166,19 @@ class Week:
         guests = self.guests.values()
         snapshot = Snapshot(
             now=now,
-            nodes=[replace(g.seen, scaling=replace(g.seen.scaling, record=g.record)) for g in guests],
+            nodes=[replace(g.seen, scaling=replace(g.seen.scaling, history=g.history)) for g in guests],
             pods=list(self.pods.values()),
             inventory=Inventory(machines={each.name: each.machine for each in guests}),
-            running={each.name for each in guests if each.record.attempt},
+            running={each.name: each.attempt for each in guests if each.attempt},
         )
         decided = plan(snapshot, self.policy, self.demand)
         self.demand = decided.demand
         for step in decided.steps:
             match step:
                 case Resize():
-                    self.guests[step.node].begin(step.record, now)
+                    self.guests[step.node].begin(step.attempt, now)
                 case Store():
-                    self.guests[step.node].record = step.record
+                    self.guests[step.node].history = step.history
                 case CancelShrink():
                     self.guests[step.node].end(now, "cancelled")
 

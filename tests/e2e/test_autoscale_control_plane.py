@@ -105,7 +105,7 @@ def test_a_pod_binds_where_a_node_was_chosen_and_nowhere_if_none_was(api):
     for case in cases:
         api.request("DELETE", f"/api/v1/namespaces/{case.name}/pods/{case.name}")
         if step := chosen.get(case.name):
-            size, most = step.record.attempt.to, case.maxima[step.node]
+            size, most = step.attempt.to, case.maxima[step.node]
             assert size.cpus <= most[0]
             assert size.memory <= most[1]
             enlarge(api, case, step.node, (size.cpus, size.memory))

@@ -17,18 +17,17 @@ import pytest
 from structlog.testing import capture_logs
 
 from hotplug.cli.run import build_daemon
-from hotplug.cluster.api import ApiError
 from hotplug.model.quantity import Amount, parse_whole
 from hotplug.model.resize import Wanted
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
 from hotplug.sim import Pod
-from tests.integration.resizing import GIB, RECORD, Resizer, Through
+from tests.integration.resizing import GIB, Resizer, Through
 from tests.integration.rig import Rig
 
 EVERY = os.environ.get("EVERY_FAULT") == "1"
 START = (4, 4 * GIB)
 PODS = (Pod("db", requests={"cpu": "1", "memory": "1Gi"}, priority=100), Pod("batch", requests={"cpu": "1"}))
-METHODS = ("find", "read", "resize", "save")
+METHODS = ("list_machines", "read", "resize", "save")
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -115,12 +114,11 @@ class Trial(ExitStack):
 
         def mortal(name):
             def call(real, *arguments, **more):
-                is_step = arguments[0] != "GET" and (name == "find" or threading.current_thread() is main)
-                if not fatal and is_step and next(steps) == step:
-                    fatal.append(f"{name} {str(more.get('body', ''))[:300]}")
+                if not fatal and arguments[:1] != ("GET",) and next(steps) == step:
+                    fatal.append(f"{name} {str(more.get('body', ''))[-400:]}")
                 if not fatal:
                     return real(*arguments, **more)
-                raise Killed if threading.current_thread() is main else ApiError("dead")
+                raise Killed if threading.current_thread() is main else HypervisorError("dead")
 
             return call
 
@@ -164,7 +162,7 @@ class Trial(ExitStack):
 
 
 def each_kill(scenario, first):
-    for step in itertools.count(0, 1) if EVERY else itertools.count(first, 8):
+    for step in itertools.count(0, 1) if EVERY else itertools.count(first, 14):
         with Trial(scenario) as trial:
             if not (fatal := trial.resize_until_killed(step)):
                 assert step > 8, "it was never killed"
@@ -178,7 +176,7 @@ def test_after_a_kill_the_same_command_picks_up(scenario):
     for trial in each_kill(scenario, first=5):
         assert trial.resize().error is None
         trial.assert_done()
-        assert RECORD not in trial.rig.api.annotations
+        trial.sim.assert_let_go()
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS if EVERY else ["shrink"])

@@ -1,12 +1,13 @@
 """A simulated node with its daemon and its hypervisor, to resize by the command or by the library."""
 
 import json
+from contextlib import closing
 
 from hotplug.cluster.api import Api
 from hotplug.model.resize import Wanted
+from hotplug.planning.resizing.options import Options
+from hotplug.resize.fleet import Fleet
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.operation import resize_node
-from hotplug.resize.options import Options
 from hotplug.sim import control
 from tests.integration.rig import hotplug
 
@@ -52,15 +53,27 @@ class Resizer:
         return json.loads(self.run(f"{words} -o json", code).stdout)
 
     def call(self, wanted=None, *, cpus=None, memory=None, driver=None, cancel=None, say=None, **options):
-        return resize_node(
-            self.api,
-            [Hypervisor(name="simulator", connect=lambda: driver or self.hypervisor)],
-            "sim",
-            wanted or Wanted.exactly(cpus=cpus, memory=memory),
-            Options(**QUICK | options),
-            say=say or self.said.append,
-            cancel=cancel,
-        )
+        hypervisor = Hypervisor(name="simulator", connect=lambda: driver or self.hypervisor)
+        hypervisors, clock = options.pop("hypervisors", [hypervisor]), options.pop("clock", None)
+        with closing(Fleet(self.api, hypervisors, clock)) as fleet:
+            return fleet.resize(
+                "sim",
+                wanted or Wanted.exactly(cpus=cpus, memory=memory),
+                Options(**QUICK | options),
+                say=say or self.said.append,
+                cancel=cancel,
+            )
+
+    @property
+    def status(self):
+        """That of the resize's record."""
+        return json.loads(self.rig.api.annotations.get(RECORD, "{}")).get("status", {})
+
+    def assert_let_go(self, phase="Succeeded"):
+        record = json.loads(self.rig.api.annotations[RECORD])
+        assert record["status"]["phase"] == phase
+        assert not {"holder", "shrink", "unplug"} & (record["spec"] | record["status"]).keys()
+        assert REQUEST not in self.rig.api.annotations
 
     @property
     def size(self):

@@ -14,10 +14,10 @@ import pytest
 from hotplug.cluster.api import Api
 from hotplug.model.vm import HypervisorError
 from hotplug.planning.autoscaling.snapshot import Policy
+from hotplug.planning.resizing.options import Options
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.loop import Autoscaler, Timing
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.options import Options
 from hotplug.sim import Pod
 from tests.e2e.control_plane import free_port
 from tests.integration.resizing import GIB, QUICK, Resizer, Through
@@ -25,7 +25,13 @@ from tests.integration.rig import hotplug
 
 BIG = Pod("big", requests={"cpu": "2200m", "memory": "2Gi"})
 TIMING = Timing(
-    batch=0.01, tick=0.03, twins=1, retry_max=0.05, shutdown=5, resize=Options(lease=0.3, **QUICK)
+    batch=0.01,
+    tick=0.03,
+    duplicate_uuid_wait=1,
+    retry_min=0.01,
+    retry_max=0.05,
+    shutdown=5,
+    resize=Options(lease=0.3, **QUICK),
 )
 
 
@@ -36,7 +42,7 @@ class Scaled(Resizer):
         rig.api.annotate("hotplug.internal/max-cpus", "4")
         rig.api.annotate("hotplug.internal/max-memory", "8Gi")
 
-    def autoscaler(self, name="first", *, driver=None, others=(), only="*", api=None, **policy):
+    def autoscaler(self, name="first", *, driver=None, others=(), only=None, api=None, **policy):
         api = api or self.api
         hypervisors = [Hypervisor(name="sim", connect=lambda: driver or self.hypervisor, only=only), *others]
         election = Election(api, namespace="kube-system", identity=name, duration=1)
@@ -55,7 +61,9 @@ class Scaled(Resizer):
         return json.loads(self.rig.api.annotations.get("hotplug.internal/autoscaler", "{}"))
 
     def wait_idle(self, size):
-        self.rig.wait_for(lambda: self.size == size and "attempt" not in self.record, 30)
+        self.rig.wait_for(
+            lambda: self.size == size and self.status.get("phase") in ("Succeeded", "Failed"), 30
+        )
 
     def told(self, name, reason):
         def messages():
@@ -99,6 +107,7 @@ def test_a_node_grows_for_a_pod_and_gives_the_capacity_back_when_it_has_gone(sca
     scaled.assert_true_and_open()
     assert not pods.evictions
     assert not scaled.rig.events("GrowthIsOneWay")
+    scaled.rig.wait_for(lambda: metric(autoscaler, "memory_bytes_total", direction="shrink"))
     for direction in ("grow", "shrink"):
         assert metric(autoscaler, "resizes_total", direction=direction, result="resized") == 1
         assert metric(autoscaler, "memory_bytes_total", direction=direction) == GIB + (128 << 20)
@@ -109,7 +118,7 @@ def test_it_sees_the_size_that_a_shrink_by_hand_has_left(scaled):
 
     def met_before_the_unplug(resize, *arguments, **more):
         seen = []
-        driver = Through(scaled.hypervisor, find=lambda find, node: seen.append(find(node)) or seen[-1])
+        driver = Through(scaled.hypervisor, read=lambda read, vm: seen.append(read(vm)) or seen[-1])
         scaled.autoscaler(driver=driver)
         scaled.rig.wait_for(lambda: seen)
         resize(*arguments, **more)
@@ -187,7 +196,9 @@ def test_a_pod_that_arrives_in_mid_shrink_wins(scaled, logged):
     scaled.assert_true_and_open()
 
 
-def test_a_failure_benches_the_node_and_keeps_the_hypervisors_words_out_of_the_cluster(scaled, logged):
+def test_a_failure_puts_the_node_in_backoff_and_keeps_the_hypervisors_words_out_of_the_cluster(
+    scaled, logged
+):
     calls = []
 
     def resize(*_, **__):
@@ -197,7 +208,7 @@ def test_a_failure_benches_the_node_and_keeps_the_hypervisors_words_out_of_the_c
     scaled.autoscaler(driver=Through(scaled.hypervisor, resize=resize))
     scaled.rig.pods.add(BIG)
     assert "left alone for 1 min" in scaled.told("big", "AutoscaleFailed")[0]
-    assert "benched after a failure" in scaled.told("big", "NoNodeCanGrow")[-1]
+    assert "in backoff after a failed resize" in scaled.told("big", "NoNodeCanGrow")[-1]
     assert len(calls) == 1
     assert "hunter2" in str(logged)
     assert "hunter2" not in json.dumps([scaled.rig.api.events, scaled.rig.api.node])
@@ -212,14 +223,14 @@ def test_a_hypervisor_that_is_down_holds_up_no_growth_but_may_hide_a_clone(scale
     scaled.wait_running("big")
     assert [metric(autoscaler, "hypervisor_usable", hypervisor=name) for name in ("sim", "down")] == [1, 0]
     scaled.rig.pods.delete("big")
-    scaled.rig.wait_for(lambda: scaled.record.keys().isdisjoint({"attempt", "grown_for"}))
+    scaled.rig.wait_for(lambda: "ended" in scaled.record and "grown_for" not in scaled.record)
     idle = time.time()
     scaled.rig.wait_for(lambda: metric(autoscaler, "last_pass_timestamp_seconds") > idle + 0.3)
     assert len(scaled.record["recent"]) == 1
 
 
 def test_a_hypervisor_that_hangs_holds_up_no_other(scaled, gate):
-    hanging = Through(scaled.hypervisor, find=lambda *_: gate.wait() and [])
+    hanging = Through(scaled.hypervisor, list_machines=lambda *_: gate.wait() and None)
     scaled.autoscaler(others=[Hypervisor(name="hanging", connect=lambda: hanging)])
     scaled.rig.pods.add(BIG)
     scaled.wait_running("big")
@@ -269,7 +280,7 @@ def test_the_standby_carries_on_when_the_leader_dies_in_mid_resize(scaled, gate,
         scaled.wait_idle((3 if growing else 2, 2 * GIB))
         scaled.assert_true_and_open()
         assert "failures" not in scaled.record
-        assert "hotplug.internal/resize" not in rig.api.annotations
+        scaled.assert_let_go()
         gate.set()
 
 

@@ -15,10 +15,8 @@ from hotplug.model.quantity import Amount
 from hotplug.model.resize import Wanted
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.operation import resize_node
-from hotplug.resize.options import Options
 from hotplug.sim import Pod
-from tests.integration.resizing import GIB, MIB, QUICK, RECORD, REQUEST, Resizer, Through
+from tests.integration.resizing import GIB, MIB, RECORD, Resizer, Through
 from tests.integration.rig import hotplug, kubelet
 
 CROWD = (Pod("db", requests={"cpu": "1"}, priority=100), Pod("batch", requests={"cpu": "1"}))
@@ -53,7 +51,7 @@ def test_growth_returns_once_a_waiting_pod_can_run(node):
     ]
     sim.assert_true_and_open()
     assert sim.rig.pods.get("big").phase == "Running"
-    assert not {RECORD, REQUEST} & sim.rig.api.annotations.keys()
+    sim.assert_let_go()
     (event,) = sim.rig.events("MachineResized")
     assert event.endswith("resized sim from 2 CPUs and 2 GiB to 4 CPUs and 4 GiB.")
     assert sim.json("sim --cpus 4")["status"] == "unchanged"
@@ -127,7 +125,7 @@ def test_a_shrink_takes_whole_dimms_and_never_goes_below_the_request(node):
 
 def test_the_daemon_prepares_the_dimm_that_this_hypervisor_takes_first(node):
     sim = node(two_dimms)
-    last_first = Through(sim.hypervisor, find=lambda find, n: [replace(find(n)[0], removal="last first")])
+    last_first = Through(sim.hypervisor, read=lambda read, vm: replace(read(vm), removal="last first"))
     result = sim.call(memory=2 * GIB + 256 * MIB, driver=last_first)
     assert (result.error, sim.size, list(sim.rig.machine.slots.dimms)) == (None, (2, 3 * GIB), [0])
     sim.assert_true_and_open()
@@ -157,7 +155,7 @@ def test_pods_that_would_not_fit_are_named_and_not_even_the_growth_is_made(node)
         ["4"],
         {"db", "batch"},
     )
-    assert RECORD not in sim.rig.api.annotations
+    sim.assert_let_go("Failed")
     assert sim.json("sim --cpus 2 --evict --force")["evicted"] == ["default/batch"]
     assert (sim.size[0], sim.rig.pod_names()) == (2, {"db"})
 
@@ -245,9 +243,9 @@ def test_a_record_that_the_node_has_forged_gains_it_nothing(node, cpus):
 
 def test_a_record_from_a_newer_hotplug_is_left_as_it_is(node):
     sim = node()
-    sim.rig.api.annotate(RECORD, '{"version":2}')
+    sim.rig.api.annotate(RECORD, '{"version":3}')
     assert "from a newer hotplug" in str(sim.call(cpus=3).error)
-    assert (sim.size[0], sim.rig.api.annotations[RECORD]) == (2, '{"version":2}')
+    assert (sim.size[0], sim.rig.api.annotations[RECORD]) == (2, '{"version":3}')
 
 
 def test_cancelling_before_the_unplug_puts_the_node_back(node):
@@ -255,7 +253,7 @@ def test_cancelling_before_the_unplug_puts_the_node_back(node):
     result = sim.call(cpus=2, cancel=cancel, say=lambda line: "Lowered" in line and cancel.set())
     assert (result.status, sim.size[0], sim.rig.capacities("cpu")) == ("cancelled", 4, ["4", "2", "4"])
     sim.assert_true_and_open()
-    assert RECORD not in sim.rig.api.annotations
+    sim.assert_let_go("Failed")
 
 
 def test_a_size_that_would_not_last_is_saved(node):
@@ -307,7 +305,8 @@ def test_bad_usage_exits_2(rig, words, message):
 
 def test_the_daemon_loads_nothing_that_only_resizing_needs():
     code = "import sys, hotplug.cli.run; print(*[name for name in sys.modules if 'resiz' in name])"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.split() == []
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
+    assert loaded.split() == ["hotplug.model.resize"]  # it reads the record
 
 
 def test_a_retry_with_a_longer_timeout_keeps_the_node_low_while_its_unplug_may_go_on(node):
@@ -330,7 +329,7 @@ def test_a_hypervisor_that_cannot_be_asked_stops_a_shrink_but_no_growth(node):
 
     sim = node()
     both = [Hypervisor(name="prod", connect=down), Hypervisor(name="dr", connect=lambda: sim.hypervisor)]
-    results = [resize_node(sim.api, both, "sim", Wanted.exactly(cpus=n), Options(**QUICK)) for n in (3, 2)]
+    results = [sim.call(cpus=count, hypervisors=both) for count in (3, 2)]
     assert ([each.status for each in results], sim.size[0]) == (["resized", "refused"], 3)
     assert "prod could not be asked: no route. It may run a clone" in str(results[1].error)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from hotplug.model.quantity import parse_whole
+from hotplug.model.resize import AUTOSCALER, ResizeReason, ResizeRecord, ResizeSpec, ResizeStatus
 from hotplug.model.stored import encode
 from hotplug.model.vm import Range, VirtualMachine, VmSize
 from hotplug.planning.autoscaling.nodes import Inventory, Machine
@@ -12,6 +13,7 @@ from hotplug.planning.autoscaling.plan import plan
 from hotplug.planning.autoscaling.pods import Storage
 from hotplug.planning.autoscaling.snapshot import Explain, Policy, Resize, Snapshot, Store
 from hotplug.planning.resizing.limits import limits_of
+from hotplug.planning.resizing.options import Result
 from hotplug.resize.autoscale.pods import read_pod
 from hotplug.resize.autoscale.view import read_cluster_node
 from hotplug.resize.autoscale.volumes import read_claim, read_namespace, read_storage_class, read_volume
@@ -43,11 +45,15 @@ def node_status(cpus, memory, *, eviction_percent=0, pods=110, extra=None):
 def node(name, cpus=2, memory="4Gi", *, most=("8", "16Gi"), labels=None, spec=None, annotations=None, **more):
     """`most` is its max-cpus and max-memory. `state` and `readiness` change what its daemon says."""
     size, ready = parse_whole(memory), more.pop("ready", True)
+    # By default the daemon's heartbeat never grows old, however much time a test lets pass.
+    pending = {"type": "HotPlugPending", "status": "False"}
+    pending["lastHeartbeatTime"] = stamp(more.pop("heartbeat", NOW + 10**8))
     extent = {"cpus": f"0-{cpus - 1}", "memory": size - KERNEL}
     readiness = {
         "verdict": {"reaches_scheduler": True, "message": "A hot-add would reach the scheduler."},
         "eviction_percent": more.get("eviction_percent", 0),
         "movable_memory": True,
+        "resizable": ["cpu", "memory"],
     } | more.pop("readiness", {})
     state = {"version": 1, "boot": "b", "actual": extent, "accepted": extent, "seen": {}, "daemon": "1"}
     state |= {"overhead": KERNEL, "block_size": BLOCK, "readiness": readiness} | more.pop("state", {})
@@ -61,7 +67,7 @@ def node(name, cpus=2, memory="4Gi", *, most=("8", "16Gi"), labels=None, spec=No
         "spec": spec or {},
         "status": node_status(cpus, size, **more)
         | {
-            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "conditions": [{"type": "Ready", "status": str(ready)}, pending],
             "nodeInfo": {"bootID": "b", "systemUUID": f"uuid-{name}", "kubeletVersion": "v1.34.3"},
         },
     }
@@ -77,8 +83,12 @@ def pod(name, cpu=None, memory=None, *, on=None, labels=None, namespace="default
     refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
     status = {"conditions": [] if on else [refused | {"lastTransitionTime": stamp(since)}]}
     status |= spec.pop("status", {})
+    metadata = {"name": name, "namespace": namespace, "uid": f"uid-{name}", "labels": labels or {}}
+    if owner := spec.pop("owner", None):
+        reference = {"apiVersion": "apps/v1", "kind": owner, "name": name, "uid": name, "controller": True}
+        metadata["ownerReferences"] = [reference]
     return {
-        "metadata": {"name": name, "namespace": namespace, "uid": f"uid-{name}", "labels": labels or {}},
+        "metadata": metadata,
         "spec": {"containers": [container("main", cpu, memory)], **({"nodeName": on} if on else {}), **spec},
         "status": status,
     }
@@ -101,13 +111,13 @@ def read(reader, objects):
 
 
 class World:
-    """Passes of the planner. Only the records that they store, and the nodes' demand, carry over."""
+    """Passes of the planner. Only the histories that they store, and the nodes' demand, carry over."""
 
     def __init__(self, nodes, pods=(), *, machines=None, free_memory=None, **policy):
         self.nodes, self.pods = {each["metadata"]["name"]: each for each in nodes}, list(pods)
         self.machines, self.free_memory, self.policy = machines or {}, free_memory or {}, Policy(**policy)
         self.claims, self.volumes, self.classes, self.namespaces = [], [], [], []
-        self.now, self.running, self._demand = NOW, set(), {}
+        self.now, self.running, self._demand = NOW, {}, {}
 
     def snapshot(self):
         nodes = read(read_cluster_node, self.nodes.values())
@@ -131,21 +141,49 @@ class World:
     def plan(self, *, after=0):
         """Gives the size in CPUs and GiB of each node that begins a resize."""
         self.now += after
-        self.last = plan(replace(self.snapshot(), running=set(self.running)), self.policy, self._demand)
+        self.last = plan(replace(self.snapshot(), running=dict(self.running)), self.policy, self._demand)
         self._demand = self.last.demand
-        for step in self.steps(Resize | Store):
-            self.nodes[step.node]["metadata"]["annotations"][f"{OURS}autoscaler"] = encode(step.record)
-        sizes = {step.node: step.record.attempt.to for step in self.steps(Resize)}
-        self.running |= sizes.keys()
-        return {name: (size.cpus, size.memory / GIB) for name, size in sizes.items()}
+        for step in self.steps(Store):
+            self.annotations(step.node)[f"{OURS}autoscaler"] = encode(step.history)
+        for step in self.steps(Resize):
+            self.running[step.node] = step.attempt
+        return {
+            step.node: (step.attempt.to.cpus, step.attempt.to.memory / GIB) for step in self.steps(Resize)
+        }
 
-    def end(self, name, status="resized"):
+    def annotations(self, name):
+        return self.nodes[name]["metadata"]["annotations"]
+
+    def abandon(self, name, **status):
+        """Leave a node's resize as a leader that dies in the middle of it would."""
+        attempt = self.running.pop(name)
+        before, target = (
+            VmSize(cpus=each.cpus, memory_bytes=each.memory) for each in (attempt.start, attempt.to)
+        )
+        spec = ResizeSpec(holder="" if status else "dead", by=AUTOSCALER, target=target)
+        record = ResizeRecord(
+            version=2, spec=spec, status=ResizeStatus(renewed=self.now, before=before, **status)
+        )
+        self.annotations(name)[f"{OURS}resize"] = encode(record)
+
+    def end(self, name, status="resized", reason=None):
         """End a node's resize as the loop would."""
-        old = self.nodes[name]
-        record = read(read_cluster_node, [old])[0].scaling.record
-        annotations, attempt = old["metadata"]["annotations"], record.attempt
-        annotations[f"{OURS}autoscaler"] = encode(record.after(status, grows=attempt.grows, now=self.now))
-        self.running.discard(name)
+        old, annotations, attempt = self.nodes[name], self.annotations(name), self.running[name]
+        if unfinished := status == "unfinished":
+            self.abandon(name, shrink="id")
+        else:
+            del self.running[name]
+            annotations.pop(f"{OURS}resize", None)
+        usual = {"resized": None, "refused": ResizeReason.REFUSED}.get(status, ResizeReason.HYPERVISOR_FAILED)
+        result = Result(
+            node=name,
+            status="failed" if unfinished else status,
+            reason=reason or usual,
+            unplug_unfinished=unfinished,
+        )
+        history = read(read_cluster_node, [old])[0].scaling.history
+        history = history.after(result, grows=attempt.grows, began=attempt.since, now=self.now)
+        annotations[f"{OURS}autoscaler"] = encode(history)
         if status == "resized":
             state = json.loads(annotations[f"{OURS}state"])
             new = node(

@@ -47,7 +47,7 @@ def test_the_minimum_is_the_size_at_which_the_node_was_first_met():
 def test_a_resource_with_no_maximum_is_never_moved():
     world = large(most=(None, "16Gi"))
     assert world.plan(after=600) == {"a": (8, 1)}
-    assert world.steps(Resize)[0].wanted == Wanted.exactly(memory=GIB)
+    assert world.steps(Resize)[0].wanted == Wanted.exactly(memory=GIB, only="shrink")
 
 
 def test_only_whole_dimms_leave():
@@ -91,9 +91,9 @@ def test_a_pod_that_needs_what_is_being_given_back_cancels_the_shrink(cpu, cance
 def test_a_new_leader_undoes_an_interrupted_shrink():
     world = large()
     world.plan(after=600)
-    world.running.clear()
+    world.abandon("a")
     world.plan(after=20)
-    assert [(step.resumed, step.wanted) for step in world.steps(Resize)] == [(True, Wanted())]
+    assert [(step.resumed, step.wanted) for step in world.steps(Resize)] == [(True, Wanted(only="shrink"))]
 
 
 def test_shrinks_leave_half_of_the_slots_to_growth():
@@ -139,7 +139,7 @@ def test_replicas_that_the_scheduler_refuses_grow_each_node_only_once():
     assert sorted(resizes) == [("a", 2), ("a", 8), ("b", 2), ("b", 8)]
 
 
-def test_an_unfinished_unplug_is_picked_up_after_the_bench_and_holds_no_pod_meanwhile():
+def test_an_unfinished_unplug_is_picked_up_after_the_backoff_and_holds_no_pod_meanwhile():
     world = large()
     assert "a" in world.plan(after=601)
     world.end("a", "unfinished")

@@ -84,7 +84,7 @@ def test_the_higher_priority_gets_the_last_room():
         (
             node("a", spec={"unschedulable": True}),
             [],
-            pod("p", "2", tolerations=[{"operator": "Exists"}]),
+            pod("p", "2", tolerations=[{"operator": "Exists"}], owner="DaemonSet"),
             "1 node cordoned.",
         ),
         (node("a", pods=1), [pod("old", on="a")], pod("p", "2"), "at the pod limit"),
@@ -225,7 +225,7 @@ def test_capacity_on_its_way_counts_even_behind_the_fence_and_for_a_new_leader()
     world.pods.append(pod("small", "800m", nodeSelector={HOSTNAME: "a"}))
     assert world.plan(after=5) == {}
     assert "Node a is growing from 2 CPUs and 4 GiB to 4 CPUs and 4 GiB" in world.told("small")
-    world.running.clear()
+    world.abandon("a")
     assert world.plan(after=400) == {"a": (4, 4)}
     assert world.steps(Resize)[0].resumed
 
@@ -276,13 +276,13 @@ def test_an_infeasible_resize_grows_nothing_and_counts_as_granted():
     assert World([node("a")], [resizing("p", "Infeasible", "4"), pod("new", "800m")]).plan() == {}
 
 
-def test_a_failure_benches_the_node_for_longer_each_time():
+def test_a_failure_puts_the_node_in_backoff_for_longer_each_time():
     world = World([node("a")], [pod("p", "3")])
     world.plan()
     for seconds in (60, 120, 240):
         world.end("a", "failed")
         assert world.plan(after=seconds - 1) == {}
-        assert "benched after a failure" in world.told("p")
+        assert "in backoff after a failed resize" in world.told("p")
         assert world.plan(after=2) == {"a": (4, 4)}
 
 
@@ -292,14 +292,14 @@ def one_pod_each(names, **more):
     )
 
 
-def test_three_failures_bench_their_hypervisor_alone():
+def test_three_failures_put_their_hypervisor_alone_in_backoff():
     world = one_pod_each("abcde", machines={"e": {"hypervisor": "other"}})
     later, world.pods = world.pods[3:], world.pods[:3]
     for name in world.plan():
         world.end(name, "failed")
     world.pods += later
     assert list(world.plan(after=1)) == ["e"]
-    assert "on a benched hypervisor" in world.told("d")
+    assert "on a hypervisor in backoff" in world.told("d")
 
 
 def test_a_hanging_hypervisor_cannot_take_the_last_slot_and_its_pods_go_elsewhere_in_the_end():
@@ -311,7 +311,7 @@ def test_a_hanging_hypervisor_cannot_take_the_last_slot_and_its_pods_go_elsewher
     )
     assert list(world.plan()) == ["a"]
     assert world.plan(after=299) == {}
-    assert list(world.plan(after=2)) == ["c"]
+    assert list(world.plan(after=2)) == ["b"]  # one machine that hangs says nothing of its hypervisor
 
 
 def test_the_hourly_limit_is_read_from_the_nodes():

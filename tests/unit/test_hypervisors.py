@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from hotplug.cluster.clock import ClusterClock
 from hotplug.model.errors import InputError
-from hotplug.model.node import Node
 from hotplug.model.resize import RefusedError
-from hotplug.model.vm import HypervisorError
+from hotplug.model.vm import HypervisorError, Listing, MachineRef, NodeIdentity
 from hotplug.resize.config import parse_hypervisors
-from hotplug.resize.hypervisors import Hypervisor, find_machine
+from hotplug.resize.hypervisors import Hypervisor
+from hotplug.resize.machines import MachineCache
 
-NODE = Node(name="worker-3", system_uuid="1234")
+NODE = NodeIdentity(node="worker-3", provider_id="", system_uuid="1234")
 PROXMOX = "name: a, driver: proxmox, host: pve, user: u@pve, token_name: t"
 
 
@@ -63,10 +64,22 @@ def test_a_secret_is_read_as_an_editor_saves_it_and_its_place_is_never_quoted(tm
         assert "hunter2" not in str(error.value)
 
 
-def having(name, *machines, closed=None, **more):
-    found = [SimpleNamespace(name=each) for each in machines]
-    driver = SimpleNamespace(find=lambda _: found, close=lambda: closed is None or closed.append(name))
+def having(name, *machines, **more):
+    listing = Listing(machines=tuple(MachineRef(id=each, name=each, uuid="1234") for each in machines))
+    driver = SimpleNamespace(list_machines=lambda: listing, close=lambda: None)
     return Hypervisor(name=name, connect=lambda: driver, **more)
+
+
+def find_machine(node, hypervisors, *others, **options):
+    changed = threading.Event()
+    cache = MachineCache(hypervisors, ClusterClock(lambda: None), changed=changed.set, **options)
+    cache.set_nodes([node, *others])
+    while (found := cache.look_up(node)) is None:
+        changed.wait(0.05)
+        changed.clear()
+    if isinstance(found, Exception):
+        raise found
+    return found
 
 
 def down():
@@ -92,14 +105,59 @@ def test_anything_but_one_allowed_match_is_a_refusal_that_lists_what_was_asked(h
 
 def test_a_node_with_only_a_name_is_not_looked_for():
     with pytest.raises(RefusedError, match="no providerID and no system UUID"):
-        find_machine(Node(name="a"), [having("rack1", "a")])
+        find_machine(NodeIdentity(node="a", provider_id="", system_uuid=""), [having("rack1", "a")])
 
 
-def test_a_hypervisor_that_hangs_is_only_a_warning_and_the_others_are_closed():
-    closed, ended = [], threading.Event()
+def test_a_hypervisor_that_hangs_is_only_a_warning():
+    ended = threading.Event()
     hanging = Hypervisor(name="rack3", connect=lambda: ended.wait() and down())
-    listed = [having("rack1", closed=closed), having("rack2", "k8s-a", closed=closed, only="k8s-*"), hanging]
-    found = find_machine(NODE, listed, timeout=1)
+    listed = [having("rack1"), having("rack2", "k8s-a", only="k8s-*"), hanging]
+    found = find_machine(NODE, listed, duplicate_uuid_wait=1)
     ended.set()
-    assert (found.hypervisor, closed) == ("rack2", ["rack1"])
-    assert found.warnings == ("rack3 could not be asked: no answer in 1 s.",)
+    assert (found.hypervisor, found.unasked) == ("rack2", ("rack3 could not be asked: no answer in 1 s.",))
+
+
+def a_program():
+    """It cannot list, and names each machine after the node that it is asked about."""
+    driver = SimpleNamespace(
+        list_machines=lambda: None,
+        find=lambda node: [MachineRef(id=node.node, name=node.node)],
+        close=lambda: None,
+    )
+    return Hypervisor(name="program", connect=lambda: driver)
+
+
+@pytest.mark.parametrize(
+    ("hypervisor", "provider_id", "uuid"),
+    [
+        (having("rack", "worker-3", only="*"), "", "1234"),
+        (having("rack", "worker-3", only="*"), "cloud://1234", "other"),
+        (a_program(), "", "1234"),
+    ],
+)
+def test_a_machine_that_two_nodes_claim_is_never_touched(hypervisor, provider_id, uuid):
+    rival = NodeIdentity(node="liar", provider_id=provider_id, system_uuid=uuid)
+    assert find_machine(NODE, [hypervisor]).machine.name == "worker-3"
+    for node, other in ((NODE, rival), (rival, NODE)):
+        with pytest.raises(RefusedError, match=f"claimed by {other.node} too"):
+            find_machine(node, [hypervisor], other)
+
+
+@pytest.mark.parametrize(
+    ("name", "only", "allowed"),
+    [
+        ("worker-3", None, True),
+        ("Worker-3.example.com", None, True),
+        ("database", None, False),
+        ("worker-30", None, False),
+        ("k8s-worker-3", "k8s-*", True),
+    ],
+)
+def test_with_no_only_the_autoscaler_needs_the_machine_to_have_the_nodes_name(name, only, allowed):
+    hypervisors = [having("rack", name, only=only)]
+    assert find_machine(NODE, hypervisors).machine.name == name
+    if allowed:
+        assert find_machine(NODE, hypervisors, needs_name=True).machine.name == name
+    else:
+        with pytest.raises(RefusedError, match="add `only` to the entry rack"):
+            find_machine(NODE, hypervisors, needs_name=True)

@@ -1,13 +1,15 @@
-"""What bounds the harm of a bad day: the resizes under way and per hour, benches, and the hosts' memory."""
+"""What bounds the harm of a bad day: the resizes under way and per hour, backoffs, and the hosts' memory."""
 
 from collections import Counter
 from collections.abc import Collection
 
+from hotplug.model.resize import ResizeReason
+from hotplug.planning.autoscaling.history import HOUR, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
-from hotplug.planning.autoscaling.record import HOUR, Size
 from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
 
-_BENCHED_TOGETHER = 3
+_FAILING_TOGETHER = 3
+"""So many of a hypervisor's nodes must fail in the hypervisor before it is in backoff itself."""
 
 
 class Budget:
@@ -16,31 +18,28 @@ class Budget:
         self._free = {
             host: free - policy.host_reserve for host, free in snapshot.inventory.free_memory.items()
         }
+        self.hourly_limit = policy.hourly_limit(len(infos))
         self._under_way: Counter[str] = Counter()
-        self._running = self.last_hour = 0
+        self._running = self._shrinking = self.last_hour = self._shrinks_last_hour = 0
         self._hypervisors = {info.machine.hypervisor for info in infos if info.machine}
         failing: Counter[str] = Counter()
-        self.benched = set(snapshot.inventory.hanging)
-        """Hypervisors."""
         for info in infos:
-            record, machine = info.record, info.machine
-            self.last_hour += sum(at > now - HOUR for at in record.recent)
+            history, attempt, machine = info.history, info.attempt, info.machine
+            self.last_hour += sum(at > now - HOUR for at in history.recent)
+            self._shrinks_last_hour += sum(at > now - HOUR for at in history.recent_shrinks)
             hypervisor = machine.hypervisor if machine else ""
-            failing[hypervisor] += record.benched_until > now
-            if not record.attempt:
-                continue
-            if now - record.attempt.since < policy.stuck_after:
-                self._under_way[hypervisor] += 1
-                self._running += 1
-            elif info.name in snapshot.running:
-                self.benched.add(hypervisor)
-            if machine:
-                self._spend(info, max(0, record.attempt.to.memory - machine.size.memory))
-        self.benched |= {name for name, count in failing.items() if count >= _BENCHED_TOGETHER}
-        self.benched.discard("")
+            has_failed = history.backoff_until > now and history.reason == ResizeReason.HYPERVISOR_FAILED
+            is_stuck = info.name in snapshot.running and attempt and now - attempt.since >= policy.stuck_after
+            if has_failed or is_stuck:
+                failing[hypervisor] += 1
+            if attempt and info.counted_on and not attempt.ended:
+                self._count(hypervisor, shrinks=not attempt.grows)
+            self._spend(info, _memory_to_come(info, now))
+        self.in_backoff = {name for name, count in failing.items() if name and count >= _FAILING_TOGETHER}
+        """Hypervisors."""
 
     def obstacle(self, info: NodeInfo, size: Size) -> str:
-        """To growing so far."""
+        """Why this node cannot grow that far."""
         assert info.size
         return self.host_obstacle(info, size.memory - info.size.memory) or self.rate_limit_reason(info)
 
@@ -51,36 +50,57 @@ class Budget:
     def rate_limit_reason(self, info: NodeInfo) -> str:
         """Why no resize of this node can begin now, unless it has one already."""
         assert info.machine
-        return (
-            "" if info.grows or info.shrinking else self._rate_limit_reason(info.machine.hypervisor, share=1)
-        )
+        return "" if info.grows or info.attempt else self._rate_limit_reason(info.machine.hypervisor)
 
     def waiting_hypervisors(self) -> frozenset[str]:
-        return frozenset(name for name in self._hypervisors if self._rate_limit_reason(name, share=1))
+        return frozenset(name for name in self._hypervisors if self._rate_limit_reason(name))
 
     def may_shrink(self, hypervisor: str) -> bool:
-        """Half of each limit is kept for growth, which a pod waits for."""
-        return not self._rate_limit_reason(hypervisor, share=0.5)
+        """Shrinks may take only half of each limit, as the rest is kept for growth, which a pod waits for."""
+        within_share = (
+            self._shrinks_last_hour < self.hourly_limit / 2
+            and self._shrinking < self._policy.max_concurrent / 2
+        )
+        return within_share and not self._rate_limit_reason(hypervisor)
 
-    def _rate_limit_reason(self, hypervisor: str, *, share: float) -> str:
-        if self.last_hour >= self._policy.max_per_hour * share:
+    def _rate_limit_reason(self, hypervisor: str) -> str:
+        if self.last_hour >= self.hourly_limit:
             return "held by the limit of resizes per hour"
-        slots = self._policy.max_concurrent * share
+        slots = self._policy.max_concurrent
         # The last slot is for another hypervisor, so that one which hangs cannot take them all.
-        if self._running >= slots - (len(self._hypervisors) > 1 and self._under_way[hypervisor] > 0):
-            return "held by the limit of resizes under way"
-        return ""
+        if len(self._hypervisors) > 1 and self._under_way[hypervisor]:
+            slots -= 1
+        return "held by the limit of resizes under way" if self._running >= slots else ""
 
     def note(self, info: NodeInfo, size: Size) -> None:
         """Before the node is given that size."""
         assert info.machine
         assert info.size
         self._spend(info, max(0, size.memory - info.size.memory))
-        if not (info.grows or info.shrinking):
-            self._under_way[info.machine.hypervisor] += 1
-            self._running += 1
+        if not (info.grows or info.attempt):
+            shrinks = size.cpus < info.size.cpus or size.memory < info.size.memory
+            self._count(info.machine.hypervisor, shrinks=shrinks)
             self.last_hour += 1
+            self._shrinks_last_hour += shrinks
+
+    def _count(self, hypervisor: str, *, shrinks: bool) -> None:
+        self._under_way[hypervisor] += 1
+        self._running += 1
+        self._shrinking += shrinks
 
     def _spend(self, info: NodeInfo, memory: int) -> None:
         if info.machine and (host := info.machine.host) in self._free:
             self._free[host] -= memory
+
+
+def _memory_to_come(info: NodeInfo, now: float) -> int:
+    """What a growth that is under way, by whomever, has yet to take from the host."""
+    record, machine = info.scaling.resize, info.machine
+    if not machine or (info.attempt and info.attempt.ended):
+        return 0
+    target = 0
+    if info.attempt:
+        target = info.attempt.to.memory
+    elif record and record.is_held(now) and record.spec.target:
+        target = min(record.spec.target.memory_bytes, machine.limits.memory.most)
+    return max(0, target - machine.size.memory)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from math import ceil
 
+from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
-from hotplug.planning.autoscaling.record import Size
 from hotplug.planning.autoscaling.snapshot import Policy
 from hotplug.planning.resizing.limits import round_cpus, round_memory
 
@@ -24,9 +24,15 @@ class Demand:
 
 def observe(old: Demand | None, info: NodeInfo, now: float, policy: Policy) -> Demand:
     """Any resize, and any time in which the node is left alone, starts the wait again."""
-    if old is None or info.skip_reason or old.size != info.base or old.since < info.record.ended:
+    if (
+        old is None
+        or info.skip_reason
+        or info.attempt
+        or old.size != info.base
+        or old.since < info.history.ended
+    ):
         old = Demand(now, info.base, (), ())
-    start = now - info.record.idle_time(policy.shrink_after)
+    start = now - info.history.idle_time(policy.shrink_after)
     return Demand(
         old.since,
         old.size,
@@ -42,10 +48,10 @@ def _slide(peaks: _Peaks, amount: int, start: float, now: float) -> _Peaks:
 
 
 def smaller_size(demand: Demand, info: NodeInfo, now: float, policy: Policy) -> Size | None:
-    machine, size, scaling, refusals = info.machine, info.size, info.scaling, info.record.refusals
-    if not (machine and size) or now - demand.since < info.record.idle_time(policy.shrink_after):
+    machine, size, scaling, refusals = info.machine, info.size, info.scaling, info.history.refusals
+    if not (machine and size) or now - demand.since < info.history.idle_time(policy.shrink_after):
         return None
-    first, factor = info.record.first or size, 1 + policy.headroom_percent / 100
+    first, factor = info.history.first or size, 1 + policy.headroom_percent / 100
     cpus, memory, limits = size.cpus, size.memory, machine.limits
     if scaling.cpus.most:
         spare = max(0, info.offered_cpu - ceil(demand.cpu[0][0] * factor)) // 1000

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.filters import NodeFilters
+from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import BYTES_PER_MILLICORE, NodeInfo
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
-from hotplug.planning.autoscaling.record import Size
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
 

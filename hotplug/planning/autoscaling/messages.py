@@ -2,14 +2,21 @@
 
 from collections import Counter
 
+from hotplug.model.fence import TAINT_KEY
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, Event
 from hotplug.model.text import counted
-from hotplug.planning.autoscaling.record import Attempt
+from hotplug.planning.autoscaling.snapshot import Attempt
 
 GROWING, NOT_GROWING, PASSED_OVER = "NodeGrowing", "NoNodeCanGrow", "NodeGrewInVain"
 WAITS_FOR_VOLUME = Event(NOT_GROWING, "No node grows for this pod: it waits for a volume, not for room.")
 HAS_RESOURCE_CLAIMS = Event(
     NOT_GROWING, "No node grows for this pod: hotplug cannot tell where its resource claims can be met."
+)
+TOLERATES_FENCE = Event(
+    NOT_GROWING,
+    f"No node grows for this pod: it tolerates the taint {TAINT_KEY}, so it could be bound before the "
+    "kubelet has seen the new size. The kubelet would then fail it for good if it has no controller, or "
+    "evict other pods if it is critical. Narrow its tolerations, or grow a node before you create it.",
 )
 
 
@@ -40,6 +47,10 @@ def bad_annotation(error: str) -> Event:
     return Event(
         "BadAutoscalerAnnotation", f"{error} Until then the autoscaler leaves this node alone.", True
     )
+
+
+def unreadable(error: str) -> Event:
+    return Event("UnreadableNode", f"The autoscaler leaves this node alone: {error}", warning=True)
 
 
 def no_machine(problem: str) -> Event:

@@ -5,9 +5,10 @@ from math import ceil
 
 from hotplug.model.machine import CPU, MEMORY, PODS
 from hotplug.model.quantity import GIB
+from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodes import ClusterNode, Machine, Scaling
 from hotplug.planning.autoscaling.pods import HostPort, Pod, PodSpec
-from hotplug.planning.autoscaling.record import Size
+from hotplug.planning.autoscaling.snapshot import Attempt
 from hotplug.planning.resizing.limits import round_cpus, round_memory
 
 BYTES_PER_MILLICORE = 4 * GIB // 1000
@@ -19,7 +20,7 @@ class NodeInfo:
     def __init__(self, node: ClusterNode, machine: Machine | None) -> None:
         self.name, self.node, self.machine = node.name, node, machine
         self.managed, self.scaling = node.scaling is not None, node.scaling or _UNMANAGED
-        self.record = self.scaling.record
+        self.history = self.scaling.history
         self.cpu = self.memory = self.pods = 0
         """What its pods request."""
         self.other: Counter[str] = Counter()
@@ -30,9 +31,14 @@ class NodeInfo:
         """At `size`."""
         self.skip_reason = ""
         """Why it cannot be resized now."""
-        self.shrinking = False
+        self.attempt: Attempt | None = None
+        """The resize that is under way, or that has been left unfinished."""
+        self.counted_on = False
+        """Whether that resize can be expected to end soon."""
         self.placed: list[Pod] = []
         """The pods that this plan has found room for here."""
+        self.awaited = False
+        """A pod that it has grown for is still waiting."""
         self._kept = 1 - self.scaling.eviction_percent / 100
 
     def take(self, spec: PodSpec) -> None:
@@ -68,6 +74,10 @@ class NodeInfo:
         if self.skip_reason or not (self.machine and self.size):
             return self.skip_reason
         cpus, total, vm, limits = self.size.cpus, self.size.memory, self.machine.vm, self.machine.limits
+        if not self.attempt and any(
+            more and each in self.scaling.offline for each, more in ((CPU, cpu), (MEMORY, memory))
+        ):
+            return "with parts left offline"
         if cpu:
             cpus, most = cpus + ceil(cpu / 1000), self.scaling.cpus.most or 0
             if cpus > most or (cpus := round_cpus(cpus, vm)) > most:
@@ -85,7 +95,7 @@ class NodeInfo:
 
     def _worth_a_slot(self, machine: Machine, most: int) -> int:
         """Each DIMM takes a slot, so smaller ones than this would put the node's maximum out of reach."""
-        present, slots = machine.vm.size.memory_bytes, self.scaling.free_slots
+        present, slots = (self.base or machine.size).memory, self.scaling.free_slots
         if not slots or machine.vm.virtio_mem:
             return 0
         size = round_memory(present + (most - present) // slots, machine.vm, machine.limits.block_size)
@@ -97,10 +107,12 @@ class NodeInfo:
 
     def offered_at(self, size: Size) -> tuple[int, int]:
         assert self.size
-        return (
-            self.offered_cpu + (size.cpus - self.size.cpus) * 1000,
-            self.offered_memory + int((size.memory - self.size.memory) * self._kept),
-        )
+        cpu, memory = self.gain(self.size, size)
+        return self.offered_cpu + cpu, self.offered_memory + memory
+
+    def gain(self, start: Size, to: Size) -> tuple[int, int]:
+        """How much more the Node offers at the second size than at the first."""
+        return (to.cpus - start.cpus) * 1000, int((to.memory - start.memory) * self._kept)
 
     def cost(self, size: Size) -> int:
         assert self.size
@@ -109,6 +121,10 @@ class NodeInfo:
     def grow(self, size: Size) -> None:
         self.offered_cpu, self.offered_memory = self.offered_at(size)
         self.size = size
+
+    @property
+    def shrinking(self) -> bool:
+        return self.counted_on and self.attempt is not None and not self.attempt.grows
 
     @property
     def grows(self) -> bool:

@@ -10,18 +10,19 @@ from hotplug.model.hold import PREFIX
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, UNPLUGGED, Node, Taint
 from hotplug.model.quantity import MIB, parse_memory, parse_milli
-from hotplug.model.resize import resize_record
+from hotplug.model.resize import ResizeRecord, resize_record
 from hotplug.model.state import STATE, State
 from hotplug.model.text import printable
-from hotplug.model.vm import VirtualMachine
+from hotplug.model.vm import NodeIdentity, VirtualMachine
+from hotplug.planning.autoscaling.history import HISTORY, NO_HISTORY, History, Size, decode_history
 from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
-from hotplug.planning.autoscaling.record import NO_RECORD, RECORD, Record, Size, decode_record
+from hotplug.planning.resizing.eligibility import Eligibility, eligibility, parts_of, why_unusable
 from hotplug.planning.resizing.limits import Limits
+from hotplug.planning.resizing.matching import identity_of
 
 _RANGE = (MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY)
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _MEMORY_NOISE = 100 * MIB
-_LEASE_WITH_SKEW = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,21 +41,25 @@ class Scaling:
     memory: Bounds = Bounds()
     error: str = ""
     """What is wrong with its annotations."""
-    record: Record = NO_RECORD
+    unreadable: bool = False
+    """The error is about the rest of the Node."""
+    history: History = NO_HISTORY
+    resize: ResizeRecord | None = None
+    eligibility: Eligibility = field(default_factory=Eligibility)
     obstacle: str = ""
-    """Why it is left alone, even in the middle of one of the autoscaler's own resizes."""
+    """Why the autoscaler leaves it alone, though `hotplug resize` might not."""
     moving: bool = False
     """Its size is being changed, by whomever."""
-    taken_until: float = 0
-    """Until then a resize holds the node's lease."""
+    offline: frozenset[str] = frozenset()
+    """The resources of which somebody has left parts offline. A growth would bring those up."""
     fenced: bool = False
     eviction_percent: float = 0
     memory_in_use: int = 0
     movable_memory: bool = False
     free_slots: int | None = None
     node: Node | None = None
-    """As much of it as is needed to find its machine and that machine's limits."""
-    identity: tuple[object, ...] = ()
+    """As much of it as is needed for its machine's limits."""
+    version: tuple[object, ...] = ()
     """When this changes, the hypervisor must be asked about the machine again."""
 
 
@@ -66,6 +71,7 @@ class ClusterNode:
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off. The fence is not among them, as it is lifted within seconds."""
     scaling: Scaling | None = None
+    identity: NodeIdentity | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -76,7 +82,7 @@ class Machine:
 
     @property
     def size(self) -> Size:
-        return Size(self.vm.size.cpus, self.vm.size.memory_bytes)
+        return Size.of(self.vm.size)
 
     @property
     def host(self) -> tuple[str, str]:
@@ -95,8 +101,7 @@ class Inventory:
     """By hypervisor and host, for those that tell."""
     unconfirmed: Set[str] = frozenset()
     """The nodes of which some hypervisor has not said whether it has a machine with their UUID too."""
-    hanging: frozenset[str] = frozenset()
-    """The hypervisors that have not answered their last call."""
+    unreachable_hypervisors: frozenset[str] = frozenset()
 
 
 def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
@@ -111,8 +116,9 @@ def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
         name=node.name,
         labels={**node.labels, NODE_NAME: node.name},
         allocatable=allocatable,
-        taints=(*taints, *[_CORDON] * cordoned),
+        taints=(*taints, _CORDON) if cordoned else tuple(taints),
         scaling=_scaling(node, cordoned) if node.is_autoscaled or _misspelt(node) else None,
+        identity=identity_of(node),
     )
 
 
@@ -127,56 +133,48 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         return Scaling(error=printable(error, 300), obstacle="with a bad annotation")
     try:
         cpus, memory = _bounds(node, MIN_CPUS, MAX_CPUS), _bounds(node, MIN_MEMORY, MAX_MEMORY)
-        record, state = decode_record(node.annotations.get(RECORD, "")), node.current_state
-        lease = resize_record(node)
+        history, state = decode_history(node.annotations.get(HISTORY, "")), node.current_state
+        resize = resize_record(node)
     except (ValueError, HotplugError) as error:
         return Scaling(error=printable(error, 300), obstacle="with a bad annotation")
-    if not (state and state.daemon and state.readiness) or state.stopped:
-        return Scaling(cpus=cpus, memory=memory, record=record, obstacle="with no hotplug daemon")
+    if not (state and state.readiness):
+        return Scaling(
+            cpus=cpus, memory=memory, history=history, resize=resize, eligibility=eligibility(node)
+        )
     readiness, size = state.readiness, node.resources.size
-    usable = readiness.resizable
-    if usable is None:
-        usable = (CPU, MEMORY) if readiness.verdict.reaches_scheduler else ()
-    cpus, memory = (cpus if CPU in usable else Bounds()), (memory if MEMORY in usable else Bounds())
+    if why_unusable(node, state, CPU):
+        cpus = Bounds()
+    if why_unusable(node, state, MEMORY):
+        memory = Bounds()
     request, limits = node.request, readiness.range
     unanswered = request and not (state.response and state.response.id == request.id and state.response.done)
-    taken_until = lease.renewed + _LEASE_WITH_SKEW if lease and lease.holder else 0
     # The guest loses a part before its hypervisor stops counting it, so the end of each change counts too.
-    changes = (state.actual, state.offline, state.accepted, not state.shrink, not taken_until, record.ended)
+    changes = (state.actual, state.offline, state.accepted, not state.shrink, resize and resize.spec.holder)
     return Scaling(
         cpus=cpus,
         memory=memory,
-        record=record,
+        history=history,
+        resize=resize,
+        eligibility=eligibility(node),
         obstacle=_obstacle(node, state, cordoned, usable=bool(cpus.most or memory.most)),
         moving=bool(unanswered or state.shrink or node.fence_kind)
         or state.size[CPU] != size.get(CPU)
         or abs(state.size[MEMORY] - size.get(MEMORY, 0)) > _MEMORY_NOISE + state.balloon,
+        offline=frozenset(each for each in (CPU, MEMORY) if parts_of(state.offline, each)),
         fenced=node.fence_kind is not None,
         eviction_percent=min(readiness.eviction_percent, 99),
         memory_in_use=readiness.memory_in_use,
         movable_memory=readiness.movable_memory,
         free_slots=limits.free_slots if limits else None,
-        taken_until=taken_until,
-        node=Node(
-            name=node.name,
-            boot=node.boot,
-            provider_id=node.provider_id,
-            system_uuid=node.system_uuid,
-            annotations={STATE: node.annotations[STATE]},
-        ),
-        identity=(node.provider_id, node.system_uuid, node.boot, limits, changes),
+        node=Node(name=node.name, boot=node.boot, annotations={STATE: node.annotations[STATE]}),
+        version=(node.boot, limits, changes),
     )
 
 
 def _obstacle(node: Node, state: State, cordoned: bool, *, usable: bool) -> str:
-    def is_true(condition: str) -> bool:
-        return condition in node.conditions and node.conditions[condition].active
-
     causes = {
-        "paused": node.paused,
         "cordoned": cordoned,
-        "not Ready": not is_true("Ready"),
-        "with an unplug to accept": is_true(UNPLUGGED),
+        "with an unplug to accept": UNPLUGGED in node.conditions and node.conditions[UNPLUGGED].active,
         "capped": state.cap is not None,
         "unable to use a hot-add": not usable,
     }

@@ -6,19 +6,35 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from hotplug.model.resize import Wanted
+from hotplug.model.resize import ResizeReason
 from hotplug.planning.autoscaling import messages
+from hotplug.planning.autoscaling.attempts import left_behind, picking_up, wanted_by
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.giveback import Demand, observe, smaller_size, why_one_way
 from hotplug.planning.autoscaling.growth import Packer, urgency
+from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
-from hotplug.planning.autoscaling.record import Attempt, Size
-from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Snapshot, Step, Store
+from hotplug.planning.autoscaling.snapshot import (
+    Attempt,
+    CancelShrink,
+    Explain,
+    Policy,
+    Resize,
+    Snapshot,
+    Step,
+    Store,
+)
 
-_RESUMABLE_FOR = 1800
-"""An older attempt may have been overtaken by a person."""
 _BEING_RESIZED, _BEING_FOUND = "being resized", "not yet found on a hypervisor"
+_SETTLING = "at the end of a resize"
+_OBSTACLES = {
+    ResizeReason.NO_DAEMON: "with no hotplug daemon",
+    ResizeReason.DAEMON_STARTING: "with a daemon that is starting",
+    ResizeReason.DAEMON_SILENT: "with no hotplug daemon that reports",
+    ResizeReason.PAUSED: "paused",
+    ResizeReason.NOT_READY: "not Ready",
+}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -31,8 +47,9 @@ class Plan:
     """These two count the waiting pods that there is or will be room for, and the others."""
     left_alone: Counter[str]
     """How many of the annotated nodes cannot be resized now, by cause."""
-    benched: frozenset[str]
+    in_backoff: frozenset[str]
     """Hypervisors."""
+    hourly_limit: int
     last_hour: int
     """How many resizes began."""
 
@@ -47,6 +64,8 @@ class _Pass:
         machines = snapshot.inventory.machines
         self._infos = {node.name: NodeInfo(node, machines.get(node.name)) for node in snapshot.nodes}
         self._managed = [info for info in self._infos.values() if info.managed]
+        for info in self._managed:
+            self._count_on(info)
         self._budget = Budget(snapshot, self._managed, policy)
         self._explanations: list[Explain] = []
         self._helped = 0
@@ -73,34 +92,58 @@ class _Pass:
             helped=self._helped,
             unhelped=sum(pod.waits != "preempting" for pod in self._waiting) - self._helped,
             left_alone=Counter(info.skip_reason for info in self._managed if info.skip_reason),
-            benched=frozenset(self._budget.benched),
+            in_backoff=frozenset(self._budget.in_backoff),
+            hourly_limit=self._budget.hourly_limit,
             last_hour=self._budget.last_hour,
         )
 
-    def _prepare(self, info: NodeInfo) -> None:
-        """Count the capacity that is on its way, and see whether the node may be resized."""
-        scaling, attempt = info.scaling, info.record.attempt
-        problem = self._snapshot.inventory.problems.get(info.name)
-        if scaling.error or problem:
-            event = messages.no_machine(problem) if problem else messages.bad_annotation(scaling.error)
-            self._explanations.append(Explain(info.name, event))
-        to_resume = info.machine and info.name not in self._snapshot.running
-        patience = _RESUMABLE_FOR if to_resume else self._policy.stuck_after
-        stalled = scaling.obstacle or info.record.benched_until > self._now
-        if attempt and not stalled and self._now - attempt.since < patience:
+    def _count_on(self, info: NodeInfo) -> None:
+        """Count the capacity that is on its way."""
+        running = self._snapshot.running.get(info.name)
+        info.attempt = attempt = running or left_behind(info)
+        if not attempt or attempt.slow or self._obstacle(info):
+            return
+        if running:
+            info.counted_on = self._now - attempt.since < self._policy.stuck_after
+        else:
+            info.counted_on = info.history.backoff_until <= self._now
+        if info.counted_on and attempt.ended and not attempt.grows:
+            info.counted_on = False  # its room is gone, or else is back and about to be seen
+        elif info.counted_on:
             info.size = info.base = attempt.to if attempt.grows else attempt.start
             info.offered_cpu, info.offered_memory = attempt.cpu, attempt.memory
-            info.shrinking = not attempt.grows
-        if scaling.obstacle:
-            info.skip_reason = scaling.obstacle
-        elif attempt or scaling.moving or scaling.taken_until > self._now:
-            info.skip_reason = "" if info.shrinking and info.machine else _BEING_RESIZED
-        elif info.record.benched_until > self._now:
-            info.skip_reason = "benched after a failure"
-        elif not info.machine:
-            info.skip_reason = "not found on any hypervisor" if problem else _BEING_FOUND
-        elif info.machine.hypervisor in self._budget.benched:
-            info.skip_reason = "on a benched hypervisor"
+
+    def _obstacle(self, info: NodeInfo) -> str:
+        """Why the node is left alone, even in the middle of one of the autoscaler's own resizes."""
+        reason = info.scaling.eligibility.obstacle_at(self._now)
+        return _OBSTACLES[reason] if reason else info.scaling.obstacle
+
+    def _prepare(self, info: NodeInfo) -> None:
+        scaling, problem = info.scaling, self._snapshot.inventory.problems.get(info.name)
+        if problem:
+            self._explanations.append(Explain(info.name, messages.no_machine(problem)))
+        elif scaling.error:
+            describe = messages.unreadable if scaling.unreadable else messages.bad_annotation
+            self._explanations.append(Explain(info.name, describe(scaling.error)))
+        info.skip_reason = self._obstacle(info) or self._skip_reason(info, problem)
+
+    def _skip_reason(self, info: NodeInfo, problem: str | None) -> str:
+        scaling, attempt = info.scaling, info.attempt
+        if attempt and attempt.slow:
+            return "slow to answer"
+        if attempt and attempt.ended and info.history.backoff_until <= self._now:
+            return _SETTLING
+        if attempt and info.counted_on and info.machine and not attempt.ended:
+            return ""  # a growth takes a larger target, and a shrink can be cancelled
+        if info.history.backoff_until > self._now:
+            return "in backoff after a failed resize"
+        if attempt or scaling.moving or (scaling.resize and scaling.resize.is_held(self._now)):
+            return _BEING_RESIZED
+        if not info.machine:
+            return "not found on any hypervisor" if problem else _BEING_FOUND
+        if info.machine.hypervisor in self._snapshot.inventory.unreachable_hypervisors:
+            return "on a hypervisor that cannot be reached"
+        return "on a hypervisor in backoff" if info.machine.hypervisor in self._budget.in_backoff else ""
 
     def _grow_for_deferred(self, pods: list[Pod]) -> None:
         """The scheduler has counted these resizes in already. The kubelet grants them one by one."""
@@ -130,13 +173,17 @@ class _Pass:
         if not pods:
             return
         packer = Packer(self._snapshot, self._infos, self._budget)
-        passed_over = {uid: info for info in self._managed for uid in info.record.passed_over}
-        promised = {uid: info for info in self._managed for uid in info.record.grown_for}
+        passed_over = {uid: info for info in self._managed for uid in info.history.passed_over}
+        # A pod that has moved on from a slow node is promised to the one that it has moved to.
+        in_order = sorted(self._managed, key=lambda info: not (info.attempt and info.attempt.slow))
+        promised = {uid: info for info in in_order for uid in info.history.grown_for}
         rest, in_vain = [], [(pod, passed_over[pod.uid]) for pod in pods if pod.uid in passed_over]
         # First those that a node has grown for, so that no other packing gives them a second one.
         for pod in pods:
             if info := passed_over.get(pod.uid):
                 self._explanations.append(Explain(pod, messages.passed_over(info.name)))
+            elif pod.could_be_lost:
+                self._explanations.append(Explain(pod, messages.TOLERATES_FENCE))
             elif pod.spec.has_resource_claims:
                 self._explanations.append(Explain(pod, messages.HAS_RESOURCE_CLAIMS))
             elif self._snapshot.storage.placements(pod) is None:
@@ -154,98 +201,98 @@ class _Pass:
 
     def _forget_all_but(self, uids: set[str]) -> None:
         for info in self._managed:
-            record = info.record
-            if not record.attempt and not uids.issuperset(record.grown_for + record.passed_over):
-                info.record = structs.replace(
-                    record,
-                    grown_for=tuple(filter(uids.__contains__, record.grown_for)),
-                    passed_over=tuple(filter(uids.__contains__, record.passed_over)),
+            history = info.history
+            if not info.attempt and not uids.issuperset(history.grown_for + history.passed_over):
+                info.history = structs.replace(
+                    history,
+                    grown_for=tuple(filter(uids.__contains__, history.grown_for)),
+                    passed_over=tuple(filter(uids.__contains__, history.passed_over)),
                 )
 
     def _keep_promise(self, pod: Pod, info: NodeInfo) -> None:
         """The scheduler has the last word on a pod whose room stands empty."""
-        record = info.record
-        waited = self._now - record.ended > self._policy.scheduler_grace
-        if waited and not (record.attempt or info.scaling.fenced or info.scaling.obstacle):
-            others = tuple(uid for uid in record.grown_for if uid != pod.uid)
-            info.record = structs.replace(
-                record, grown_for=others, passed_over=(*record.passed_over, pod.uid)
+        history, record = info.history, info.scaling.resize
+        ended = max(history.ended, record.status.renewed if record else 0, *history.recent)
+        waited = self._now - ended > self._policy.scheduler_grace
+        if waited and not (info.attempt or info.scaling.fenced or self._obstacle(info)):
+            others = tuple(uid for uid in history.grown_for if uid != pod.uid)
+            info.history = structs.replace(
+                history, grown_for=others, passed_over=(*history.passed_over, pod.uid)
             )
             self._explanations.append(Explain(pod, messages.passed_over(info.name)))
         else:
+            info.awaited = True
             self._helped += 1
 
     def _place(self, pod: Pod, packer: Packer, earlier: NodeInfo | None) -> None:
-        if earlier and not earlier.record.attempt:
-            others = tuple(uid for uid in earlier.record.grown_for if uid != pod.uid)
-            earlier.record = structs.replace(earlier.record, grown_for=others)
+        if earlier and not earlier.attempt:
+            others = tuple(uid for uid in earlier.history.grown_for if uid != pod.uid)
+            earlier.history = structs.replace(earlier.history, grown_for=others)
         info = packer.place(pod)
         if not isinstance(info, NodeInfo):
-            if _BEING_FOUND not in info:  # the answer is due at any moment
+            if not (info[_BEING_FOUND] or info[_SETTLING]):  # the answer is due at any moment
                 self._explanations.append(Explain(pod, messages.no_node(info)))
             return
-        attempt = info.record.attempt
-        if attempt and attempt.grows:
-            self._explanations.append(Explain(pod, messages.growing(info.name, attempt)))
-        elif not (attempt or info.grows) and self._now - pod.since > self._policy.scheduler_grace:
+        if not (info.attempt or info.grows) and self._now - pod.since > self._policy.scheduler_grace:
             self._explanations.append(Explain(pod, messages.has_room(info.name)))
             return
         self._helped += 1
 
     def _steps(self, info: NodeInfo, demand: Demand) -> Iterator[Step]:
-        """At most one write of the node's record."""
-        if info.record.attempt:
-            yield from self._carry_on(info, info.record.attempt)
-        elif info.name in self._snapshot.running:
-            return
+        if info.attempt and info.name in self._snapshot.running:
+            yield from self._carry_on(info, info.attempt)
+        elif info.attempt:
+            yield from self._pick_up(info, info.attempt)
         elif info.grows:
-            yield self._growth(info)
+            assert info.base
+            info.history = info.history.growth_begun(info.base, self._now, self._policy.shrink_after)
+            yield self._growth(info, info.base)
         elif size := self._shrink_due(info, demand):
             yield self._shrink(info, size)
-        elif info.base and not (info.record.first or info.skip_reason):
-            yield Store(info.name, info.record.next(first=info.base))
-        elif info.record != info.scaling.record:
-            yield Store(info.name, info.record.next())
+        elif info.base and not (info.history.first or info.skip_reason):
+            info.history = structs.replace(info.history, first=info.base)
+        if info.history != info.scaling.history:
+            yield Store(info.name, structs.replace(info.history, serial=info.scaling.history.serial + 1))
 
     def _carry_on(self, info: NodeInfo, attempt: Attempt) -> Iterator[Step]:
-        running = info.name in self._snapshot.running
-        if not running and self._now - attempt.since > _RESUMABLE_FOR:
-            yield Store(info.name, info.record.next(attempt=None, ended=self._now, grown_for=()))
-            return
-        benched = info.record.benched_until > self._now
-        if not (running or benched or info.scaling.obstacle) and info.machine:
-            record = info.record.next(attempt=structs.replace(attempt, since=self._now))
-            yield Resize(
-                info.name, info.machine.hypervisor, record, _resumed(attempt, info.machine.size), resumed=True
+        if attempt.grows and info.grows:
+            yield self._growth(info, attempt.start)
+        elif attempt.grows and info.counted_on:
+            yield from (
+                Explain(pod, messages.growing(info.name, attempt)) for pod in info.placed if not pod.node
             )
-        if running and info.shrinking and (arrivals := self._arrivals(info)):
+        elif info.shrinking and (arrivals := self._arrivals(info)):
             cpu, memory = info.offered_at(attempt.to)
             if info.cpu > cpu or info.memory > memory:
                 yield CancelShrink(info.name, arrivals[0])
 
+    def _pick_up(self, info: NodeInfo, attempt: Attempt) -> Iterator[Step]:
+        """A record alone plugs nothing. The growth is carried on only if pods still wait for it."""
+        if not (info.counted_on and info.machine):
+            return
+        if attempt.grows and (info.placed or info.awaited):
+            yield replace(self._growth(info, attempt.start), resumed=True)
+        else:
+            yield picking_up(info, attempt, self._now)
+
     def _arrivals(self, info: NodeInfo) -> list[Pod]:
         """A pod that has waited beside this room for as long as it was idle is not going to use it."""
-        idle_since = (
-            info.record.attempt.since if info.record.attempt else self._now
-        ) - self._policy.shrink_after
+        idle_since = (info.attempt.since if info.attempt else self._now) - self._policy.shrink_after
         return [pod for pod in info.placed if pod.since >= int(idle_since)]
 
-    def _growth(self, info: NodeInfo) -> Resize:
-        assert info.machine
-        assert info.base
+    def _growth(self, info: NodeInfo, start: Size) -> Resize:
         assert info.size
-        attempt = self._attempt(info, info.base, info.size)
-        record = info.record.growing(self._now, self._policy.shrink_after)
-        record = record.begun(attempt, tuple(pod.uid for pod in info.placed if not pod.node))
-        step = Resize(
-            info.name, info.machine.hypervisor, record, _wanted(attempt, attempt.to), tuple(info.placed)
+        attempt, history = self._attempt(info, start, info.size), info.history
+        grown_for = (*history.grown_for, *(pod.uid for pod in info.placed if not pod.node))
+        why = "" if history.warned else why_one_way(info, info.size)
+        info.history = structs.replace(
+            history, grown_for=tuple(dict.fromkeys(grown_for)), warned=history.warned or bool(why)
         )
-        if not record.warned and (why := why_one_way(info, info.size)):
-            return replace(step, record=structs.replace(record, warned=True), warning=messages.one_way(why))
-        return step
+        warning = messages.one_way(why) if why else None
+        return Resize(info.name, attempt, wanted_by(attempt), tuple(info.placed), warning)
 
     def _shrink_due(self, info: NodeInfo, demand: Demand) -> Size | None:
-        if info.skip_reason or info.record.grown_for or self._arrivals(info) or not info.machine:
+        if info.skip_reason or info.history.grown_for or self._arrivals(info) or not info.machine:
             return None
         if info.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
             return None
@@ -253,26 +300,11 @@ class _Pass:
         return size if size and self._budget.may_shrink(info.machine.hypervisor) else None
 
     def _shrink(self, info: NodeInfo, size: Size) -> Resize:
-        assert info.machine
         assert info.size
         self._budget.note(info, size)
+        info.history = info.history.shrink_begun(info.size, self._now)
         attempt = self._attempt(info, info.size, size)
-        return Resize(info.name, info.machine.hypervisor, info.record.begun(attempt), _wanted(attempt, size))
+        return Resize(info.name, attempt, wanted_by(attempt))
 
     def _attempt(self, info: NodeInfo, start: Size, to: Size) -> Attempt:
         return Attempt(start=start, to=to, since=self._now, cpu=info.offered_cpu, memory=info.offered_memory)
-
-
-def _wanted(attempt: Attempt, size: Size) -> Wanted:
-    """A resource that the attempt does not move is not named, so that nothing else can make it move."""
-    return Wanted.exactly(
-        cpus=size.cpus if attempt.to.cpus != attempt.start.cpus else None,
-        memory=size.memory if attempt.to.memory != attempt.start.memory else None,
-    )
-
-
-def _resumed(attempt: Attempt, present: Size) -> Wanted:
-    """Growth is carried on. Asking for nothing undoes a shrink, or ends it if the unplug has begun."""
-    if not attempt.grows:
-        return Wanted()
-    return _wanted(attempt, Size(max(attempt.to.cpus, present.cpus), max(attempt.to.memory, present.memory)))

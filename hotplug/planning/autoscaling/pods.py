@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from hotplug.model.machine import ResourceList
-from hotplug.model.node import Taint
+from hotplug.model.node import FENCE_TAINT, Taint
 from hotplug.model.placement import Placement, Requirement
 
 Labels = Mapping[str, str]
@@ -20,6 +20,7 @@ NOTHING = Requirement("", "In")
 """Nothing meets it."""
 NODE_NAME = " name"
 """A key that no label can have, under which a node's name is matched as if it were one."""
+_CRITICAL = 2_000_000_000
 _ANY_ADDRESS = "0.0.0.0"
 
 
@@ -96,6 +97,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     since: float = 0
     """When it began to wait."""
     terminating: bool = False
+    has_controller: bool = False
     claims: tuple[str, ...] = ()
     """Its PersistentVolumeClaims, while it is unschedulable."""
     deferred: tuple[int, int] = (0, 0)
@@ -104,6 +106,16 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def label(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def could_be_lost(self) -> bool:
+        """Whether growing for it could do harm.
+
+        A pod that tolerates the fence can be bound before the kubelet has seen the new size. The kubelet then
+        fails it, for good if it has no controller. For a critical pod, it evicts running pods instead.
+        """
+        harmful = not self.has_controller or self.spec.priority >= _CRITICAL
+        return harmful and any(each.tolerates(FENCE_TAINT) for each in self.spec.tolerations)
 
     def is_like(self, other: "Pod") -> bool:
         """Whether the scheduler would judge the two alike, as it does replicas."""

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from hotplug.model.changes import Change
 from hotplug.model.idset import NONE
-from hotplug.model.machine import Parts
+from hotplug.model.machine import CPU, MEMORY, Parts
 from hotplug.model.settings import Settings
 from hotplug.planning import problems
 from hotplug.planning.node.outcome import NodePlan
@@ -28,8 +28,11 @@ from hotplug.planning.steps import (
 def plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
     sizes = assess(snapshot, settings)
     arrivals, shrink = snapshot.offline - sizes.state.known_parts, sizes.state.shrink
+    # A resize has only the resource brought up that it was asked to change.
+    asked = snapshot.request.resource if snapshot.request and snapshot.has_open_request else None
     allowed = Parts(
-        arrivals.cpus if settings.online_cpus else NONE, arrivals.blocks if settings.online_memory else NONE
+        arrivals.cpus if settings.online_cpus or asked == CPU else NONE,
+        arrivals.blocks if settings.online_memory or asked == MEMORY else NONE,
     )
     found = (
         *snapshot.problems,

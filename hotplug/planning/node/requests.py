@@ -11,6 +11,7 @@ from hotplug.model.idset import NONE
 from hotplug.model.machine import MEMORY, Parts
 from hotplug.model.node import FAILURES, PAUSED, Node, Problem, Reason
 from hotplug.model.request import PAST_CHOOSING, Phase, Request, Response, Verb
+from hotplug.model.resize import begun_unplug
 from hotplug.model.settings import Settings
 from hotplug.model.state import State
 from hotplug.planning import problems
@@ -83,7 +84,8 @@ def take_request(snapshot: NodeSnapshot, settings: Settings) -> RequestPlan:
 def _answering(snapshot: NodeSnapshot, state: State, request: Request, response: Response) -> NodeSnapshot:
     intent = snapshot.intent
     if not response.done:
-        intent = replace(intent, asked_at=response.since, online=_ONLINING.get(request.verb, intent.online))
+        online = intent.online if request.resource else _ONLINING.get(request.verb, intent.online)
+        intent = replace(intent, asked_at=response.since, online=online)
     return replace(snapshot, state=structs.replace(state, response=response), intent=intent)
 
 
@@ -105,6 +107,7 @@ def _begin(
             )
             return structs.replace(state, shrink=None, accepted=sizes.state.accepted), size
         case Verb.ABORT_SHRINK if state.shrink:
+            _require_no_unplug(request, node)
             return state.expiring_shrink(), structs.replace(settling, aborted=True)
         case Verb.ABORT_SHRINK:
             return state, response
@@ -124,6 +127,17 @@ def _begin(
             return left, structs.replace(response, parts=arrived)
         case None:
             raise HotplugError("the node's hotplug is too old for this request. Upgrade it there.")
+
+
+def _require_no_unplug(request: Request, node: Node) -> None:
+    """Only its owner knows when an unplug can no longer land, and so when the Node may be raised."""
+    resize = begun_unplug(node)
+    if resize and request.id != resize.status.request and not request.force:
+        raise HotplugError(
+            f"{resize.spec.by} has begun to unplug, so pods could land on parts that are about to leave. "
+            "Wait for that resize, or run it again if it has stopped. If you know that the hypervisor will "
+            "take nothing more, run `hotplug shrink abort --force`."
+        )
 
 
 def _dry_run(

@@ -5,6 +5,7 @@ from typing import Literal
 
 from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import HEARTBEAT, PAUSED, PENDING, Node, Reason
+from hotplug.model.resize import resize_under_way
 from hotplug.model.resources import describe_parts
 from hotplug.model.state import State
 from hotplug.planning.sizes.nominal import reaches
@@ -84,6 +85,8 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float, machi
     if state.cap and missing & lacking(state.cap.amounts()):
         return Progress(blocked="the cap file allows less. Raise the cap, or remove the file.")
     if state.shrink and missing & lacking(state.shrink.to.amounts()):
+        if resize := resize_under_way(node, now):
+            return Progress(blocked=f"{resize.spec.by} is shrinking {node.name}. Wait for that to end.")
         return Progress(
             blocked="a shrink is prepared. Run `hotplug shrink finish` or `hotplug shrink abort`."
         )

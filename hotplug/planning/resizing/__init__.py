@@ -1,1 +1,1 @@
-"""What `hotplug resize` decides: the range, the rounding, the refusals and the parts."""
+"""How a machine reaches a size. `plan.py` is the way in."""

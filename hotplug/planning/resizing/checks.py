@@ -1,48 +1,21 @@
 """What is checked before a machine is touched. Each function raises RefusedError, with the cure."""
 
-from hotplug.model.machine import CPU, MEMORY, Parts
-from hotplug.model.node import MIN_CPUS, MIN_MEMORY, PAUSED, Node, Reason
-from hotplug.model.resize import RefusedError
+from hotplug.model.machine import CPU, MEMORY
+from hotplug.model.node import MIN_CPUS, MIN_MEMORY, Node
+from hotplug.model.resize import RefusedError, ResizeReason
 from hotplug.model.resources import describe, describe_parts
 from hotplug.model.state import State
 from hotplug.model.text import human_bytes
 from hotplug.model.vm import Range, VirtualMachine
-from hotplug.planning.node.waiting import daemon_state
+from hotplug.planning.resizing.eligibility import parts_of
 
-_IN_THE_WAY = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
 _AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
-
-
-def check_daemon(node: Node, now: float) -> State:
-    state, ready, daemon = node.current_state, node.conditions.get("Ready"), daemon_state(node, now)
-    if daemon == "none":
-        raise RefusedError(f"no daemon has run on {node.name}. Run `hotplug install` there.")
-    if state and state.readiness and state.readiness.resizable is None:
-        raise RefusedError(f"the daemon on {node.name} is too old for a resize. Upgrade it there.")
-    if daemon != "running" or not state:
-        raise RefusedError(f"the daemon on {node.name} is not reporting. Run `hotplug doctor` there.")
-    if node.paused:
-        raise RefusedError(f"{node.name} is paused. Run `kubectl annotate node {node.name} {PAUSED}-`.")
-    if not (ready and ready.active):
-        raise RefusedError(f"{node.name} is not Ready. Try again once it is.")
-    return state
-
-
-def check_usable(node: Node, state: State, resource: str) -> None:
-    """Whether the kubelet would follow a change of `resource`."""
-    if not (readiness := state.readiness):
-        raise RefusedError(f"the daemon on {node.name} has not examined its node yet. Try again shortly.")
-    verdict = readiness.verdict
-    if resource not in (readiness.resizable or ()):
-        raise RefusedError(f"pods could not use the result. {verdict.message} {verdict.cure}".rstrip())
-    if node.pending_reason in _IN_THE_WAY:
-        raise RefusedError(f"{node.name} reports {node.pending_reason}: {node.pending_message}")
 
 
 def check_online(node: Node, state: State, resource: str, *, growing: bool) -> None:
     """Growth brings new arrivals online, but never a part that someone may have meant to be offline."""
     parts = state.offline & state.known_parts if growing else state.offline
-    if parts := Parts(cpus=parts.cpus) if resource == CPU else Parts(blocks=parts.blocks):
+    if parts := parts_of(parts, resource):
         raise RefusedError(
             f"{node.name} has parts plugged in but offline: {describe_parts(parts, state.block_size)}."
             f" Run `hotplug online --all --node-name {node.name}` first."
@@ -81,7 +54,9 @@ def check_host(vm: VirtualMachine, more: int) -> None:
     if vm.host_free_memory is not None and more > max(vm.host_free_memory, 0):
         raise RefusedError(
             f"{vm.name} would take {human_bytes(more)} more, and its host {vm.host} has "
-            f"{human_bytes(max(vm.host_free_memory, 0))} to spare. Ask for less, or make room on the host."
+            f"{human_bytes(max(vm.host_free_memory, 0))} to spare. Ask for less, or make room on the host. "
+            f"{vm.host_memory_advice}".rstrip(),
+            ResizeReason.HOST_FULL,
         )
 
 

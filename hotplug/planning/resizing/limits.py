@@ -48,7 +48,7 @@ def limits_of(node: Node, vm: VirtualMachine) -> Limits:
                 min(guest.min_memory_bytes, vm.size.memory_bytes),
                 "The rest is boot memory, or in a kernel zone. Boot with movable_node to keep DIMMs movable.",
             )
-        if not state.block_size and state.readiness.resizable is not None:
+        if not state.block_size:
             why = "The guest's kernel has no memory hot-plug. Boot one built with CONFIG_MEMORY_HOTPLUG."
             memory = _at_most(_at_least(memory, vm.size.memory_bytes, why), vm.size.memory_bytes, why)
     return Limits(cpus=cpus, memory=memory, block_size=(state.block_size if state else 0) or 1)

@@ -1,94 +1,214 @@
-"""From what was asked to the size that the machine will have, or to a refusal."""
+"""One pass of a resize: from a snapshot to the next steps, and to when it should look again.
 
+A resize moves through the phases of its record. Each phase is a function that either enters another, or
+plans what it lacks and returns. Nothing waits here, and picking up after a crash is only a first pass
+that finds a record. The hypervisor is changed only straight after a write of the record has succeeded.
+
+    Checking > Growing > Saving > Waiting > Succeeded
+                                     v
+                Undoing < Preparing > Unplugging > Confirming > Saving > Finishing > Waiting > Succeeded
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.node import Node
-from hotplug.model.quantity import Amount
-from hotplug.model.resize import RefusedError, ResizeRecord, Wanted
-from hotplug.model.text import counted, human_bytes
-from hotplug.model.vm import VirtualMachine, VmSize
-from hotplug.planning.resizing import checks
-from hotplug.planning.resizing.limits import guest_size, limits_of, round_cpus, round_memory
+from hotplug.model.errors import HotplugError, InputError
+from hotplug.model.node import Event
+from hotplug.model.resize import RefusedError, ResizeError, ResizePhase, ResizeReason
+from hotplug.planning.resizing import checking, growing, ownership, shrinking
+from hotplug.planning.resizing.options import Options, Result, Status
+from hotplug.planning.resizing.planner import Planner, reason_of
+from hotplug.planning.resizing.snapshot import Progress, ResizeSnapshot
+from hotplug.planning.resizing.steps import Change, PostEvent, Save, Step, WriteNode
+
+_RENEWALS = 5
+"""In each period of the lease."""
+_AFTER_THE_CALL = (ResizePhase.UNPLUGGING, ResizePhase.CONFIRMING, ResizePhase.SAVING)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ResizePlan:
-    before: VmSize
-    target: VmSize
-    rounding: tuple[str, ...] = ()
-    """A sentence for each figure that is not the one asked for."""
-
-    @property
-    def grown(self) -> VmSize:
-        """The size between the two halves of a mixed change, which grows first."""
-        return VmSize(
-            cpus=max(self.before.cpus, self.target.cpus),
-            memory_bytes=max(self.before.memory_bytes, self.target.memory_bytes),
-        )
-
-    @property
-    def grows(self) -> bool:
-        return self.grown != self.before
-
-    @property
-    def shrinks(self) -> bool:
-        return self.grown != self.target
+    steps: tuple[Step, ...] = ()
+    progress: Progress
+    """For the next pass, if the steps succeed."""
+    requeue_after: float = 0
+    result: Result | None = None
+    """With a result the resize is over, once the steps have succeeded."""
 
 
-def resumed(wanted: Wanted, record: ResizeRecord, present: VmSize) -> Wanted | None:
-    """If `wanted` repeats an unfinished resize, the same with `+2` counted from where that one began.
+def _save(planner: Planner) -> None:
+    (shrinking.save if planner.progress.unplug else growing.save)(planner)
 
-    A node can write its own annotations, so no record may carry a machine further than was asked.
-    """
-    before, target = record.before, record.target
-    if not (before and target and record.asked == str(wanted)):
-        return None
-    amounts: list[Amount | None] = []
-    for asked, start, now, end in (
-        (wanted.cpus, before.cpus, present.cpus, target.cpus),
-        (wanted.memory, before.memory_bytes, present.memory_bytes, target.memory_bytes),
-    ):
-        relative = asked is not None and asked.relative
-        if asked and relative and not (start <= now <= end if asked.value > 0 else end <= now <= start):
+
+_PHASES: dict[ResizePhase, Callable[[Planner], None]] = {
+    ResizePhase.CHECKING: checking.check,
+    ResizePhase.GROWING: growing.grow,
+    ResizePhase.PREPARING: shrinking.prepare,
+    ResizePhase.UNPLUGGING: shrinking.unplug,
+    ResizePhase.CONFIRMING: shrinking.confirm,
+    ResizePhase.SAVING: _save,
+    ResizePhase.FINISHING: shrinking.finish,
+    ResizePhase.UNDOING: shrinking.undo,
+    ResizePhase.WAITING: growing.wait,
+}
+
+
+def plan_resize(snapshot: ResizeSnapshot, options: Options) -> ResizePlan:
+    planner = Planner(snapshot, options)
+    progress = planner.progress
+    if progress.phase.has_ended:
+        return _conclude(planner)
+    if not progress.lost and (loss := _loss(planner)):
+        progress.lost, progress.errors = True, (loss, *progress.errors)
+    if progress.lost:
+        ownership.let_go(planner)
+    elif snapshot.node is None and snapshot.api_failure:
+        return ResizePlan(progress=snapshot.progress)
+    else:
+        _advance(planner)
+    if progress.phase.has_ended:
+        return ResizePlan(steps=tuple(planner.steps), progress=progress)
+    # Most answers come soon, so it looks often at first.
+    delay = options.poll / 5 + (snapshot.elapsed - progress.active_at) / 10
+    return ResizePlan(
+        steps=(*_write(planner), *planner.steps),
+        progress=progress,
+        requeue_after=min(delay, 10 * options.poll, options.lease / _RENEWALS),
+    )
+
+
+def _loss(planner: Planner) -> HotplugError | None:
+    """Why this process can no longer act on the Node."""
+    snapshot, options = planner.snapshot, planner.options
+    if failure := snapshot.api_failure:
+        # It outlasts an outage only once there is something to finish, and unless it has been told to stop.
+        patient = planner.progress.record is not None and not snapshot.cancelled
+        if not failure.transient or failure.seconds > (options.timeout if patient else options.settle):
+            return ResizeError(str(failure.error), ResizeReason.API_FAILED)
+        if snapshot.node is None:
             return None
-        amounts.append(Amount(asked.starting_from(start)) if asked else None)
-    return Wanted(cpus=amounts[0], memory=amounts[1])
+    if planner.progress.record or (planner.progress.claimed and snapshot.node is None):
+        return ownership.loss_of_record(planner)
+    return None
 
 
-def plan_resize(node: Node, vm: VirtualMachine, wanted: Wanted, *, now: float) -> ResizePlan:
-    """Raises RefusedError."""
-    state, limits, before = checks.check_daemon(node, now), limits_of(node, vm), vm.size
-    if state.shrink:
-        raise RefusedError(
-            f"a shrink is prepared on {node.name}. Run `hotplug shrink finish` or `shrink abort` first."
+def _advance(planner: Planner) -> None:
+    """Go through as many phases as the snapshot allows."""
+    progress = planner.progress
+    while not progress.phase.has_ended:
+        within = progress.within
+        try:
+            (_PHASES[progress.phase] if progress.claimed else ownership.claim)(planner)
+        except HotplugError as error:
+            _fail(planner, error)
+        if progress.within is within:
+            return
+
+
+def _fail(planner: Planner, error: HotplugError) -> None:
+    progress, phase = planner.progress, planner.progress.phase
+    if phase is ResizePhase.UNDOING and progress.errors:
+        planner.warn(f"The Node may stay lowered until the shrink runs out: {error}")
+    else:
+        planner.note_error(error)
+    if progress.unplug and phase in _AFTER_THE_CALL and (lowered := shrinking.left_lowered(planner)):
+        planner.note_error(lowered)
+    undoes = phase is ResizePhase.PREPARING and progress.shrink
+    planner.enter(ResizePhase.UNDOING if undoes else ResizePhase.FAILED)
+
+
+def _write(planner: Planner) -> tuple[WriteNode, ...]:
+    progress, snapshot, options = planner.progress, planner.snapshot, planner.options
+    if progress.lost or not progress.claimed:
+        return ()
+    if options.dry_run:
+        return (WriteNode(request=planner.to_send),) if planner.to_send else ()
+    last = progress.record
+    due = (
+        last is None
+        or ownership.record_of(planner, renewed=last.status.renewed) != last
+        or abs(snapshot.now - last.status.renewed) >= options.lease / _RENEWALS
+        or any(isinstance(step, Change | Save) for step in planner.steps)
+        or snapshot.api_failure is not None  # a write that seemed to fail must not land later
+    )
+    if not due:
+        return ()
+    progress.record = ownership.record_of(planner, renewed=snapshot.now)
+    withdraw = progress.request is None and _has_own_request(planner)
+    return (WriteNode(record=progress.record, request=planner.to_send, withdraw_request=withdraw),)
+
+
+def _has_own_request(planner: Planner) -> bool:
+    return planner.node.request is not None and planner.other_request() is None
+
+
+def _conclude(planner: Planner) -> ResizePlan:
+    """Post the Event, and then let go of the record. Neither can change the result any more."""
+    progress, snapshot, failure = planner.progress, planner.snapshot, planner.snapshot.api_failure
+    gives_up = failure is not None and (not failure.transient or failure.seconds > planner.options.settle)
+    if progress.touched and not (progress.announced or planner.options.dry_run):
+        progress.announced = True
+        if not gives_up:
+            return ResizePlan(steps=(PostEvent(_event(planner)),), progress=progress)
+        planner.warn("The resize left no Event. Check that these credentials may create events.")
+        return ResizePlan(progress=progress)
+    result = _result(planner)
+    if gives_up or progress.lost or not progress.claimed:
+        return ResizePlan(progress=progress, result=result)
+    if snapshot.node is None:
+        return ResizePlan(progress=progress, result=None if failure else result)
+    # A ping that is left unanswered shows everybody that the daemon is dead, for as long as it is.
+    silent = result.reason is ResizeReason.DAEMON_SILENT and progress.request and progress.request.dry_run
+    withdraw = _has_own_request(planner) and not silent
+    record = None
+    if progress.record and not ownership.loss_of_record(planner):
+        progress.record = record = ownership.record_of(planner, renewed=snapshot.now)
+    steps = (WriteNode(record=record, withdraw_request=withdraw),) if record or withdraw else ()
+    return ResizePlan(steps=steps, progress=progress, result=result)
+
+
+def _result(planner: Planner) -> Result:
+    progress = planner.progress
+    first = progress.errors[0] if progress.errors else None
+    error = first
+    if first and (progress.touched or progress.errors[1:]):
+        error = HotplugError(" ".join(map(str, progress.errors)))
+    return Result(
+        node=planner.snapshot.name,
+        status=_status(planner, error),
+        reason=reason_of(first) if first else None,
+        hypervisor=progress.found.hypervisor if progress.found else "",
+        machine=progress.found.machine.name if progress.found else "",
+        before=progress.before,
+        target=progress.target,
+        after=progress.after,
+        must_go=progress.must_go,
+        evicted=progress.evicted,
+        unplug_unfinished=bool(progress.shrink and progress.unplug),
+        warnings=progress.warnings,
+        error=error,
+    )
+
+
+def _status(planner: Planner, error: HotplugError | None) -> Status:
+    progress = planner.progress
+    if error is None:
+        if planner.options.dry_run:
+            return "planned"
+        return "resized" if progress.touched else "unchanged"
+    if reason_of(progress.errors[0]) in (ResizeReason.CANCELLED, ResizeReason.INTERRUPTED):
+        return "cancelled"
+    return "refused" if isinstance(error, RefusedError | InputError) else "failed"
+
+
+def _event(planner: Planner) -> Event:
+    """The hypervisor's own words stay out of the cluster, as nobody knows what they hold."""
+    result, by = _result(planner), planner.options.by
+    if not result.error:
+        return Event(
+            "MachineResized", f"{by} resized {result.machine} from {result.before} to {result.after}."
         )
-    asked_cpus = wanted.cpus.starting_from(before.cpus) if wanted.cpus else before.cpus
-    asked_memory = wanted.memory.starting_from(before.memory_bytes) if wanted.memory else before.memory_bytes
-    checks.check_range(vm, CPU, asked_cpus, before.cpus, limits.cpus)
-    checks.check_range(vm, MEMORY, asked_memory, before.memory_bytes, limits.memory)
-    cpus, memory = round_cpus(asked_cpus, vm), round_memory(asked_memory, vm, limits.block_size)
-    guest = guest_size(state, vm)
-    for resource, asked, amount, present, seen, allowed in (
-        (CPU, wanted.cpus, cpus, before.cpus, guest.cpus, limits.cpus),
-        (MEMORY, wanted.memory, memory, before.memory_bytes, guest.memory_bytes, limits.memory),
-    ):
-        if asked:
-            checks.check_online(node, state, resource, growing=amount >= present)
-        if amount == present:
-            continue
-        checks.check_range(vm, resource, amount, present, allowed)
-        checks.check_usable(node, state, resource)
-        # After an unplug that timed out, libvirt can go on counting CPUs that the guest has given up.
-        if not (resource == CPU and amount == seen < present):
-            checks.check_agreement(vm, resource, hypervisor=present, guest=seen)
-        if amount > present:
-            checks.check_cap(node, state, resource, amount)
-    checks.check_host(vm, memory - before.memory_bytes)
-    rounding = []
-    if cpus != asked_cpus:
-        rounding.append(f"Rounded {counted(asked_cpus, 'CPU')} up to {cpus}, the hypervisor's next step.")
-    if memory != asked_memory:
-        sizes = f"{human_bytes(asked_memory)} up to {human_bytes(memory)}"
-        rounding.append(f"Rounded {sizes}, the next size that whole parts make.")
-    return ResizePlan(before=before, target=VmSize(cpus=cpus, memory_bytes=memory), rounding=tuple(rounding))
+    target = result.target or planner.progress.unplug
+    outcome = f"It has {result.after}." if result.after else "Its size is not known."
+    message = f"{by} did not get {result.machine} from {result.before} to {target}. {outcome}"
+    return Event("MachineResizeFailed", message, warning=True)

@@ -1,6 +1,6 @@
 """Leader election by a Lease, by client-go's rules: no clock is compared with another."""
 
-import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import quote
@@ -9,6 +9,7 @@ import msgspec
 from msgspec import structs
 
 from hotplug.cluster.api import Api, ApiError, decode
+from hotplug.cluster.clock import ClusterClock
 from hotplug.model.errors import HotplugError
 
 LEASE_NAME = "hotplug-autoscaler"
@@ -30,33 +31,45 @@ class _Lease(msgspec.Struct, rename="camel"):
 
 
 class Election:
-    def __init__(self, api: Api, *, namespace: str, identity: str, duration: int = 15) -> None:
+    def __init__(
+        self,
+        api: Api,
+        *,
+        namespace: str,
+        identity: str,
+        duration: int = 15,
+        clock: ClusterClock | None = None,
+    ) -> None:
+        self._clock = clock or ClusterClock(api.server_time)
         self._api, self._identity, self._duration = api, identity, duration
         self._path = (
             f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases/{LEASE_NAME}"
         )
         self._seen: tuple[_Spec, float] = _Spec(), 0
-        self._renewed: tuple[float, float] | None = None
+        self._renewed: Callable[[], float] | None = None
+        """Gives the seconds since the last renewal."""
         self.period = duration / 7.5
         self.holder = ""
 
     @property
     def leads(self) -> bool:
-        """It stops well before another may start. The wall clock counts too, as a laptop sleeps."""
+        """It stops well before another may start."""
         renewed = self._renewed
-        age = max(time.monotonic() - renewed[0], time.time() - renewed[1]) if renewed else self._duration
-        return age < self._duration * 2 / 3
+        return renewed is not None and renewed() < self._duration * 2 / 3
 
     def campaign(self) -> None:
         """Take the Lease if it is free, or renew it. Call it every `period` seconds."""
-        began, lease = (time.monotonic(), time.time()), self._fetch()
-        spec, now = lease.spec, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        began, lease = self._clock.stopwatch(), self._fetch()
+        spec, now = (
+            lease.spec,
+            datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        )
         if spec != self._seen[0]:
-            self._seen = spec, time.monotonic()
+            self._seen = spec, self._clock.uptime()
         self.holder = spec.holder_identity or ""
         if self.holder != self._identity:
             self._renewed = None
-            if self.holder and time.monotonic() - self._seen[1] < (
+            if self.holder and self._clock.uptime() - self._seen[1] < (
                 spec.lease_duration_seconds or self._duration
             ):
                 return

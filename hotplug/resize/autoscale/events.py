@@ -1,8 +1,6 @@
 """Events on pods and Nodes. A thread posts them, so that a decision never waits for that."""
 
 import queue
-import threading
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,6 +9,9 @@ import structlog
 
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import post_event
+from hotplug.cluster.clock import ClusterClock
+from hotplug.cluster.retry import retry
+from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError
 from hotplug.model.node import Event
 from hotplug.planning.autoscaling.pods import Pod
@@ -32,20 +33,18 @@ class _Posted(NamedTuple):
 
 
 class EventPoster:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, clock: ClusterClock) -> None:
+        self._api, self._clock = api, clock
         self._posted: dict[tuple[str, str], _Posted] = {}
         self._outbox: queue.Queue[tuple[Pod | str, Event]] = queue.Queue(_BACKLOG)
-        self._stopped = threading.Event()
-        threading.Thread(target=self._run, name="events", daemon=True).start()
+        self._worker = Worker("events", self._post_next)
+        self._worker.thread.start()
 
     def close(self) -> None:
-        self._stopped.set()
-        with suppress(queue.Full):
-            self._outbox.put_nowait(("", Event("", "")))
+        self._worker.stop()
 
     def explain(self, steps: Iterable[Explain]) -> None:
-        now = time.monotonic()
+        now = self._clock.uptime()
         self._posted = {key: each for key, each in self._posted.items() if now - each.at < _REPEAT_AFTER}
         for step in steps:
             key = (step.subject if isinstance(step.subject, str) else step.subject.uid, step.event.reason)
@@ -57,26 +56,23 @@ class EventPoster:
     def post(self, subject: Pod | str, event: Event) -> bool:
         with suppress(queue.Full):
             self._outbox.put_nowait((subject, event))
+            self._worker.wake(1 / _PER_SECOND)
             return True
         return False
 
-    def _run(self) -> None:
-        while not self._stopped.wait(1 / _PER_SECOND):
-            subject, event = self._outbox.get()
-            if not subject:
-                return
-            about = (
-                {"kind": "Node", "name": subject, "uid": subject}
-                if isinstance(subject, str)
-                else {"kind": "Pod", "name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
+    def _post_next(self) -> float | None:
+        if self._outbox.empty():
+            return None
+        subject, event = self._outbox.get()
+        about = (
+            {"kind": "Node", "name": subject, "uid": subject}
+            if isinstance(subject, str)
+            else {"kind": "Pod", "name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
+        )
+        try:
+            retry(lambda: post_event(self._api, about, event, source={"component": _COMPONENT}), tries=3)
+        except HotplugError as error:
+            log.warning(
+                "event not posted", about=about["name"], message=event.message, error=str(error), once=True
             )
-            try:
-                post_event(self._api, about, event, source={"component": _COMPONENT})
-            except HotplugError as error:
-                log.warning(
-                    "event not posted",
-                    about=about["name"],
-                    message=event.message,
-                    error=str(error),
-                    once=True,
-                )
+        return 1 / _PER_SECOND

@@ -1,190 +1,150 @@
-"""The resizes under way, each in a thread of its own, and the records that they leave on their Nodes."""
+"""The resizes under way. Each is a resize reconciler in a thread of its own."""
 
-import math
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import structlog
 
 from hotplug.cluster.api import Api
-from hotplug.cluster.client import Cluster
+from hotplug.cluster.clock import ClusterClock
 from hotplug.model.errors import HotplugError
-from hotplug.model.node import Node, NodePatch
-from hotplug.model.stored import encode
-from hotplug.planning.autoscaling import messages
+from hotplug.model.resize import ResizePhase
 from hotplug.planning.autoscaling.nodes import ClusterNode
-from hotplug.planning.autoscaling.record import RECORD, Record, decode_record
-from hotplug.planning.autoscaling.snapshot import Resize
-from hotplug.resize.autoscale.events import EventPoster
-from hotplug.resize.autoscale.metrics import Metrics
-from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.operation import resize_node
-from hotplug.resize.options import Options, Result
+from hotplug.planning.autoscaling.pods import Pod
+from hotplug.planning.autoscaling.snapshot import Attempt, Resize
+from hotplug.planning.resizing.options import Options, Result
+from hotplug.resize.machines import MachineCache
+from hotplug.resize.reconciler import ResizeReconciler
+from hotplug.resize.store import ApiNodeStore
 
 _WATCH_LAG = 60
 
 log = structlog.get_logger()
 
 
-class OvertakenError(HotplugError):
-    """The record is no longer the one that the plan was made from. The watch brings the new one."""
-
-
-def store(api: Api, name: str, record: Record) -> None:
-    def follow(stored: Record) -> Record:
-        if stored.serial != record.serial - 1:
-            raise OvertakenError
-        return record
-
-    _update(api, name, follow)
-
-
-def _update(api: Api, name: str, change: Callable[[Record], Record]) -> Record:
-    def read(node: Node) -> Record:
-        try:
-            return decode_record(node.annotations.get(RECORD, ""))
-        except ValueError:
-            raise OvertakenError from None
-
-    return read(
-        Cluster(api, name).update(lambda node: NodePatch(annotations={RECORD: encode(change(read(node)))}))
-    )
-
-
-@dataclass(slots=True)
-class _Job:
-    step: Resize
-    cancel: threading.Event = field(default_factory=threading.Event)
+@dataclass(eq=False, kw_only=True, slots=True)
+class Job:
+    node: str
+    reconciler: ResizeReconciler
+    attempt: Attempt
+    began: float
+    resumed: bool
+    pods: dict[str, Pod] = field(default_factory=dict)
+    cancelled: bool = False
     done: threading.Event = field(default_factory=threading.Event)
-    written: int = 0
-    """The serial of the last record that it stored."""
-    ended: float = math.inf
+    result: Result | None = None
+    ended_at: float | None = None
+    """When the loop took its result."""
 
 
 class Jobs:
     def __init__(
-        self, api: Api, options: Options, events: EventPoster, metrics: Metrics, changed: Callable[[], None]
+        self,
+        api: Api,
+        machines: MachineCache,
+        options: Options,
+        clock: ClusterClock,
+        *,
+        slow_after: float,
+        ended: Callable[[Job], None],
     ) -> None:
-        self._api, self._options, self._events, self._metrics = api, options, events, metrics
-        self._changed = changed
-        self._jobs: dict[str, _Job] = {}
-        self._stopping = False
+        """`ended` is called in the job's own thread."""
+        self._api, self._machines, self._options, self._clock = api, machines, options, clock
+        self._slow_after, self._ended = slow_after, ended
+        self._jobs: dict[str, Job] = {}
 
-    @property
-    def nodes(self) -> frozenset[str]:
-        return frozenset(self._jobs)
+    def take_ended(self) -> list[Job]:
+        """Those that have ended since the last call."""
+        ended = [job for job in self._jobs.values() if job.result and job.ended_at is None]
+        for job in ended:
+            job.ended_at = self._clock.uptime()
+        return ended
 
-    def overlay(self, nodes: Sequence[ClusterNode]) -> list[ClusterNode]:
-        """The nodes, with the attempts that the watch has yet to show.
-
-        A job counts until the watch has shown its last write, which came after the Node's new capacity.
-        """
-        serials = {
-            each.name: each.scaling.record.serial
-            for each in nodes
-            if each.scaling and each.name in self._jobs
-        }
+    def attempts(self, nodes: Sequence[ClusterNode]) -> dict[str, Attempt]:
+        """A job counts until the watch has shown its last write, which came after the Node's new capacity."""
+        scalings = {each.name: each.scaling for each in nodes if each.name in self._jobs}
         for name, job in list(self._jobs.items()):
-            waited = time.monotonic() - job.ended
-            if waited >= 0 and (serials.get(name, math.inf) >= job.written or waited > _WATCH_LAG):
+            if job.ended_at is None:
+                continue
+            scaling, progress = scalings.get(name), job.reconciler.progress
+            seen, last = scaling.resize if scaling else None, progress.record
+            shown = (
+                not (scaling and last)
+                or progress.lost
+                or (seen and seen.status.renewed >= last.status.renewed)
+            )
+            if shown or self._clock.uptime() - job.ended_at > _WATCH_LAG:
                 del self._jobs[name]
+        return {
+            name: replace(job.attempt, slow=self._is_slow(job), ended=job.ended_at is not None)
+            for name, job in self._jobs.items()
+        }
 
-        def with_attempt(node: ClusterNode) -> ClusterNode:
-            record = self._jobs[node.name].step.record
-            if node.scaling and node.scaling.record.serial < record.serial:
-                return replace(node, scaling=replace(node.scaling, record=record))
-            return node
-
-        return [with_attempt(each) if each.name in self._jobs else each for each in nodes]
-
-    def start(self, step: Resize, hypervisor: Hypervisor) -> None:
-        job = self._jobs[step.node] = _Job(step)
-        threading.Thread(target=self._run, args=(job, hypervisor), name=step.node, daemon=True).start()
+    def start(self, step: Resize) -> None:
+        """Begin the resize, or give the one that is running its larger target."""
+        facts = {"node": step.node, "size": str(step.attempt.start), "to": str(step.attempt.to)}
+        labels = [pod.label for pod in step.pods]
+        if job := self._jobs.get(step.node):
+            log.info("growing further", **facts, pods=labels)
+            job.attempt = step.attempt
+            job.reconciler.retarget(step.wanted)
+        else:
+            verb = "growing" if step.attempt.grows else "shrinking"
+            log.info("picking up" if step.resumed else verb, **facts, pods=labels)
+            job = self._jobs[step.node] = self._job(step)
+            threading.Thread(target=self._run, args=(job,), name=step.node, daemon=True).start()
+        job.pods |= {pod.uid: pod for pod in step.pods}
 
     def cancel_shrink(self, node: str, pod: str) -> None:
         job = self._jobs[node]
-        if not (job.cancel.is_set() or job.step.resumed):  # one that is resumed is being undone already
+        if not (job.cancelled or job.resumed):  # one that is resumed is being undone already
+            job.cancelled = True
+            job.reconciler.cancel()
             log.info("cancelling the shrink", node=node, pod=pod)
-            job.cancel.set()
+
+    def cancel_shrinks(self) -> None:
+        """For when nobody would notice a pod that needs the room."""
+        for job in self._jobs.values():
+            if not job.attempt.grows:
+                job.reconciler.cancel()
 
     def stop(self, patience: float) -> None:
         """End each at its next safe point. What is left, the next leader picks up."""
-        self._stopping, deadline = True, time.monotonic() + patience
+        since = self._clock.stopwatch()
         for job in self._jobs.values():
-            job.cancel.set()
+            job.reconciler.cancel()
         for job in self._jobs.values():
-            job.done.wait(max(0, deadline - time.monotonic()))
+            job.done.wait(max(0, patience - since()))
 
-    def _run(self, job: _Job, hypervisor: Hypervisor) -> None:
-        step = job.step
-        try:
-            store(self._api, step.node, step.record)
-            job.written = step.record.serial
-            self._conclude(job, self._resize(job, hypervisor))
-        except OvertakenError:
-            pass
-        except HotplugError as error:  # if the attempt was stored, a later pass picks it up
-            log.warning("record not stored", node=step.node, error=str(error))
-        finally:
-            job.ended = time.monotonic()
-            job.done.set()
-            self._changed()
-
-    def _resize(self, job: _Job, hypervisor: Hypervisor) -> Result:
-        step, attempt, began = job.step, job.step.record.attempt, time.monotonic()
-        assert attempt
-        if step.warning:
-            self._events.post(step.node, step.warning)
-        for pod in step.pods:
-            self._events.post(pod, messages.growing(step.node, attempt))
-        verb = "picking up" if step.resumed else "growing" if attempt.grows else "shrinking"
-        log.info(
-            verb,
-            node=step.node,
-            size=str(attempt.start),
-            to=str(attempt.to),
-            pods=[p.label for p in step.pods],
+    def _job(self, step: Resize) -> Job:
+        reconciler = ResizeReconciler(
+            step.node,
+            step.wanted,
+            self._options,
+            store=ApiNodeStore(self._api, step.node),
+            machines=self._machines,
+            clock=self._clock,
+            say=lambda text: log.info("progress", node=step.node, step=text),
         )
-        try:
-            result = resize_node(
-                self._api,
-                [hypervisor],
-                step.node,
-                step.wanted,
-                self._options,
-                say=lambda text: log.info("progress", node=step.node, step=text),
-                cancel=job.cancel,
-            )
-        except Exception as error:  # a driver's bug benches the node, like any other failure
-            log.exception("resize crashed", node=step.node)
-            result = Result(node=step.node, error=HotplugError(str(error)))
-        seconds = time.monotonic() - began
-        self._metrics.show_resize(result, grows=attempt.grows, seconds=seconds)
-        facts = {"error": str(result.error)} if result.error else {}
-        say = log.warning if result.status == "failed" else log.info
-        say(
-            result.status,
+        return Job(
             node=step.node,
-            size=str(result.after or "unknown"),
-            seconds=round(seconds, 2),
-            **facts,
+            reconciler=reconciler,
+            attempt=step.attempt,
+            began=step.attempt.since,
+            resumed=step.resumed,
         )
-        for warning in result.warnings:
-            log.warning("warning", node=step.node, text=warning)
-        return result
 
-    def _conclude(self, job: _Job, result: Result) -> None:
-        step, now = job.step, time.time()
-        if result.error and self._stopping:
-            return
-        grew = bool(step.record.attempt and step.record.attempt.grows)
-        status = "unfinished" if result.unplug_unfinished else result.status
-        record = _update(self._api, step.node, lambda stored: stored.after(status, grows=grew, now=now))
-        job.written = record.serial
-        if record.failures:
-            event = messages.failed(step.node, record.benched_until - now)
-            self._events.post(step.node, event)
-            for pod in step.pods:
-                self._events.post(pod, event)
+    def _is_slow(self, job: Job) -> bool:
+        progress = job.reconciler.progress
+        checks = progress.phase is ResizePhase.CHECKING and (progress.claimed or not progress.rival)
+        return checks and job.reconciler.elapsed - progress.within.entered > self._slow_after
+
+    def _run(self, job: Job) -> None:
+        try:
+            job.result = job.reconciler.run()
+        except Exception as error:  # a bug puts one node in backoff, like any other failure
+            log.exception("resize crashed", node=job.node)
+            job.result = Result(node=job.node, error=HotplugError(str(error)))
+        self._ended(job)
+        job.done.set()

@@ -1,8 +1,10 @@
-"""Snapshot, plan, execute, and repeat, for as long as this process leads."""
+"""The autoscaler's loop: snapshot, plan, execute, and repeat, for as long as this process leads.
 
-import random
-import threading
-import time
+It decides what size each node should have, and hands that to a resize reconciler. A pass reads only what
+the watches and the machine cache hold, and its steps only start work elsewhere. So a pass never waits for
+the API server or a hypervisor, and neither can make it fail.
+"""
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,22 +13,28 @@ from typing import Any
 import structlog
 
 from hotplug.cluster.api import Api, ApiError
+from hotplug.cluster.clock import ClusterClock
 from hotplug.cluster.reflector import Reflector
+from hotplug.cluster.retry import delay_after, retry
+from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError
+from hotplug.model.resize import AUTOSCALER
+from hotplug.planning.autoscaling import messages
 from hotplug.planning.autoscaling.giveback import Demand
+from hotplug.planning.autoscaling.nodes import ClusterNode
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Store
+from hotplug.planning.resizing.options import Options
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.events import EventPoster
-from hotplug.resize.autoscale.jobs import Jobs, OvertakenError, store
-from hotplug.resize.autoscale.machines import Surveyor
+from hotplug.resize.autoscale.histories import HistoryWriter
+from hotplug.resize.autoscale.inventory import InventoryReader
+from hotplug.resize.autoscale.jobs import Job, Jobs
 from hotplug.resize.autoscale.metrics import Metrics
 from hotplug.resize.autoscale.view import ClusterView
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.resize.options import AUTOSCALER, Options
 
 _WATCH_PERIOD = 300
-_STORING_SECONDS = 1
 _STUCK_AFTER = 180
 
 log = structlog.get_logger()
@@ -37,8 +45,15 @@ class Timing:
     batch: float = 1
     """How long a pass waits after a change, for the pods that come with it."""
     tick: float = 5
-    twins: float = 5
+    duplicate_uuid_wait: float = 5
     """How long a machine that has been found waits for the other hypervisors' answers."""
+    slow_after: float = 5
+    """A node that is not through its checks by then is not counted on, and its pods go elsewhere."""
+    blind_for: float = 30
+    """After so long with no decision a peak may have gone unseen, so the idle times start again."""
+    healthy_watch: float = 5
+    """A watch that breaks after so long has only been cut, as load balancers cut quiet connections."""
+    retry_min: float = 0.2
     retry_max: float = 30
     shutdown: float = 20
     resize: Options = field(default_factory=Options)
@@ -46,136 +61,193 @@ class Timing:
 
 class Autoscaler:
     def __init__(
-        self, api: Api, hypervisors: list[Hypervisor], election: Election, policy: Policy, timing: Timing
+        self,
+        api: Api,
+        hypervisors: list[Hypervisor],
+        election: Election,
+        policy: Policy,
+        timing: Timing,
+        clock: ClusterClock | None = None,
     ) -> None:
-        self._api, self._election, self._policy, self._timing = api, election, policy, timing
-        self._wake, self._stopped = threading.Event(), threading.Event()
+        self._election, self._policy, self._timing = election, policy, timing
+        self._clock = clock = clock or ClusterClock(api.server_time)
+        self._passes = Worker("autoscaler", self._pass)
         self.metrics = Metrics(policy)
-        self._view, self._events = ClusterView(api), EventPoster(api)
-        self._surveyor = Surveyor(hypervisors, self._wake.set, patience=timing.twins)
+        self._view, self._events = ClusterView(api), EventPoster(api, clock)
+        self._histories = HistoryWriter(api, clock, timing, leads=lambda: election.leads)
+        self._inventory = InventoryReader(
+            hypervisors, clock, duplicate_uuid_wait=timing.duplicate_uuid_wait, changed=self._changed
+        )
         options = replace(timing.resize, by=AUTOSCALER, host_reserve=policy.host_reserve)
-        self._jobs = Jobs(api, options, self._events, self.metrics, self._wake.set)
-        self._demand: Mapping[str, Demand] = {}
+        self._jobs = Jobs(
+            api, self._inventory.machines, options, clock, slow_after=timing.slow_after, ended=self._report
+        )
+        self._campaigns = self._repeating("election", self._campaign)
+        self._watches: list[Worker] = []
         self._behind = set(self._view.reflectors)
         """The watches that have not listed their objects since they started or failed."""
-        self._watching = False
-        self._beat = time.monotonic()
+        self._demand: Mapping[str, Demand] = {}
+        self._passed_at = self._decided_at = self._rest_until = clock.uptime()
+        self._led = self._stopping = False
 
     def healthy(self) -> bool:
-        return time.monotonic() - self._beat < _STUCK_AFTER
+        return self._clock.uptime() - self._passed_at < _STUCK_AFTER
 
     def stop(self) -> None:
-        self._stopped.set()
-        self._wake.set()
+        self._stopping = True
+        self._passes.stop()
 
     def run(self) -> None:
         """Raises HotplugError if the cluster cannot be used from the start."""
-        campaign = threading.Thread(target=self._repeat, args=("election", self._campaign), daemon=True)
         try:
-            self._election.campaign()
-            log.info("leading" if self._election.leads else "standing by", leader=self._election.holder)
-            campaign.start()
-            self._loop()
+            retry(self._election.campaign)
+            self._log_leader()
+            self._campaigns.thread.start()
+            self._passes.run()
         finally:
+            self._stopping = True
             self._jobs.stop(self._timing.shutdown)
-            self._stopped.set()
-            if campaign.ident:
-                campaign.join()
+            for worker in (self._campaigns, *self._watches):
+                worker.stop()
+            self._campaigns.join(self._timing.shutdown)
             self._election.resign()
             for reflector in self._view.reflectors.values():
                 reflector.interrupt()
-            self._surveyor.close()
+            self._inventory.machines.close()
+            self._histories.close()
             self._events.close()
 
-    def _loop(self) -> None:
-        while not self._stopped.is_set():
-            self._wake.clear()
-            self._beat, leads = time.monotonic(), self._election.leads
-            self.metrics.show_leading(leads)
-            if leads and not self._watching:
-                self._watching = True
-                for name, reflector in self._view.reflectors.items():
-                    follow = partial(self._follow, name, reflector)
-                    threading.Thread(target=self._repeat, args=(name, follow), daemon=True).start()
-            if leads and not self._behind:
-                self._reconcile()
-            else:
-                self._demand = {}  # a peak may have gone unseen
-            busy = time.monotonic() - self._beat
-            self._wake.wait(self._timing.tick)
+    def _changed(self) -> None:
+        self._passes.wake(self._timing.batch)
+
+    def _pass(self) -> float:
+        began, leads = self._clock.uptime(), self._election.leads
+        if began < self._rest_until:
+            return self._rest_until - began
+        self._passed_at = began
+        self.metrics.show_leading(leads)
+        if leads and not self._watches:
+            for name, reflector in self._view.reflectors.items():
+                self._watches.append(self._repeating(name, partial(self._follow, name, reflector)))
+                self._watches[-1].thread.start()
+        if leads and not self._behind:
+            self._reconcile()
+            self._decided_at = self._clock.uptime()
             # A large cluster never stops changing, and the watches need their share of the time.
-            self._stopped.wait(max(self._timing.batch, busy))
+            self._rest_until = 2 * self._decided_at - began
+        elif not leads or began - self._decided_at > self._timing.blind_for:
+            self._demand = {}
+            self._jobs.cancel_shrinks()
+        return self._timing.tick
 
     def _reconcile(self) -> None:
-        nodes = self._jobs.overlay(self._view.nodes.items() or [])
-        snapshot = self._view.snapshot(time.time(), nodes, self._surveyor.inventory(nodes))
-        snapshot = replace(snapshot, running=self._jobs.nodes)
+        nodes = self._histories.overlay(self._view.nodes.items() or [])
+        if ended := self._jobs.take_ended():
+            for job in ended:
+                self._remember(job, next((each for each in nodes if each.name == job.node), None))
+            nodes = self._histories.overlay(self._view.nodes.items() or [])
+        running = self._jobs.attempts(nodes)
+        inventory = self._inventory.read(nodes, resizing=running)
+        snapshot = replace(self._view.snapshot(self._clock.now(), nodes, inventory), running=running)
         decided = plan(snapshot, self._policy, self._demand)
         self._demand = decided.demand
-        self.metrics.show_pass(snapshot, decided, self._surveyor.health())
+        self.metrics.show_pass(snapshot, decided, self._inventory.machines.health())
         if self._election.leads:
             self._execute(decided)
 
     def _execute(self, decided: Plan) -> None:
-        explanations, records = [], []
+        explanations = []
         for step in decided.steps:
             match step:
-                case Resize(record=record):
-                    assert record.attempt
-                    self._jobs.start(step, self._surveyor.hypervisor(step.hypervisor))
-                    self.metrics.follow(step.pods, record.attempt.since)
+                case Resize():
+                    self._jobs.start(step)
+                    self.metrics.follow(step.pods, step.attempt.since)
+                    if step.warning:
+                        self._events.post(step.node, step.warning)
+                    growing = messages.growing(step.node, step.attempt)
+                    explanations += [Explain(pod, growing) for pod in step.pods]
                 case CancelShrink():
                     self._jobs.cancel_shrink(step.node, step.pod.label)
                 case Store():
-                    records.append(step)
+                    self._histories.store(step.node, step.history)
                 case Explain():
                     explanations.append(step)
         self._events.explain(explanations)
-        self._store(records)
 
-    def _store(self, steps: list[Store]) -> None:
-        """No pod waits for these, so those that there is no time for are planned again."""
-        deadline = time.monotonic() + _STORING_SECONDS
-        for step in steps:
-            try:
-                store(self._api, step.node, step.record)
-            except OvertakenError:
-                continue
-            except HotplugError as error:
-                log.warning("record not stored", node=step.node, error=str(error))
-            if time.monotonic() > deadline:
-                return
+    def _report(self, job: Job) -> None:
+        result, seconds = job.result, self._clock.now() - job.began
+        assert result
+        self.metrics.show_resize(result, grows=job.attempt.grows, seconds=seconds)
+        facts = {"reason": result.reason, "error": str(result.error)} if result.error else {}
+        say = log.warning if result.status == "failed" else log.info
+        say(
+            result.status,
+            node=job.node,
+            size=str(result.after or "unknown"),
+            seconds=round(seconds, 2),
+            **facts,
+        )
+        for warning in result.warnings:
+            log.warning("warning", node=job.node, text=warning)
+        self._changed()
 
-    def _campaign(self) -> None:
-        led = self._election.leads
-        if self._stopped.wait(self._election.period):
+    def _remember(self, job: Job, node: ClusterNode | None) -> None:
+        if not (node and node.scaling and job.result):
             return
-        self._election.campaign()
-        if self._election.leads != led:
-            log.info("leading" if self._election.leads else "standing by", leader=self._election.holder)
-            self._wake.set()
+        now = self._clock.now()
+        history = node.scaling.history.after(job.result, grows=job.attempt.grows, began=job.began, now=now)
+        self._histories.store(job.node, history)
+        if history.failures:
+            event = messages.failed(job.node, history.backoff_until - now)
+            self._events.post(job.node, event)
+            for pod in job.pods.values():
+                self._events.post(pod, event)
 
-    def _follow(self, name: str, reflector: Reflector[Any]) -> None:
+    def _log_leader(self) -> None:
+        self._led = self._election.leads
+        log.info("leading" if self._led else "standing by", leader=self._election.holder)
+
+    def _campaign(self) -> float:
+        self._election.campaign()
+        if self._election.leads != self._led:
+            self._log_leader()
+            self._passes.wake()
+        return self._election.period
+
+    def _follow(self, name: str, reflector: Reflector[Any]) -> float:
+        listed_at: list[float] = [] if name in self._behind else [self._clock.uptime()]
+
         def changed() -> None:
-            self._behind.discard(name)
-            self._wake.set()
+            if name in self._behind:
+                listed_at.append(self._clock.uptime())
+                self._behind.discard(name)
+            self._changed()
 
         try:
             reflector.follow(changed, period=_WATCH_PERIOD)
-        except BaseException:
+        except BaseException as error:
             self._behind.add(name)
-            raise
+            was_cut = isinstance(error, ApiError) and not error.status
+            if not (
+                was_cut and listed_at and self._clock.uptime() - listed_at[0] > self._timing.healthy_watch
+            ):
+                raise
+        return 0
 
-    def _repeat(self, name: str, work: Callable[[], None]) -> None:
+    def _repeating(self, name: str, work: Callable[[], float]) -> Worker:
         failures = 0
-        while not self._stopped.is_set():
+
+        def guarded() -> float:
+            nonlocal failures
             try:
-                work()
-                failures = 0
+                delay = work()
             except Exception as error:  # whatever it is, the thread must go on
-                if not self._stopped.is_set():
+                if not self._stopping:
                     is_bug = not isinstance(error, HotplugError)
                     log.warning("waiting", source=name, error=str(error), exc_info=is_bug, once=True)
                 failures += 1
-                delay = min(2 ** min(failures, 16) / 10, self._timing.retry_max) * random.uniform(0.5, 1)
-                self._stopped.wait(max(delay, error.retry_after if isinstance(error, ApiError) else 0))
+                return delay_after(error, failures, self._timing)
+            failures = 0
+            return delay
+
+        return Worker(name, guarded)

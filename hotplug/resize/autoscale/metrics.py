@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from hotplug.planning.autoscaling.plan import Plan
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
-from hotplug.resize.options import Result
+from hotplug.planning.resizing.options import Result
 
 _PREFIX = "hotplug_autoscaler_"
 _SECONDS = (1, 2, 3, 5, 7.5, 10, 15, 30, 60, 120, 300)
@@ -32,9 +32,10 @@ class Metrics:
         self._last_pass = gauge("last_pass_timestamp_seconds", "The last decision.")
         self._waiting = gauge("waiting_pods", "Pods that wait, by whether there will be room.", "room")
         self._left_alone = gauge("nodes_left_alone", "Annotated nodes that cannot be resized now.", "cause")
-        self._usable = gauge("hypervisor_usable", "0 if it fails, hangs or is benched.", "hypervisor")
+        self._usable = gauge("hypervisor_usable", "0 if it fails, hangs or is in backoff.", "hypervisor")
         self._last_hour = gauge("resizes_last_hour", "Resizes begun in the last hour.")
-        gauge("max_resizes_per_hour", "The limit on those.").set(policy.max_per_hour)
+        self._hourly_limit = gauge("max_resizes_per_hour", "The limit on those.")
+        self._hourly_limit.set(policy.hourly_limit(0))
         self._wait = histogram("pod_wait_seconds", "Until a pod that a node grew for had its room.")
         self._duration = histogram("resize_duration_seconds", "Of resizes that succeeded.", "direction")
         self._resizes = counter("resizes", "Resizes that have ended.", "direction", "result")
@@ -59,11 +60,12 @@ class Metrics:
         self._waiting.labels("coming").set(plan.helped)
         self._waiting.labels("none").set(plan.unhelped)
         self._last_hour.set(plan.last_hour)
+        self._hourly_limit.set(plan.hourly_limit)
         self._left_alone.clear()
         for cause, count in plan.left_alone.items():
             self._left_alone.labels(cause).set(count)
         for name, healthy in health.items():
-            self._usable.labels(name).set(healthy and name not in plan.benched)
+            self._usable.labels(name).set(healthy and name not in plan.in_backoff)
         followed, self._followed = self._followed, {}
         for pod in (each for each in snapshot.pods if each.uid in followed) if followed else ():
             if pod.node and not pod.waits:

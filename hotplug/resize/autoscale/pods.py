@@ -60,6 +60,7 @@ def read_pod(raw: bytes) -> Pod:
         waits=waits,
         since=v1.read_time(cause.last_transition_time) if waits and cause else 0,
         terminating=meta.deletion_timestamp is not None,
+        has_controller=any(each.controller for each in meta.owner_references or ()),
         claims=claims,
         deferred=deferred,
     )

@@ -1,14 +1,14 @@
 """How a resize is to be made, and how it has ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.request import Victim
-from hotplug.model.resize import LEASE
+from hotplug.model.resize import LEASE, ResizeReason
 from hotplug.model.vm import VmSize
 
-AUTOSCALER = "hotplug autoscale"
+Status = Literal["resized", "unchanged", "planned", "refused", "cancelled", "failed"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -22,8 +22,10 @@ class Options:
     """Bytes that growth must leave free on the host."""
     by: str = "hotplug resize"
     """Who is resizing, for the Event and for whoever finds the node taken."""
+    batch: str = ""
+    """The run of a relative `--selector`. A node that it has resized already is not resized again."""
     timeout: float = 300
-    """For each of making room, the hypervisor's work, and the Node's following it."""
+    """For each of making room, the hypervisor's work, the Node's following it, and an API server's outage."""
     lease: float = LEASE
     poll: float = 0.1
     settle: float = 10
@@ -32,11 +34,12 @@ class Options:
     """How long a prepared shrink outlasts two timeouts. It must cover the difference between two clocks."""
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Result:
     node: str
-    status: Literal["resized", "unchanged", "planned", "refused", "cancelled", "failed"] = "failed"
+    status: Status = "failed"
     """After `refused`, the machine is as it was. After the last two, `after` tells, if it can be read."""
+    reason: ResizeReason | None = None
     hypervisor: str = ""
     machine: str = ""
     before: VmSize | None = None
@@ -46,5 +49,5 @@ class Result:
     evicted: tuple[str, ...] = ()
     unplug_unfinished: bool = False
     """The Node stays lowered until the shrink is picked up, or runs out."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
     error: HotplugError | None = None

@@ -1,0 +1,77 @@
+"""Each host's memory, so that none is promised twice.
+
+A hypervisor's figure is not enough. It leaves out the growth that is under way, and may show one that has
+ended only seconds later. So a growth first claims its memory here, and what it has taken is counted by us
+until a figure arrives that must include it.
+"""
+
+import threading
+from dataclasses import dataclass, field
+
+Host = tuple[str, str]
+"""A hypervisor, and the name of one of its hosts."""
+_FIGURE_LAG = 20
+"""Proxmox gathers its figures every 10 s."""
+
+
+@dataclass(slots=True)
+class _Account:
+    reported: int
+    reported_at: float
+    counted: int | None = None
+    """The figure from before the recent changes, less those changes."""
+    changed_at: float = float("-inf")
+    claims: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def free(self) -> int:
+        return self.reported if self.counted is None else min(self.reported, self.counted)
+
+
+class HostLedger:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._accounts: dict[Host, _Account] = {}
+
+    def report(self, host: Host, free: int, *, asked_at: float) -> None:
+        with self._lock:
+            account = self._accounts.setdefault(host, _Account(free, asked_at))
+            if asked_at >= account.reported_at:
+                account.reported, account.reported_at = free, asked_at
+            if not account.claims and asked_at > account.changed_at + _FIGURE_LAG:
+                account.counted = None
+
+    def free(self) -> dict[Host, int]:
+        """Without the claims, for a planner that counts the growth under way by itself."""
+        with self._lock:
+            return {host: account.free for host, account in self._accounts.items()}
+
+    def unclaimed(self, host: Host) -> tuple[int | None, bool]:
+        """What a growth could claim, and whether a change there is under way."""
+        with self._lock:
+            account = self._accounts.get(host)
+            return (
+                (account.free - sum(account.claims.values()), bool(account.claims))
+                if account
+                else (None, False)
+            )
+
+    def claim(self, host: Host, claimant: str, amount: int, *, reserve: int) -> bool:
+        """Whether the host has so much above the reserve. One that reports no figure always has."""
+        with self._lock:
+            account = self._accounts.get(host)
+            if account is None:
+                return True
+            if amount > 0 and amount > account.free - sum(account.claims.values()) - reserve:
+                return False
+            if account.counted is None:
+                account.counted = account.reported
+            account.claims[claimant] = max(amount, 0)
+            return True
+
+    def settle(self, host: Host, claimant: str, taken: int, *, now: float) -> None:
+        """End a claim. `taken` is negative for memory that was given back."""
+        with self._lock:
+            account = self._accounts.get(host)
+            if account and account.claims.pop(claimant, None) is not None and account.counted is not None:
+                account.counted, account.changed_at = account.counted - taken, now
