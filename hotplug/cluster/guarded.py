@@ -18,11 +18,12 @@ from hotplug.model.hold import HOLD_ANNOTATIONS
 from hotplug.model.node import FENCE_TAINT, LEAVING, PAUSED, Node, NodePatch
 from hotplug.model.node_resources import SWAP_FIELD
 from hotplug.model.request import REQUEST
-from hotplug.model.resize import RESIZE
 from hotplug.model.state import STATE
 
 Operation = dict[str, Any]
-_RELIED_ON = (*HOLD_ANNOTATIONS, FENCE, LEAVING, PAUSED, REQUEST, RESIZE, STATE)
+_RELIED_ON = (*HOLD_ANNOTATIONS, FENCE, LEAVING, PAUSED, REQUEST, STATE)
+"""Not the resize's record, whose renewals would keep a slow daemon's writes out. The daemon reads it only to
+answer an abort, and no resize begins an unplug while that request is open."""
 _ANNOTATIONS, _CONDITIONS, _TAINTS = "/metadata/annotations", "/status/conditions", "/spec/taints"
 _CORDON, _SWAP = "/spec/unschedulable", "/status/nodeInfo/swap"
 

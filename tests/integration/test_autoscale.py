@@ -25,13 +25,13 @@ from tests.integration.rig import hotplug
 
 BIG = Pod("big", requests={"cpu": "2200m", "memory": "2Gi"})
 TIMING = Timing(
-    batch=0.01,
-    tick=0.03,
+    batch=0.02,
+    tick=0.05,
     duplicate_uuid_wait=1,
     retry_min=0.01,
     retry_max=0.05,
     shutdown=5,
-    resize=Options(lease=0.3, **QUICK),
+    resize=Options(lease=1, **QUICK),
 )
 
 

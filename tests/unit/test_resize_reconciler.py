@@ -12,7 +12,7 @@ from tests.unit.cluster_objects import GIB
 from tests.unit.resize_world import START, World
 
 MIXED = Wanted(cpus=Amount(-2, relative=True), memory=Amount(GIB, relative=True))
-"""It passes through both halves. It is relative, so a second run that starts afresh ends at the wrong size."""
+"""It passes through both halves. It is relative, so a run that starts afresh ends at the wrong size."""
 TARGET = VmSize(cpus=2, memory_bytes=5 * GIB)
 GROW = Wanted(cpus=Amount(2, relative=True))
 PHASES = [phase for phase in ResizePhase if not phase.has_ended]
