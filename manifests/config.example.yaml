@@ -15,7 +15,8 @@ version: 1
 #pod:
 #witness:
 
-# Bring up CPUs and memory that arrive offline. Use online_movable if the memory is to leave again.
+# Bring up CPUs and memory that arrive offline. online_memory also covers later boots, by a file in
+# /etc/tmpfiles.d. Use online_movable if DIMMs are to leave again.
 #online_cpus: false
 #online_memory: false
 #memory_zone: online

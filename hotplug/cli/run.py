@@ -11,10 +11,12 @@ from hotplug.cli.report import print_report
 from hotplug.cli.wiring import Wiring, wired
 from hotplug.daemon.readiness import Examination
 from hotplug.daemon.service import Daemon
+from hotplug.host import boot_memory
 from hotplug.model.errors import HotplugError
 from hotplug.model.plan_request import PlanRequest
 from hotplug.model.preview import Preview
 from hotplug.ops.doctor import examine_from_daemon, pod
+from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.install.release import leave_if_asked
 from hotplug.ops.plan import local_preview
 from hotplug.ops.status import with_kept_limits
@@ -67,6 +69,20 @@ def _check_pod(wiring: Wiring) -> None:
             log.warning("refused", what=what, cure=cure)
 
 
+def _cover_next_boot(context: DoctorContext) -> bool:
+    """Whether it has changed anything. It does not wait for the API server, as a reboot would not."""
+    if context.found_node and context.found_node.paused:
+        return False
+    try:
+        done = boot_memory.keep_file(context.sysroot, context.settings)
+    except HotplugError as error:
+        log.warning("online_memory does not cover the next boot", error=str(error), once=True)
+        return False
+    if done:
+        log.info(done)
+    return bool(done)
+
+
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
     timers, ranges, use = (
         SettleTimers(wiring.settings),
@@ -75,7 +91,10 @@ def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
     )
 
     def examine() -> Examination:
-        readiness, saw_node = examine_from_daemon(wiring.context(), ranges, use)
+        context = wiring.context()
+        readiness, saw_node = examine_from_daemon(context, ranges, use)
+        if not dry_run and _cover_next_boot(context):
+            readiness, saw_node = examine_from_daemon(wiring.context(), ranges, use)
         return with_kept_limits(readiness, wiring.observer), saw_node
 
     def plan(request: PlanRequest) -> Preview:

@@ -154,6 +154,8 @@ def _print(status: Status) -> None:
             say(f"{problem.reason}: {problem.message}", fg="yellow")
     if status.daemon == "running" and (verdict := status.hot_add):
         say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")
+    if status.reboot_problem:
+        say(status.reboot_problem, fg="yellow")
     size = f" ({human_bytes(status.offline_memory_bytes)})" * bool(status.offline_memory_bytes)
     wake = "shrink abort" if status.shrink else "online --all"
     lost = status.pinned_containers_that_lost_cpus

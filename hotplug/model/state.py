@@ -8,6 +8,7 @@ import msgspec
 from hotplug.model.changes import KeptLimit
 from hotplug.model.errors import HotplugError
 from hotplug.model.fence import FenceHistory
+from hotplug.model.guest_memory import BootMemory, KernelZone
 from hotplug.model.hold import PREFIX
 from hotplug.model.idset import MOST_CPUS, NONE, IdSet
 from hotplug.model.kubelet import ProcessId
@@ -114,6 +115,8 @@ class Readiness(Stored, frozen=True, kw_only=True):
     kept_count: Count = 0
     proof: Proof | None = None
     """None if the fence is off, or the daemon cannot tell yet."""
+    boot_memory: BootMemory | None = None
+    kernel_zone: KernelZone | None = None
 
 
 class State(Stored, frozen=True, kw_only=True):

@@ -59,6 +59,8 @@ class Status:
     """The daemon's last verdict."""
     hold_policy: str | None
     range: SizeRange | None
+    reboot_problem: str | None
+    """What a reboot would lose, with the cure."""
     refused_pod_count: int
     well: bool
     paused: bool
@@ -132,6 +134,7 @@ def from_node(node: Node) -> Status:
         hot_add=readiness.verdict if readiness else None,
         hold_policy=(readiness and readiness.policy) or None,
         range=readiness.range if readiness else None,
+        reboot_problem=(boot.problem or None) if readiness and (boot := readiness.boot_memory) else None,
         kept=readiness.kept if readiness else (),
         kept_count=readiness.kept_count if readiness else 0,
         refused_pod_count=state.refused_pods if state else 0,

@@ -136,7 +136,7 @@ def offline_at_start(blocks: IdSet, block_size: int) -> Problem:
         f"{human_bytes(len(blocks) * block_size)} is plugged in, but was offline when hotplug first looked "
         f"({Parts(blocks=blocks)}). Run `hotplug online --all`, or `hotplug online --leave-offline` to "
         "keep it so for this boot. To have it online at each boot, add memhp_default_state=online to "
-        "the kernel's command line.",
+        "the kernel's command line, or set online_memory.",
     )
 
 

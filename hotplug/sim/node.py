@@ -139,7 +139,7 @@ class SimNode:
             self.kubelet.step()
 
     def reboot(self, *, report: bool = True) -> None:
-        """A new boot ID, everything present online, an empty /run/hotplug, and new containers."""
+        """A new boot ID, the parts that a boot brings online, an empty /run/hotplug, and new containers."""
         with self.lock:
             self.kubelet.stop()
             for pod in self.kubelet.pods.values():

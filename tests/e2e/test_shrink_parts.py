@@ -102,7 +102,7 @@ def test_it_is_known_beforehand_which_memory_can_leave(lab, movable):
     lab.remove_memory(dimm)
     laptop(lab, "shrink finish")
     checks = json.loads(lab.hotplug("doctor -o json", check=False).stdout)["checks"]
-    assert "movable_node" in next(each["cure"] for each in checks if each["name"] == "memory-zone")
+    assert "until the next reboot" in next(each["detail"] for each in checks if each["name"] == "memory-zone")
 
 
 @on_both

@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from hotplug.host.offline import take_offline
+from hotplug.host.sysroot import Sysroot
+from hotplug.model.idset import IdSet
+from hotplug.model.machine import Parts
 from hotplug.sim import Pod
 from tests.integration.rig import kubelet
 from tests.integration.test_damping import metric
@@ -38,12 +42,9 @@ def test_memory_zone_takes_effect_where_the_kernel_is_first(build):
     rig.api.annotate("hotplug.internal/paused", None)
     rig.run("run --once")
     assert rig.node.tree.read(AUTO).strip() == "online_movable"
-    assert (check(rig, "memory-zone")["status"], "movable_node" in check(rig, "memory-zone")["cure"]) == (
-        "warn",
-        True,
-    )
-    rig.write("proc/cmdline", "quiet movable_node\n")
     assert check(rig, "memory-zone")["status"] == "ok"
+    rig.write("proc/cmdline", "quiet movable_node\n")
+    assert "without movable_node" in check(rig, "memory-zone")["cure"]
 
 
 def test_memory_zone_never_makes_the_kernel_bring_memory_online(build):
@@ -51,7 +52,7 @@ def test_memory_zone_never_makes_the_kernel_bring_memory_online(build):
     rig.write("etc/udev/rules.d/40-mem.rules", 'SUBSYSTEM=="memory", ACTION=="add", ATTR{state}="online"\n')
     rig.run("run --once")
     assert rig.node.tree.read(AUTO).strip() == "offline"
-    assert "memhp_default_state=online_movable" in check(rig, "memory-zone")["cure"]
+    assert "memhp_default_state=online " in check(rig, "memory-zone")["cure"]
 
 
 def test_the_range_is_on_the_node_and_shown_everywhere(plugged):
@@ -230,3 +231,29 @@ def test_parts_that_a_finished_shrink_left_plugged_in_stay_in_sight(plugged):
     rig.run("online --all")
     rig.run("wait --cpus 3 --memory 3Gi")
     assert rig.json("status")["range"]["min_memory_bytes"] == 2 * GI
+
+
+def test_a_shrink_that_takes_page_cache_says_so(plugged):
+    rig = plugged("2Gi")
+    assert "page cache" not in rig.run("shrink prepare --memory 2Gi --dry-run").output
+    rig.pods.set_memory_use("web", "3Gi", inactive_file="2560Mi")
+    for flags in ("--dry-run", ""):
+        assert "of page cache" in rig.run(f"shrink prepare --memory 2Gi {flags}").output
+
+
+def test_a_movable_block_that_is_busy_is_tried_again_and_its_zone_is_not_blamed(plugged):
+    rig = plugged("1Gi")
+    rig.machine.refuse_offline(rig.dimms[0][-1:])
+    said = rig.run("shrink prepare --memory 2Gi --offline", code=1).stderr
+    assert ("busy or pinned" in said, "came online as movable" in said) == (True, False)
+
+    class BusyTwice(Sysroot):
+        refusals = 2
+
+        def write_within(self, name, text, *, timeout):
+            self.refusals -= 1
+            return self.refusals < 0 and super().write_within(name, text, timeout=timeout)
+
+    rig.node.heal()
+    take_offline(BusyTwice(rig.node.sysroot), Parts(blocks=IdSet.of(rig.dimms[0][:1])), timeout=30)
+    assert rig.machine.memory.offline == {rig.dimms[0][0]}

@@ -6,6 +6,8 @@ from contextlib import suppress
 from msgspec import structs
 
 from hotplug.cluster.api import ApiError
+from hotplug.host.boot_memory import read_boot_memory
+from hotplug.host.zones import read_kernel_zone
 from hotplug.model.errors import HotplugError
 from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
@@ -39,6 +41,7 @@ _CHECKS: dict[str, Callable[[DoctorContext], Finding]] = {
     "room-to-shrink": shrinking.room_to_shrink,
     "cpu-onlining": machine.cpu_onlining,
     "memory-onlining": machine.memory_onlining,
+    "reboot": machine.reboot,
     "memory-zone": shrinking.memory_zone,
     "offline-parts": machine.offline_parts,
     "udev": machine.udev,
@@ -53,6 +56,7 @@ _NO_PART_IN_VERDICT = (
     "swap-updates",
     "pods",
     "room-to-shrink",
+    "reboot",
     "memory-zone",
     "offline-parts",
     "udev",
@@ -83,6 +87,10 @@ def examine_from_daemon(
             percent = config.eviction[MEMORY].percent
         limits, movable = ranges.read(config), shrinking.adds_movable_memory(context)
         in_use = use.read(config) if MAX_MEMORY in context.node.annotations else 0
+    boot_memory, kernel_zone = None, None
+    with suppress(HotplugError):
+        kernel_zone = read_kernel_zone(context.sysroot, context.settings)
+        boot_memory = read_boot_memory(context.sysroot, context.settings)
     saw_node = context.found_node is not None and not context.api_failed
     readiness = Readiness(
         verdict=verdict,
@@ -92,6 +100,8 @@ def examine_from_daemon(
         eviction_percent=percent,
         memory_in_use=in_use,
         movable_memory=movable,
+        boot_memory=boot_memory,
+        kernel_zone=kernel_zone,
         answers_plans=True,
     )
     return readiness, saw_node

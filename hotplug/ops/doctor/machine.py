@@ -2,6 +2,8 @@
 
 import re
 
+from hotplug.host.boot_memory import PATH, read_boot_memory
+from hotplug.model.guest_memory import BootMemory
 from hotplug.host.cgroups import MOUNT, UnsupportedError, require_v2
 from hotplug.host.onlining import onlining_rule
 from hotplug.host.parts import Inventory, auto_onlining, block_size, possible_cpus
@@ -82,6 +84,19 @@ def memory_onlining(context: DoctorContext) -> Finding:
         return ok(f"{rule} brings new memory online.")
     cure = "Set `online_memory: true` and run `hotplug install`, or run `hotplug online` after adding memory."
     return warn("new memory stays offline.", cure, proviso=_ONCE_ONLINE)
+
+
+def reboot(context: DoctorContext) -> Finding:
+    return of_boot_memory(read_boot_memory(context.sysroot, context.settings))
+
+
+def of_boot_memory(boot: BootMemory | None) -> Finding:
+    if boot is None:
+        return skip("needs memory hot-plug.")
+    if boot.onlined_by:
+        who = {"kernel": "the kernel", "udev": "a udev rule"}.get(boot.onlined_by, PATH)
+        return ok(f"a reboot keeps the size, as {who} brings hot-plugged memory online.")
+    return warn(f"a reboot {boot.loss}.", boot.cure)
 
 
 def offline_parts(context: DoctorContext) -> Finding:

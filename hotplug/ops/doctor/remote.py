@@ -6,7 +6,7 @@ from hotplug.model.node import Node
 from hotplug.model.state import Verdict
 from hotplug.ops.doctor.cluster import of_conditions
 from hotplug.ops.doctor.findings import Check, Finding, fail, ok, verdict_of
-from hotplug.ops.doctor.machine import of_offline_parts
+from hotplug.ops.doctor.machine import of_boot_memory, of_offline_parts
 from hotplug.ops.doctor.shrinking import describe_floor
 from hotplug.planning.node.waiting import daemon_state
 
@@ -18,6 +18,8 @@ def examine_node(node: Node) -> tuple[list[Check], Verdict]:
     if state and state.readiness and (limits := state.readiness.range):
         grow = f"it can shrink to {describe_floor(limits)}, and grow to {limits.max_cpus} CPUs."
         checks.append(Check("range", ok(grow)))
+    if state and state.readiness and state.readiness.boot_memory:
+        checks.append(Check("reboot", of_boot_memory(state.readiness.boot_memory)))
     if state and state.offline:
         checks.append(Check("offline-parts", of_offline_parts(state.offline, state.block_size)))
     if published and checks[0].finding.status == "ok":

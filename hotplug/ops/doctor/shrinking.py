@@ -3,13 +3,14 @@
 from hotplug.host.layout import read_layout
 from hotplug.host.onlining import onlining_rule
 from hotplug.host.parts import Inventory, auto_onlining, block_size
+from hotplug.host.zones import has_virtio_mem, zone_at_boot, zone_of_new_memory
+from hotplug.model.guest_memory import MOVABLE_ARGUMENT, ONLINE_ARGUMENT, ZONE_ADVICE
 from hotplug.model.memory import SizeRange
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.doctor.findings import Finding, ok, skip, warn
 from hotplug.reconcile.shrinking import read_range
 
-_FOR_GOOD = "Add movable_node to the kernel's command line, which keeps DIMMs movable through a reboot too."
 
 
 def room_to_shrink(context: DoctorContext) -> Finding:
@@ -19,7 +20,7 @@ def room_to_shrink(context: DoctorContext) -> Finding:
     if stuck := [str(dimm) for dimm in layout.dimms if dimm.blocks & layout.kernel]:
         return warn(
             f"{detail} A kernel zone may hold on to {some(stuck)}.",
-            f"If that should be able to leave: {_FOR_GOOD}",
+            f"If that should be able to leave: {ZONE_ADVICE}",
         )
     return ok(detail)
 
@@ -32,33 +33,30 @@ def describe_floor(limits: SizeRange) -> str:
 
 
 def adds_movable_memory(context: DoctorContext) -> bool:
+    """Under auto-movable only virtio-mem goes on getting movable blocks. DIMMs do up to a fixed amount."""
     sysroot = context.sysroot
-    return block_size(sysroot) is not None and (
-        "online_movable" in (context.settings.memory_zone, auto_onlining(sysroot))
-        or "movable_node" in (sysroot.read_optional("/proc/cmdline") or "").split()
-    )
+    zone = zone_of_new_memory(sysroot, context.settings)
+    return block_size(sysroot) is not None and (zone == "movable" or (zone == "auto" and has_virtio_mem(sysroot)))
 
 
 def memory_zone(context: DoctorContext) -> Finding:
     sysroot, wanted = context.sysroot, context.settings.memory_zone
     if block_size(sysroot) is None:
         return skip("needs memory hot-plug.")
-    auto, lasting = (
-        auto_onlining(sysroot),
-        "movable_node" in (sysroot.read_optional("/proc/cmdline") or "").split(),
-    )
+    auto, zone = auto_onlining(sysroot), zone_of_new_memory(sysroot, context.settings)
     if wanted != "online" and auto not in ("offline", wanted):
         detail = f"memory_zone has no effect yet: the kernel brings new memory online first, as `{auto}`."
         return warn(detail, "Start the daemon, or run `hotplug run --once`; either changes that.")
     if wanted != "online" and auto == "offline" and (rule := onlining_rule(sysroot, "memory")):
         detail = f"memory_zone may have no effect: {rule} brings new memory online first."
-        return warn(detail, f"Add memhp_default_state={wanted} to the kernel's command line.")
-    if lasting:
-        return ok("movable_node makes new DIMMs movable, and keeps them so through a reboot.")
-    if wanted == "online_movable":
-        return warn("new memory is movable only until the next reboot.", _FOR_GOOD)
-    if auto == "online_movable":
+        return warn(detail, f"Add {ONLINE_ARGUMENT} to the kernel's command line.")
+    if zone_at_boot(sysroot) == "movable":
+        return warn(
+            "all hot-plugged memory is movable at boot, which starves the kernel of a large machine.",
+            f"Boot with {ONLINE_ARGUMENT} {MOVABLE_ARGUMENT}, and without movable_node.",
+        )
+    if zone == "movable":
         return ok("new memory is movable until the next reboot.")
-    return ok(
-        "the kernel chooses the zone of new memory, which may then never leave; movable_node would let it."
-    )
+    if zone == "auto":
+        return ok("the kernel makes new memory movable, as far as it has enough for itself.")
+    return ok(f"new memory goes to a kernel zone, and may then never leave. To let it: {ZONE_ADVICE}")

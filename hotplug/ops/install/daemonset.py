@@ -23,7 +23,13 @@ from hotplug.model.resources import describe_move
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
 from hotplug.ops.install.release import UnsafeError, release
-from hotplug.planning.node.release import Obstacle, obstacles_to_release, resize_under_way
+from hotplug.planning.node.release import (
+    Obstacle,
+    loss_at_reboot,
+    obstacles_to_release,
+    resize_under_way,
+    stored_state,
+)
 from hotplug.planning.node.waiting import daemon_state
 
 _PODS_END = 150.0
@@ -48,6 +54,7 @@ class _Findings:
     served: list[Node]
     reasons: list[str] = field(default_factory=list)
     """To refuse."""
+    warnings: list[str] = field(default_factory=list)
     unfit: dict[str, str] = field(default_factory=dict)
     """By Node, the warning about its pods."""
 
@@ -137,7 +144,14 @@ class ChartRemoval:
         for node in found.served:
             own = node.kubelet_resources
             moves = own.changed_from(node.resources)
-            pods = retry(Cluster(self.api, node.name).pods.refresh, clock=self.clock) if moves else []
+            state = stored_state(node)
+            boot = state.readiness.boot_memory if state and state.readiness else None
+            pods = []
+            if moves or (boot and boot.bytes_at_stake):
+                pods = retry(Cluster(self.api, node.name).pods.refresh, clock=self.clock)
+            loss, harms = loss_at_reboot(node, boot, pods)
+            if loss:
+                (found.reasons if harms else found.warnings).append(loss)
             for obstacle, fact in obstacles_to_release(node, own, pods, now).items():
                 text = f"{fact} {_CURES[obstacle]}"
                 if obstacle is Obstacle.UNFIT:
@@ -184,7 +198,7 @@ class ChartRemoval:
         return self._require_safe(outcome)
 
     def _warn(self, found: _Findings) -> None:
-        for text in dict.fromkeys((*found.reasons, *found.unfit.values())):
+        for text in dict.fromkeys((*found.reasons, *found.warnings, *found.unfit.values())):
             self.note(text)
         if silent := [
             node.name for node in found.served if daemon_state(node, self.clock.now()) != "running"

@@ -9,6 +9,7 @@ from functools import partial
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.retry import retry
+from hotplug.host.boot_memory import remove_file
 from hotplug.host.probes import boot_id
 from hotplug.host.store import DAEMON_LOCK, RUN_DIR, pass_lock
 from hotplug.host.sysroot import BusyError
@@ -154,6 +155,8 @@ def leave_if_asked(observer: Observer, one_shot: OneShot, *, did: Tell, note: Te
                     observer, one_shot, cluster, allow_unfenced=False, allow_unfit=True, did=did, note=note
                 )
             )
+            if removed := remove_file(observer.sysroot):
+                did(removed)
             shutil.rmtree(observer.sysroot.path(RUN_DIR), ignore_errors=True)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
-from hotplug.host import daemons
+from hotplug.host import boot_memory, daemons
 from hotplug.host.store import POD_LOCK, RUN_DIR, is_locked
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.checkpoints import assess
@@ -28,7 +28,7 @@ from hotplug.ops.install.release import (
 from hotplug.ops.install.units import DAEMON, DEVICES
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
-from hotplug.planning.node.release import Obstacle, is_shrinking, own_annotations
+from hotplug.planning.node.release import Obstacle, is_shrinking, loss_at_reboot, own_annotations
 from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
@@ -76,6 +76,8 @@ def uninstall(
     if pod_takes_over:
         note("The DaemonSet's pod carries on here, with the chart's settings, so the Node is as it was.")
     else:
+        if removed := boot_memory.remove_file(sysroot):
+            did(removed)
         _remove_records(sysroot, did)
 
 
@@ -103,6 +105,8 @@ def preview_uninstall(
         would(f"would remove hotplug's conditions and annotations from Node {node.name}")
     for path in files.installed(sysroot):
         would(f"would remove {path}")
+    if not pod_takes_over and sysroot.exists(boot_memory.PATH):
+        would(f"would remove {boot_memory.PATH}")
     if pod_takes_over:
         note("The DaemonSet's pod would carry on here, with the chart's settings.")
     elif sysroot.exists(RUN_DIR):
@@ -119,6 +123,12 @@ def _check(observer: Observer, *, force: bool, restarting: bool, note: Tell) -> 
             "the DaemonSet's pod would carry on here, but without the repair hook, so a kubelet started "
             "after a resize would crash-loop. Keep the unit on this node, or give --force."
         )
+    if cluster and (boot := boot_memory.read_boot_memory(sysroot, observer.settings)) and boot.bytes_at_stake:
+        loss, harms = loss_at_reboot(cluster.fetch_node(), boot, cluster.pods.refresh())
+        if harms and not force:
+            raise UnsafeError(f"nothing was changed. {loss} Then give --force, or reboot it first.")
+        if loss:
+            note(loss)
     if not force:
         _require_safe(observer, cluster, restarting=restarting)
     return pod_takes_over, cluster

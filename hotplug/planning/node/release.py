@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from hotplug.model.errors import HotplugError
+from hotplug.model.guest_memory import ONLINE_ARGUMENT, BootMemory
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, PAUSED, Node
 from hotplug.model.node_resources import NodeResources
@@ -49,6 +50,18 @@ def obstacles_to_release(
             f"{some([pod.label for pod in excess])} would no longer fit."
         )
     return found
+
+
+def loss_at_reboot(node: Node, boot: BootMemory | None, pods: Iterable[Pod]) -> tuple[str, bool]:
+    """What the next boot would lose without hotplug's file, if anything, and whether pods need that."""
+    if not (boot and boot.onlined_by == "hotplug" and boot.bytes_at_stake):
+        return "", False
+    allocatable = node.resources.allocatable
+    left = allocatable | {MEMORY: max(0, allocatable.get(MEMORY, 0) - boot.bytes_at_stake)}
+    failing = [pod.label for pod in refused(pods, left)]
+    harm = f", and fail {some(failing)}" if failing else ""
+    cure = f"Add {ONLINE_ARGUMENT} to its kernel's command line."
+    return f"Without hotplug, a reboot of {node.name} {boot.loss}{harm}. {cure}", bool(failing)
 
 
 def resize_under_way(node: Node, now: float) -> bool:

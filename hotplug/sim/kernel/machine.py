@@ -1,5 +1,7 @@
 """The hardware as a hypervisor changes it, and the kernel's part in onlining it."""
 
+import glob
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -37,7 +39,7 @@ class Machine:
         self.slots = Slots(self._tree, parse_whole(description.memory))
         for cpu in range(description.cpus):
             self._add_cpu(cpu, cpu * description.numa_nodes // description.cpus)
-        count = checks.blocks(description.memory, self.memory.block_size)
+        count = self._boot_blocks = checks.blocks(description.memory, self.memory.block_size)
         for block in range(count):
             self.memory.add(block, block * description.numa_nodes // count, online=True)
             if block and block >= count - _WATCHED_BOOT_BLOCKS:
@@ -52,7 +54,14 @@ class Machine:
         self.boot_id = str(uuid.uuid4())
         self._tree.write("proc/sys/kernel/random/boot_id", self.boot_id)
         self.cpus.switch(list(self.cpus.numa), True)
-        self.memory.switch(list(self.memory.offline), True)
+        if self._auto_online:
+            self.memory.switch(list(self.memory.offline), True)
+        else:
+            plugged = {block for block in self.memory.numa if block >= self._boot_blocks}
+            self.memory.switch(plugged, False)
+            self.memory.switch((self.memory.offline - plugged) | (plugged & self._onlined_by_tmpfiles()), True)
+            for block in self.memory.offline:
+                self._watch_block(block)
         self.memory.inflated = self.memory.deflated = 0
         self._publish()
 
@@ -184,6 +193,16 @@ class Machine:
     def set_disk(self, size: Amount) -> None:
         self.disk = parse_whole(size)
         self._tree.write(".sysroot/filesystem-size", self.disk)
+
+    def _onlined_by_tmpfiles(self) -> set[int]:
+        """As systemd-tmpfiles does at boot, by its `w` lines."""
+        root, blocks = self._tree.root, set()
+        for file in root.glob("etc/tmpfiles.d/*.conf"):
+            for pattern in re.findall(r"^w\S* /(\S+)(?: -){4} online\w*$", file.read_text(), re.MULTILINE):
+                for path in glob.glob(pattern, root_dir=root):
+                    if found := re.search(r"/memory(\d+)/state$", str((root / path).resolve())):
+                        blocks.add(int(found[1]))
+        return blocks
 
     def _switch_cpus(self, cpus: Iterable[int], online: bool, *, written: bool = False) -> None:
         with self._lock:

@@ -35,6 +35,7 @@ class Slots:
 
     def add_virtio_mem(self) -> None:
         self._tree.write(_VIRTIO_MEM, "0" * 64)
+        self._tree.write("sys/bus/virtio/devices/virtio4/device", "0x0018")
 
     def remove(self, block: int) -> None:
         if block in self._links:
