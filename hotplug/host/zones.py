@@ -19,7 +19,9 @@ def kernel_argument(sysroot: Sysroot, name: str) -> str | None:
 
 
 def has_virtio_mem(sysroot: Sysroot) -> bool:
-    return any(sysroot.read_optional(f"{_VIRTIO}/{e}/device") == _VIRTIO_MEM_ID for e in sysroot.names(_VIRTIO))
+    return any(
+        sysroot.read_optional(f"{_VIRTIO}/{e}/device") == _VIRTIO_MEM_ID for e in sysroot.names(_VIRTIO)
+    )
 
 
 def zone_at_boot(sysroot: Sysroot) -> Literal["kernel", "movable", "auto"]:
@@ -28,7 +30,9 @@ def zone_at_boot(sysroot: Sysroot) -> Literal["kernel", "movable", "auto"]:
 
 
 def zone_of_new_memory(sysroot: Sysroot, settings: Settings) -> Literal["kernel", "movable", "auto"]:
-    return _zone(sysroot, auto_onlining(sysroot) if settings.memory_zone == "online" else settings.memory_zone)
+    return _zone(
+        sysroot, auto_onlining(sysroot) if settings.memory_zone == "online" else settings.memory_zone
+    )
 
 
 def read_kernel_zone(sysroot: Sysroot, settings: Settings) -> KernelZone | None:

@@ -3,13 +3,13 @@
 import re
 
 from hotplug.host.boot_memory import PATH, read_boot_memory
-from hotplug.model.guest_memory import BootMemory
 from hotplug.host.cgroups import MOUNT, UnsupportedError, require_v2
 from hotplug.host.onlining import onlining_rule
 from hotplug.host.parts import Inventory, auto_onlining, block_size, possible_cpus
 from hotplug.host.probes import CPUS, read_ids, read_machine
 from hotplug.host.sysroot import HostError
 from hotplug.host.uevents import Uevents
+from hotplug.model.guest_memory import BootMemory
 from hotplug.model.machine import Parts
 from hotplug.model.resources import describe_parts
 from hotplug.model.text import counted, human_bytes

@@ -12,7 +12,6 @@ from hotplug.ops.doctor.findings import Finding, ok, skip, warn
 from hotplug.reconcile.shrinking import read_range
 
 
-
 def room_to_shrink(context: DoctorContext) -> Finding:
     sysroot = context.sysroot
     detail = f"it can shrink to {describe_floor(read_range(sysroot, context.kubelet.config))}."
@@ -36,7 +35,9 @@ def adds_movable_memory(context: DoctorContext) -> bool:
     """Under auto-movable only virtio-mem goes on getting movable blocks. DIMMs do up to a fixed amount."""
     sysroot = context.sysroot
     zone = zone_of_new_memory(sysroot, context.settings)
-    return block_size(sysroot) is not None and (zone == "movable" or (zone == "auto" and has_virtio_mem(sysroot)))
+    return block_size(sysroot) is not None and (
+        zone == "movable" or (zone == "auto" and has_virtio_mem(sysroot))
+    )
 
 
 def memory_zone(context: DoctorContext) -> Finding:

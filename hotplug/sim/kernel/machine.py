@@ -59,7 +59,9 @@ class Machine:
         else:
             plugged = {block for block in self.memory.numa if block >= self._boot_blocks}
             self.memory.switch(plugged, False)
-            self.memory.switch((self.memory.offline - plugged) | (plugged & self._onlined_by_tmpfiles()), True)
+            self.memory.switch(
+                (self.memory.offline - plugged) | (plugged & self._onlined_by_tmpfiles()), True
+            )
             for block in self.memory.offline:
                 self._watch_block(block)
         self.memory.inflated = self.memory.deflated = 0
