@@ -13,7 +13,7 @@ def command(call: Invocation, wiring: Wiring) -> None:
     """Take the machine's present size as normal, which clears HotUnplugDetected."""
     unwind_on_signals()
     cluster = wiring.any_cluster()
-    name, (lost, warnings) = cluster.node_name, accept_size(wiring.requests(cluster), cluster)
+    name, (lost, warnings) = cluster.node_name, accept_size(wiring.requests(cluster))
     warn(warnings)
     if call.json:
         dump({"node": name, "lost_cpus": lost.cpus, "lost_memory_bytes": lost.memory, "warnings": warnings})

@@ -24,6 +24,7 @@ def command(call: Invocation, *, size: str | None) -> None:
             machines=wiring.observer.machines,
             cluster=wiring.cluster,
             machine=wiring.one_shot.machine,
+            unit=wiring.restarter.unit,
             say=say,
         )
         steps.carry_out(size=size)

@@ -74,12 +74,12 @@ class Wiring:
             damper=NoDamper(settings),
             witness=Witness(self.cluster, settings, self.clock),
         )
-        restart_unit = RestartUnit(sysroot, settings, self.systemd)
+        restart_unit = RestartUnit(sysroot, settings, self.systemd, self.observer.records.restart)
         self._host = LocalHost(sysroot, self.systemd, self.kubelets, restart_unit)
         self.one_shot = OneShot(
             *self.reconcilers(), cluster=self.cluster, sysroot=sysroot, settings=settings, clock=self.clock
         )
-        self.restarter = Restarter(sysroot, settings, self.one_shot, self.cluster, restart_unit, self.clock)
+        self.restarter = Restarter(sysroot, settings, self.one_shot, restart_unit, self.clock)
 
     def __enter__(self) -> Self:
         return self

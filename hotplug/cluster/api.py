@@ -27,8 +27,8 @@ _LONGEST_RETRY_AFTER = 60
 
 
 class ApiError(HotplugError):
-    def __init__(self, message: str, *, status: int = 0, retry_after: float = 0) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, status: int = 0, retry_after: float = 0, cure: str = "") -> None:
+        super().__init__(message, cure=cure)
         self.status = status
         """The HTTP status; 0 if there was no answer."""
         self.retry_after = retry_after
@@ -61,7 +61,7 @@ def decode(data: bytes | msgspec.Raw, model: type[T]) -> T:
         return msgspec.json.decode(data, type=model)
     except msgspec.DecodeError:
         raise ApiError(
-            "the API server's answer is not what Kubernetes sends. Check the kubeconfig."
+            "the API server's answer is not what Kubernetes sends.", cure="Check the kubeconfig."
         ) from None
 
 
@@ -188,7 +188,9 @@ class Api:
             )
         except ValueError:  # its text would quote the header
             self.close()
-            raise ApiError(f"{self.kubeconfig}: the server or the token is malformed. Check both.") from None
+            raise ApiError(
+                f"{self.kubeconfig}: the server or the token is malformed.", cure="Check both."
+            ) from None
 
     def _connect(self) -> tuple[Credentials, urllib3.PoolManager]:
         with self._lock:
@@ -221,13 +223,11 @@ class Api:
             now = time.monotonic()
             standing = {request: until for request, until in self._quiet_until.items() if until > now}
             self._quiet_until = standing | {(method, path): now + retry_after}
-        cure = f" Check the credentials in {self.kubeconfig}." if response.status in (401, 403) else ""
+        cure = f"Check the credentials in {self.kubeconfig}." if response.status in (401, 403) else ""
         if cure and path.endswith("/eviction") and self.kubeconfig == SERVICE_ACCOUNT:
-            cure = " Set rbac.eviction=true in the chart."
-        message = (
-            f"the API server answered {method} {path} with {response.status}: {detail.rstrip('.')}.{cure}"
-        )
-        return ApiError(message, status=response.status, retry_after=retry_after)
+            cure = "Set rbac.eviction=true in the chart."
+        message = f"the API server answered {method} {path} with {response.status}: {detail.rstrip('.')}."
+        return ApiError(message, status=response.status, retry_after=retry_after, cure=cure)
 
 
 def _cause(error: BaseException) -> str:

@@ -76,9 +76,11 @@ class Cluster:
             cure = (
                 f'A kubelet may read only its own Node: if that is not "{self.node_name}", give --node-name.'
             )
-            raise ApiError(f"{error} {cure}", status=403) from None
+            raise ApiError(error.fact, status=403, cure=f"{error.cure} {cure}") from None
         if not found:
-            raise ApiError(f'the cluster has no Node "{self.node_name}". Check --node-name.', status=404)
+            raise ApiError(
+                f'the cluster has no Node "{self.node_name}".', status=404, cure="Check --node-name."
+            )
         return found[0]
 
     def patch(self, node: Node, patch: NodePatch) -> Node:

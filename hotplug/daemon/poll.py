@@ -5,10 +5,11 @@ import os
 from hotplug.host.parts import blocks_stamp, present_cpus
 from hotplug.model.errors import HotplugError
 from hotplug.reconcile.observe import Observer
+from hotplug.reconcile.restart import under_way
 
 
 def fingerprint(observer: Observer) -> object:
-    """A value that differs whenever the machine, the kubelet process or the cap file does."""
+    """A value that differs whenever the machine, the kubelet or the cap file does, or a restart ends."""
     sysroot = observer.sysroot
     try:
         kubelet = observer.kubelets.current()
@@ -21,4 +22,4 @@ def fingerprint(observer: Observer) -> object:
         cap: object = facts.st_ino, facts.st_size, facts.st_mtime_ns
     except OSError:
         cap = None
-    return kubelet.process, size, parts, cap
+    return kubelet.process, size, parts, cap, under_way(sysroot)

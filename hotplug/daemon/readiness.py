@@ -3,6 +3,8 @@
 import random
 from collections.abc import Callable
 
+from msgspec import structs
+
 from hotplug.cluster.worker import Worker
 from hotplug.daemon.metrics import Metrics
 from hotplug.model.settings import Settings
@@ -13,6 +15,16 @@ from hotplug.planning.snapshot import NodeSnapshot
 Examination = tuple[Readiness, bool]
 """What `doctor`'s checks found, and whether they could read the Node."""
 Work = Callable[[], float | None]
+
+
+def _gist(readiness: Readiness) -> Readiness:
+    """Its messages may quote an error, and a new time in that is no reason to write the Node."""
+    verdict = readiness.verdict
+    quiet = structs.replace(verdict, message=without_noise(verdict.message), cure=without_noise(verdict.cure))
+    proof = readiness.proof and structs.replace(
+        readiness.proof, message=without_noise(readiness.proof.message)
+    )
+    return structs.replace(readiness, verdict=quiet, proof=proof)
 
 
 class ReadinessLoop:
@@ -47,7 +59,7 @@ class ReadinessLoop:
         readiness, saw_node = self._examine()
         self._metrics.show_readiness(readiness)
         # That the API server was away would be untrue by the time that it could be written there.
-        if saw_node and without_noise(repr(readiness)) != without_noise(repr(self.last)):
+        if saw_node and (self.last is None or _gist(readiness) != _gist(self.last)):
             self.last = readiness
             self._changed()
         return self._settings.verdict_interval * random.uniform(0.8, 1)

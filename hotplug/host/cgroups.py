@@ -24,8 +24,8 @@ def require_v2(sysroot: Sysroot) -> None:
         return
     found = "this machine uses cgroup v1, which is unsupported" if sysroot.names(MOUNT) else "not mounted"
     raise UnsupportedError(
-        f"{sysroot.path(MOUNT)}: {found}, so nothing was changed. "
-        "Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2."
+        f"{sysroot.path(MOUNT)}: {found}, so nothing was changed.",
+        cure="Boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2.",
     )
 
 

@@ -110,7 +110,9 @@ class KubeletFinder:
                 self._known = Kubelet(config=load_config(self._sysroot, [], main_file=self._main_file))
             else:
                 where = f"under {self._sysroot.root}" if self._sysroot.root else "on this machine"
-                raise NoKubeletError(f"no kubelet is running {where}. Start it, or try `hotplug demo`.")
+                raise NoKubeletError(
+                    f"no kubelet is running {where}.", cure="Start it, or try `hotplug demo`."
+                )
             return self._known
 
     def for_version(self, kubelet: Kubelet, version: Version) -> Kubelet:

@@ -6,6 +6,11 @@ class HotplugError(Exception):
 
     exit_code = 1
 
+    def __init__(self, fact: str = "", *, cure: str = "") -> None:
+        """A cure that is given apart ends the message, and `doctor` can show it by itself."""
+        super().__init__(f"{fact} {cure}" if cure else fact)
+        self.fact, self.cure = fact, cure
+
 
 class InputError(HotplugError):
     """A file, flag or setting is wrong."""

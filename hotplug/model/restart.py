@@ -5,11 +5,21 @@ from typing import Literal
 
 from hotplug.model.checkpoints import Repair
 from hotplug.model.kubelet import KubeletConfig
+from hotplug.model.state import Restart
+from hotplug.model.stored import Stored
 
 RESTART_UNIT = "hotplug-restart.service"
 
 RestartTrigger = Literal["later", "now", "asked"]
 """With restart_kubelet set: once the size has settled, or at once. Or, set or not, because a person asked."""
+
+
+class RestartRecord(Stored, frozen=True, kw_only=True):
+    """How the last restart of this boot has gone. The next pass copies that into the Node's state."""
+
+    last: Restart | None = None
+    withdrawn: bool = False
+    """Its unit found the node changed, and left the kubelet alone."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

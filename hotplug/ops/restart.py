@@ -2,19 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from msgspec import structs
-
 from hotplug.host.clock import Clock
 from hotplug.host.store import pass_lock
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.changes import Change
 from hotplug.model.errors import HotplugError
-from hotplug.model.node import Node, NodePatch, Reason
+from hotplug.model.node import Reason
 from hotplug.model.restart import RESTART_UNIT, RestartTrigger
 from hotplug.model.settings import Settings
-from hotplug.model.state import Restart, State
 from hotplug.planning.snapshot import Intent
-from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.node import LOCK, NodeResult
 from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.report import Report
@@ -23,18 +19,11 @@ from hotplug.reconcile.restart import LONGEST_RESTART, RestartUnit, under_way
 POLL = 0.2
 
 
-def record_restart(node: Node, state: State, restart: Restart | None) -> NodePatch:
-    """`state` is for a Node that has none of this boot."""
-    current = node.state if node.state and node.state.boot == state.boot else state
-    return NodePatch(annotations=node.state_annotation(structs.replace(current, restart=restart)))
-
-
 @dataclass(frozen=True, slots=True)
 class Restarter:
     sysroot: Sysroot
     settings: Settings
     one_shot: OneShot
-    cluster: ClusterConnection
     unit: RestartUnit
     clock: Clock
 
@@ -50,10 +39,10 @@ class Restarter:
             if not (start and unit):
                 return ()
             self.unit.launch(unit, start, asked=trigger == "asked")
-            self.cluster().update(lambda node: record_restart(node, outcome.plan.sizes.state, start))
         self._await_end()
-        state = self.cluster().fetch_node().state
-        last = state.restart if state else None
+        last = self.unit.last()
+        if self.unit.record.failure:  # the unit could leave no word either, so go by what it has achieved
+            last = self._preview("later").plan.restart.last
         if last is None:
             self._preview(trigger)
             raise HotplugError("the kubelet was not restarted: the node changed meanwhile. Try again.")

@@ -20,14 +20,14 @@ from hotplug.model.node import Event, NodePatch
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.resources import describe_move
 from hotplug.model.settings import Settings
-from hotplug.model.state import Restart, State
 from hotplug.ops.repair import repair_state
-from hotplug.ops.restart import POLL, record_restart
+from hotplug.ops.restart import POLL
 from hotplug.planning.node.conditions import events_between
 from hotplug.planning.restarts.plan import DRIFT
 from hotplug.planning.snapshot import Intent, NodeSnapshot
 from hotplug.reconcile.connections import ClusterConnection
 from hotplug.reconcile.node import LOCK, NodeReconciler
+from hotplug.reconcile.restart import RestartUnit
 
 _STOP_SECONDS, _READY_SECONDS = 120, 180
 _LONGEST_MESSAGE = 400
@@ -42,6 +42,7 @@ class RestartSteps:
     machines: MachineReader
     cluster: ClusterConnection
     machine: NodeReconciler
+    unit: RestartUnit
     say: Callable[[str], None]
 
     def carry_out(self, *, size: str | None) -> None:
@@ -50,19 +51,19 @@ class RestartSteps:
         with pass_lock(self.sysroot, LOCK, wait=60):
             intent = Intent(restart="now" if size else "asked")
             outcome = self.machine.preview(intent, override=_without_this_restart).checked()
-            snapshot, state, plan = outcome.snapshot, outcome.plan.sizes.state, outcome.plan.restart
+            snapshot, plan = outcome.snapshot, outcome.plan.restart
             if not (plan.start and snapshot.preflight) or size not in (None, plan.start.size):
-                self._record(state, None)
+                self.unit.note(None)
                 self.say("The node has changed since the restart was planned. The kubelet was left alone.")
                 return
             start, config = plan.start, snapshot.preflight.config
-            self._record(state, start)
+            self.unit.note(start)
             failure = _attempt(lambda: self._restart(snapshot.kubelet, config, plan.resources))
         failure = failure or _attempt(lambda: self._verify(snapshot.kubelet, config, snapshot.machine))
         ended = structs.replace(
             start, outcome="failed" if failure else "done", message=failure[:_LONGEST_MESSAGE]
         )
-        _keep_trying(lambda: self._record(state, ended), 2 * self.settings.api_timeout)
+        self.unit.note(ended)
         said = f"Restarted the kubelet for {start.size}.{f' That failed: {ended.message}' * bool(failure)}"
         with suppress(HotplugError):
             self.cluster().post_event(Event("KubeletRestarted", said, warning=bool(failure)))
@@ -137,9 +138,6 @@ class RestartSteps:
                 )
 
         _keep_trying(ready, _READY_SECONDS)
-
-    def _record(self, state: State, restart: Restart | None) -> None:
-        self.cluster().update(lambda node: record_restart(node, state, restart))
 
 
 def _without_this_restart(snapshot: NodeSnapshot) -> NodeSnapshot:

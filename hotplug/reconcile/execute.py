@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, assert_never
 
-from msgspec import structs
-
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import Cluster
 from hotplug.host.sysroot import HostError
@@ -148,13 +146,10 @@ def _evict(action: Evict, io: NodeIO, result: Result) -> bool:
 
 
 def _restart(action: RestartKubelet, io: NodeIO, result: Result) -> bool:
-    record, node = action.record, result.node
-    if not (node and (state := node.state)):
-        return False
+    """Whether it starts or not, that is on record, and the next pass puts it on the Node."""
+    result.requeue = True
     try:
         io.host.apply(action)
-    except HostError as error:
-        record = structs.replace(record, outcome="failed", message=str(error))
-    # Should this write be lost, the unit makes it before it stops anything.
-    _patch(NodePatch(annotations=node.state_annotation(structs.replace(state, restart=record))), io, result)
-    return record is action.record
+    except HostError:
+        return False
+    return True

@@ -25,6 +25,7 @@ from hotplug.model.settings import Settings
 from hotplug.model.state import Ceiling, State
 from hotplug.planning import problems
 from hotplug.planning.node.plan import dry_runs_needed
+from hotplug.planning.restarts.plan import with_last_restart
 from hotplug.planning.shrinking.prepare import evictions_to_try
 from hotplug.planning.sizes.rules import actual_size, loss
 from hotplug.planning.snapshot import Intent, NodeSnapshot, load_state, parts_to_watch, with_plausible_fence
@@ -100,6 +101,7 @@ class Observer:
         present = self.inventory.present()
         machine = self.machines.read(kubelet.config)
         state = load_state(node, checkpoint, machine.boot)
+        state = with_last_restart(state, self.records.restart.load(machine.boot))
         state = with_plausible_fence(state, self.clock.uptime(), self.settings)
         offline = self.inventory.offline(present, machine, watched=parts_to_watch(present, state))
         actual = self.damper.actual(machine, state)

@@ -4,6 +4,7 @@ from hotplug.host.store import Record
 from hotplug.host.sysroot import Sysroot
 from hotplug.model.changes import KeptLimit
 from hotplug.model.node import Problem
+from hotplug.model.restart import RestartRecord
 from hotplug.model.state import NodeCheckpoint
 from hotplug.model.stored import Stored
 from hotplug.planning.containers.snapshot import GivenValues
@@ -35,6 +36,7 @@ class Records:
         self.checkpoint = Record(sysroot, "node", empty=NodeCheckpoint())
         self.given = Record(sysroot, "scores", empty=GivenValues())
         self.container_report = Record(sysroot, "trouble", empty=ContainerReport())
+        self.restart = Record(sysroot, "restart", empty=RestartRecord())
         self.errors = Record(sysroot, "errors", empty=Errors())
         self.holder = Record(sysroot, "daemon", empty=Holder())
         self._needed = (self.checkpoint, self.given, self.container_report)

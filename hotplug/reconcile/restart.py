@@ -5,16 +5,20 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from hotplug.host.bundle import COPY, copy_bundle
 from hotplug.host.daemons import systemd_runs
 from hotplug.host.files import HOST_PATHS
-from hotplug.host.sysroot import Sysroot
+from hotplug.host.probes import boot_id
+from hotplug.host.store import Record
+from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.host.systemd import Property, Systemd
 from hotplug.kubelet.checkpoints import assess
 from hotplug.kubelet.unit import next_config, repairs_at_start
 from hotplug.model.checkpoints import Repair
 from hotplug.model.errors import HotplugError
-from hotplug.model.restart import RESTART_UNIT, RestartPreflight
+from hotplug.model.restart import RESTART_UNIT, RestartPreflight, RestartRecord
 from hotplug.model.settings import Duration, Settings
 from hotplug.model.state import Extent, Restart
 from hotplug.planning.restarts.plan import size_name
@@ -67,8 +71,24 @@ class RestartUnit:
     sysroot: Sysroot
     settings: Settings
     systemd: Systemd
+    record: Record[RestartRecord]
+
+    def note(self, restart: Restart | None) -> None:
+        """For the next pass, as only passes write the Node's state. None withdraws the restart."""
+        self.record.save(boot_id(self.sysroot), RestartRecord(last=restart, withdrawn=restart is None))
+
+    def last(self) -> Restart | None:
+        return self.record.load(boot_id(self.sysroot)).last
 
     def launch(self, unit: str, restart: Restart, *, asked: bool = False) -> None:
+        self.note(restart)
+        try:
+            self._start(unit, restart, asked=asked)
+        except HostError as error:
+            self.note(structs.replace(restart, outcome="failed", message=str(error)))
+            raise
+
+    def _start(self, unit: str, restart: Restart, *, asked: bool) -> None:
         """In a unit of its own, whose last act is to start the kubelet, whoever is killed and whenever."""
         # systemd runs it on the host, which has none of a pod's files.
         python = copy_bundle(self.sysroot) if self.settings.pod else sys.executable

@@ -197,6 +197,20 @@ def test_failed_restart_is_reported_and_repeated_only_when_asked(method):
         assert (node.kubelet.starts, node.differences()) == (2, [])
 
 
+def test_a_restart_reaches_the_state_only_through_a_pass():
+    def restart(node):
+        return json.loads(node.api.annotations["hotplug.internal/state"]).get("restart", {})
+
+    with sim() as node, wiring(node) as made:
+        node.machine.plug_cpus(1)
+        made.one_shot.run_node()
+        assert made.restarter.restart_now()
+        assert (node.kubelet.starts, restart(node)) == (2, {})
+
+        assert hotplug(node, "run", "--once").exit_code == 0
+        assert restart(node)["outcome"] == "done"
+
+
 def pause(node):
     node.machine.plug_cpus(1)
     node.api.annotate("hotplug.internal/paused", "true")

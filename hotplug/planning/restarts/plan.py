@@ -10,9 +10,9 @@ from hotplug.model.node import Node, Problem, Reason
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.quantity import MIB
 from hotplug.model.resources import describe, describe_move, resources_for
-from hotplug.model.restart import RESTART_UNIT, RestartPreflight
+from hotplug.model.restart import RESTART_UNIT, RestartPreflight, RestartRecord
 from hotplug.model.settings import Settings
-from hotplug.model.state import Extent, Restart
+from hotplug.model.state import Extent, Restart, State
 from hotplug.planning.restarts.guards import obstacles
 from hotplug.planning.sizes.assessment import Assessment
 from hotplug.planning.snapshot import NodeSnapshot
@@ -41,6 +41,15 @@ def size_name(machine: Machine, extent: Extent) -> str:
     others = (n for n, count in machine.size.items() if count and n not in (CPU, MEMORY, SWAP))
     sizes = (describe(n, machine.size[n]) if n == STORAGE else f"{machine.size[n]} {n}" for n in others)
     return ", ".join((f"CPUs {extent.cpus}", f"{extent.memory // MIB} MiB", *sizes))
+
+
+def with_last_restart(state: State | None, record: RestartRecord) -> State | None:
+    if state is None or not (record.last or record.withdrawn):
+        return state
+    stored = state.restart
+    if stored and record.last and stored.at == record.last.at and stored.outcome == "done":
+        return state  # it may have failed, and have been put right since
+    return structs.replace(state, restart=record.last)
 
 
 def plan_restart(
