@@ -13,7 +13,6 @@ from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.kubeconfig import admin_kubeconfigs, user_kubeconfigs
 from hotplug.host.clock import Clock
-from hotplug.host.daemons import systemd_runs, unit_state
 from hotplug.host.parts import Inventory
 from hotplug.host.probes import MachineReader, boot_id
 from hotplug.host.sysroot import Sysroot
@@ -24,7 +23,6 @@ from hotplug.model.errors import HotplugError, InputError, NoKubeletError
 from hotplug.model.node import Node
 from hotplug.model.settings import Settings
 from hotplug.ops.doctor.context import DoctorContext
-from hotplug.ops.install.units import DAEMON
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
 from hotplug.planning.containers.pace import Pace
@@ -170,16 +168,8 @@ class Wiring:
             return False
 
     def requests(self, cluster: Cluster) -> RequestClient:
-        node = cluster.fetch_node()
-        local = self.is_this_machine(node) and not self._older_daemon_runs(node)
-        return RequestClient(cluster, self.one_shot if local else None, self.settings, self.clock)
-
-    def _older_daemon_runs(self, node: Node) -> bool:
-        """One from before requests would wipe each answer from the state."""
-        state = node.current_state
-        if not (state and state.daemon and not state.takes_requests) or self.one_shot.daemon_runs():
-            return False
-        return systemd_runs(self.sysroot) and unit_state(self.sysroot, DAEMON).running
+        local = self.one_shot if self.is_this_machine(cluster.fetch_node()) else None
+        return RequestClient(cluster, local, self.settings, self.clock)
 
 
 def _no_kubeconfig(node_name: str) -> NoKubeletError:

@@ -99,8 +99,8 @@ class RemoteRequests:
             raise HotplugError(
                 f"hotplug has not run on {node.name} since it booted. Run `hotplug install` there."
             )
-        if self.is_remote and state and not state.takes_requests:
-            raise NoRequestsError(
+        if state and (self.is_remote or state.daemon) and not state.takes_requests:
+            raise HotplugError(
                 f"no daemon that takes requests has run on {node.name}. Upgrade it, with `hotplug install`."
             )
         if other and other.id != request.id and request.verb is not Verb.ABORT_SHRINK and not self.unattended:
@@ -155,10 +155,6 @@ class RemoteRequests:
                 say("Everything that hotplug had changed is put back.")
         except HotplugError as error:
             say(f"Could not put everything back ({error}) Run `hotplug shrink abort`.")
-
-
-class NoRequestsError(HotplugError):
-    """The daemon is of a release that has none."""
 
 
 def new_id() -> str:

@@ -107,10 +107,12 @@ class Containers:
             yield
         except cri.CriError as error:
             if error.code not in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "UNIMPLEMENTED"):
-                raise RuntimeFailure(f"the container runtime failed ({error}). Read its log.") from None
+                raise RuntimeFailure(
+                    f"the container runtime failed ({error}).", cure="Read its log."
+                ) from None
             raise RuntimeFailure(
-                f"cannot reach the container runtime at {self.endpoint} ({error.code}). "
-                "Start it, or check --cri-endpoint."
+                f"cannot reach the container runtime at {self.endpoint} ({error.code}).",
+                cure="Start it, or check --cri-endpoint.",
             ) from None
 
     @contextmanager

@@ -143,6 +143,9 @@ def test_the_pods_token_is_confined_to_its_own_fields_of_its_own_node(lab, chart
         assert "own taints" in denial({"spec": {"taints": taints}})
     for body in (annotate("new"), annotate("theirs", None), annotate("hotplug.internal/max-cpus")):
         assert "own annotations" in denial(body)
+    lab.api.patch(NODE, annotate("hotplug.internal/min-cpus"))
+    assert "own annotations" in denial(annotate("hotplug.internal/min-cpus", None))
+    lab.api.patch(NODE, annotate("hotplug.internal/min-cpus", None))
     assert "spec.providerID" in denial({"spec": {"providerID": "other://1"}})
     assert "systemUUID" in status(nodeInfo={"systemUUID": "another"})
     assert "status.addresses" in status(addresses=[{"type": "ExternalIP", "address": "192.0.2.1"}])

@@ -97,7 +97,7 @@ def shrink_deadline(trial, _n):
 
 def accept(trial, n):
     trial.accepted = None
-    trial.ask(accept_size, remote=_is_remote(n))
+    trial.ask(lambda requests, _: accept_size(requests), remote=_is_remote(n))
 
 
 ENDINGS = (shrink_finish, shrink_finish, shrink_abort, shrink_deadline, hypervisor_takes)

@@ -32,6 +32,14 @@ def start(rig):
     rig.wait_for(lambda: "takes_requests" in rig.api.annotations[STATE])
 
 
+def test_a_daemon_from_before_requests_must_be_upgraded(rig):
+    rig.run("run --once")
+    rig.api.annotate(STATE, old := json.dumps(rig.state() | {"daemon": "0.0.1"}))
+    for run in (rig.run, rig.from_laptop):
+        assert "Upgrade it" in run("accept", 1).stderr
+    assert rig.api.annotations[STATE] == old
+
+
 def post(rig, **fields):
     request = {"version": 1, "id": "r1", "boot": rig.machine.boot_id, "deadline": time.time() + 600}
     rig.api.annotate(REQUEST, json.dumps(request | fields))

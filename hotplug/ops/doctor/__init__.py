@@ -123,6 +123,5 @@ def _make(check: Callable[[DoctorContext], Finding], context: DoctorContext) -> 
         return skip(str(error))
     except (HotplugError, OSError) as error:
         context.api_failed |= isinstance(error, ApiError) and not error.is_refusal
-        # An error says what happened, and then what to do.
-        detail, _, cure = str(error).partition(". ")
-        return fail(f"{detail.rstrip('.')}.", cure or "Mend that, and run `hotplug doctor` again.")
+        fact, cure = (error.fact, error.cure) if isinstance(error, HotplugError) else (str(error), "")
+        return fail(f"{fact.rstrip('.')}.", cure or "Mend that, and run `hotplug doctor` again.")

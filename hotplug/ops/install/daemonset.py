@@ -19,6 +19,7 @@ from hotplug.host.clock import Clock
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.hold import POLICY_NAME
 from hotplug.model.node import LEAVING, Event, Node, NodePatch
+from hotplug.model.resize import resize_under_way
 from hotplug.model.resources import describe_move
 from hotplug.model.text import some
 from hotplug.ops.install.node import Tell
@@ -27,7 +28,6 @@ from hotplug.planning.node.release import (
     Obstacle,
     loss_at_reboot,
     obstacles_to_release,
-    resize_under_way,
     stored_state,
 )
 from hotplug.planning.node.waiting import daemon_state

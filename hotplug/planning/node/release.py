@@ -13,7 +13,7 @@ from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, PAUSED, Node
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
-from hotplug.model.resize import RefusedError, resize_record
+from hotplug.model.resize import resize_under_way
 from hotplug.model.resources import describe_move
 from hotplug.model.state import State
 from hotplug.model.text import some
@@ -62,14 +62,6 @@ def loss_at_reboot(node: Node, boot: BootMemory | None, pods: Iterable[Pod]) -> 
     harm = f", and fail {some(failing)}" if failing else ""
     cure = f"Add {ONLINE_ARGUMENT} to its kernel's command line."
     return f"Without hotplug, a reboot of {node.name} {boot.loss}{harm}. {cure}", bool(failing)
-
-
-def resize_under_way(node: Node, now: float) -> bool:
-    try:
-        record = resize_record(node)
-    except RefusedError:  # a newer hotplug's, which must be removable all the same
-        return False
-    return record is not None and record.is_held(now)
 
 
 def own_annotations(node: Node) -> list[str]:
