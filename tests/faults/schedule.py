@@ -125,7 +125,25 @@ def draw(seed, *, fence=True):
         limits = {"cpu": "3800m"} if rng.random() < 0.1 else {}
         own = Pod("hotplug", {"cpu": 0}, limits, namespace="kube-system", owner="DaemonSet", witness=True)
         description = structs.replace(description, pods=(*description.pods, own))
+        # Ahead of the lasting fault at the end, or of everything.
+        at = rng.choice((0, len(steps) - 2))
+        steps[at:at] = there_and_back(rng, interruption)
     return Schedule(description, settings, admin, tuple(steps))
+
+
+def there_and_back(rng, interruption):
+    """A raise for the witness to prove. Then a late kubelet, whose old copy looks like the next raise."""
+    part, form = rng.choice(("cpu", "memory")), rng.choice((1, 2, 3))
+
+    def raised():
+        steps = [Step("add_waiting_pods", rng.randrange(3)), Step(f"plug_{part}", form, "now")]
+        if rng.random() < 0.3:
+            steps.append(interruption())
+        return [*steps, Step("await_size", when="now"), Step("outlast_fence")]
+
+    late = Step(rng.choice(LATENESS).__name__, 2)
+    fall = [late, Step(f"unplug_{part}", form, "now"), Step("await_size", when="now")]
+    return [Step("settle"), *raised(), *fall, *raised(), Step("kubelet_crosses", form), Step("outlast_fence")]
 
 
 def restless(actions, count=12):
@@ -164,6 +182,8 @@ def _act(trial, step):
         trial.settle()
     elif step.action == "outlast_fence":
         trial.outlast_fence()
+    elif step.action == "await_size":
+        trial.await_size()
     elif step.action != "wait":
         with trial.changing():
             trial.story.troubled |= step.action in TROUBLE

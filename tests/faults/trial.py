@@ -97,7 +97,7 @@ class Trial:
             node = stack.enter_context(self.node)
             if WITNESS in node.pods:
                 self.settings = structs.replace(self.settings, witness=node.pods.witness_volume(WITNESS))
-                node.kubelet.prompt_delay = 0.06  # or the marker would nearly always come first
+                node.kubelet.prompt_delay = 0.25  # or the marker would nearly always come first
             node.kubelet.prompt = True
             if self._admin:
                 self.settings = structs.replace(self.settings, kubeconfig=str(node.admin_kubeconfig))
@@ -244,6 +244,18 @@ class Trial:
         """Give a short fence the time to run out."""
         deadline = time.monotonic() + min(2 * self.settings.fence_timeout, 2 * _LONGEST_PAUSE)
         self.node.wait_for(lambda: not self.node.observed().fence or time.monotonic() > deadline)
+
+    def await_size(self):
+        """Give the Node the time to follow the machine, which a fault or a cap may keep it from."""
+        node, deadline = self.node, time.monotonic() + 5 * _LONGEST_PAUSE
+
+        def followed():
+            with node.lock:
+                shown = figures(node.api.node) if node.api.registered else {}
+                size = len(node.machine.cpus.online) * 1000, node.machine.memory.total
+            return (shown.get(("capacity", "cpu")), shown.get(("capacity", "memory"))) == size
+
+        node.wait_for(lambda: followed() or time.monotonic() > deadline)
 
     def let_pass(self, seconds):
         """The daemon's timers run on the real clock, so stand in for them."""
