@@ -10,7 +10,8 @@ from tests.e2e.machine import HERE
 MIB = 1 << 20
 SMALL = ({"memory": "400Mi"}, {"memory": "420Mi"})
 FILL = "dd if=/dev/zero of=/dev/null bs=600M"
-TWICE = f"{FILL} count=1 && touch /idle; until [ -e /again ]; do sleep 1; done; {FILL} count=1 && touch /done"
+# More than one round, as the kernel drops the first round's huge pages of zeros and swaps nothing.
+TWICE = f"{FILL} count=3 && touch /idle; until [ -e /again ]; do sleep 1; done; {FILL} count=3 && touch /done"
 
 
 def cgroup(lab, name):
@@ -50,6 +51,8 @@ def test_containers_that_live_in_swap_survive_a_hot_add(lab):
     )
     resting, in_use = root_of(lab, "now-and-then"), f"cat {cgroup(lab, 'swapping')}/memory.swap.current"
     wait_file(lab, f"{resting}/idle")
+    rested = lab.sh(f"cd {cgroup(lab, 'now-and-then')}; cat memory.swap.current memory.swap.peak").split()
+    assert int(rested[0]) < 10 * MIB < 170 * MIB < int(rested[1])
     lab.wait_for("swap in use", lambda: int(lab.sh(in_use)) > 170 * MIB, 300)
     before, running = swap_limit(lab, "swapping"), lab.container_ids()
     lab.start_daemon()
@@ -70,7 +73,7 @@ def test_containers_that_live_in_swap_survive_a_hot_add(lab):
     assert len(scores) == 1
     assert lab.wait_condition("HotPlugPending", "False")["reason"] == "UpToDate"
     (event,) = lab.events("ContainerLimitKept")
-    assert "default/swapping/main" in event["message"]
+    assert "default/now-and-then/main, default/swapping/main" in event["message"]
     assert lab.hotplug("plan --exit-code").returncode == 0
 
 
