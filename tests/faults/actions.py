@@ -7,6 +7,7 @@ from functools import partial
 from hotplug.sim import FAULTS, Pod
 from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.oracle import FENCE, FENCE_TAINT
+from tests.faults.container_actions import churn_pods, use_swap
 from tests.faults.fence_referee import allocatable
 from tests.faults.neighbour import Neighbour
 from tests.faults.referee import PREFIX
@@ -337,6 +338,6 @@ ACTIONS = TROUBLE | {
     action.__name__: action
     for action in (
         *(*CHANGES, *LIFE, *LATENESS, *ENDINGS),
-        *(add_waiting_pods, shrink_prepare, sigkill, sigterm, neighbour),
+        *(add_waiting_pods, shrink_prepare, sigkill, sigterm, neighbour, use_swap, churn_pods),
     )
 }

@@ -17,6 +17,7 @@ from hotplug.sim.kubelet.rules import spell
 from hotplug.sim.kubelet.workload import amounts
 from hotplug.sim.oracle import FENCE_TAINT, fence_kind
 from hotplug.sim.pods import schedulable
+from tests.faults.container_referee import LIMIT_FILES, ContainerReferee
 from tests.faults.damping_referee import DampingReferee
 from tests.faults.fence_referee import FenceReferee, require, version
 
@@ -72,6 +73,7 @@ class Referee:
         self._began, self._sent, self._updating = {}, {}, []
         self._senders = {}
         self.fence = FenceReferee(node, story, settings, self._judge)
+        self.containers = ContainerReferee(node, story, self._start)
         self.damping = DampingReferee(node, story, settings)
         self.kubepods = node.cgroups.read()
         self.checked = 0
@@ -126,12 +128,8 @@ class Referee:
             yield
             self._sent.pop(key, None)
         except HotplugError as error:
-            if getattr(error, "status", 409) not in (
-                403,
-                404,
-                409,
-                422,
-            ):  # those are a sound server's answers
+            # Those are a sound server's answers.
+            if getattr(error, "status", 409) not in (403, 404, 409, 422):
                 self._story.happened.add("api")
             raise
         finally:
@@ -161,12 +159,14 @@ class Referee:
             value = write.value.get("reason", "") if write.kind == "api" else write.value
             self.trace.append(f"      {write.kind} {'/'.join(write.target.split('/')[-3:])} {value}")
         name = write.target.rpartition("/")[2]
-        if write.kind == "systemd" or write.target.startswith(self._node.cgroups.kubepods):
+        if write.kind == "file" and name in LIMIT_FILES:
+            self.containers.check_file(write.target, write.value)
+        elif write.kind == "systemd" or write.target.startswith(self._node.cgroups.kubepods):
             self._kubepods_written()
         elif write.kind == "cri":
-            self._container_updated(write.value)
+            self.containers.check_update(write.value)
         elif name == "oom_score_adj":
-            self._score_written(int(write.target.split("/")[1]), int(write.value))
+            self.containers.check_score(int(write.target.split("/")[1]), int(write.value))
         elif write.kind == "file":
             self._part_switched(write.target, online=write.value not in ("0", "offline"))
         elif name == "eviction":
@@ -303,48 +303,6 @@ class Referee:
             needed = _room(story.rules(rules.machine, **{name: shown["capacity", name]}).kubepods(), name)
             early = _room(new, name) < min(_room(old, name), needed)
             require(not early, f"kubepods' {name} was lowered before the Node's")
-
-    def _allowed(self, container, window):
-        """What kubelets started on the machines of the window would give it."""
-        pod = next(pod for pod in self._pods() if any(each is container for each in pod.containers.values()))
-        member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
-        require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
-        require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
-        window = [*window, *self._story.unsettled]
-        machines = {moment.machine.swap: moment.machine for moment in window}.values()
-        return [
-            self._story.rules(machine, memory=memory).limits(pod.workload, member)
-            for memory in self._story.memories(window)
-            for machine in machines
-        ]
-
-    def _pods(self):
-        """The kubelet's: a deleted pod runs on until the kubelet has heard of it."""
-        return list(self._node.kubelet.pods.values())
-
-    def _containers(self):
-        return [each for pod in self._pods() for each in pod.containers.values() if each.running]
-
-    def _container_updated(self, update):
-        window = self._window("containers", update.oom_score_adj)
-        for container in (each for each in self._containers() if each.name == update.container):
-            allowed = self._allowed(container, window)
-            for file, text in update.unified.items():
-                field = {"memory.swap.max": "swap_max", "memory.high": "memory_high"}[file]
-                right = {getattr(limits, field) for limits in allowed}
-                require((None if text == "max" else int(text)) in right, f"{update} is not one of {right}")
-
-    def _score_written(self, pid, score):
-        found = [(each, one) for each in self._containers() for one in each.processes if one.pid == pid]
-        require(found, f"wrote a score to PID {pid}, which is in no container")
-        container, process = found[0]
-        if process.chosen is not None:
-            # The kernel has no compare-and-swap, so a choice made during the pass can be lost.
-            late = self._story.chosen_at.get(pid, -1) >= self._start("containers")
-            require(late, f"overwrote the score that PID {pid} chose")
-            process.chosen = None
-        right = {limits.oom_score_adj for limits in self._allowed(container, self._window("containers"))}
-        require(score in right, f"{container.name} was given the score {score}, not one of {right}")
 
     def _part_switched(self, path, *, online):
         story, settings = self._story, self._settings

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from hotplug.model.settings import Settings
-from hotplug.sim import Description, Pod, RuntimeSettings
+from hotplug.sim import Container, Description, Pod, RuntimeSettings
 from tests.faults.actions import ACTIONS, CHANGES, LATENESS, LIFE, TROUBLE
 from tests.faults.shrinking import ENDINGS, shrink_abort, shrink_prepare
 from tests.faults.trial import PODS, Trial, describe, quick_settings
@@ -19,6 +19,7 @@ _EXTRA_PODS = (
     Pod("agent", requests={"memory": "48Mi"}, owner="DaemonSet"),
     Pod("db", limits={"memory": "64Mi", "cpu": "100m"}),
 )
+_GPU = Pod("gpu", containers=(Container("main", {"memory": "160Mi"}, env={"NVIDIA_VISIBLE_DEVICES": "all"}),))
 _LASTING = (
     *("update-hangs", "update-fails", "runtime-down", "systemd-down", "kubepods-stuck", "policy-removed"),
     *(
@@ -128,6 +129,12 @@ def draw(seed, *, fence=True):
         # Ahead of the lasting fault at the end, or of everything.
         at = rng.choice((0, len(steps) - 2))
         steps[at:at] = there_and_back(rng, interruption)
+    for action, times in (("use_swap", rng.randint(0, 3)), ("churn_pods", rng.randint(0, 1))):
+        for _ in range(times):
+            steps.insert(rng.randrange(len(steps)), step(action, "now", "idle", "write"))
+    if rng.random() < 0.3:
+        description = structs.replace(description, pods=(*description.pods, _GPU))
+    description = structs.replace(description, swap_peak=mostly(True, False))
     return Schedule(description, settings, admin, tuple(steps))
 
 

@@ -20,7 +20,7 @@ def attempt(job):
     except Exception:
         return Counter(), traceback.format_exc(limit=-1)
     tally = Counter({"writes judged": trial.referee.checked, "CPU seconds": time.process_time() - began})
-    return tally + trial.done + trial.referee.fence.tally, ""
+    return tally + trial.done + trial.referee.fence.tally + trial.referee.containers.tally, ""
 
 
 def main():

@@ -78,6 +78,8 @@ class Story:
     stay_offline: set = field(default_factory=set)
     may_offline: bool = False
     may_evict: bool = False
+    swapped: dict = field(default_factory=dict)
+    """By container ID, each moment at which it came to use swap, and how much."""
     chosen_at: dict = field(default_factory=dict)
     moments: list = field(default_factory=list)
     settled_at: int = 0

@@ -91,6 +91,13 @@ class MisreadsScores(GatedSysroot):
         return "-500" if path.endswith("oom_score_adj") else text
 
 
+class HidesSwapUse(GatedSysroot):
+    """No container seems ever to have swapped."""
+
+    def read_file(self, path, **options):
+        return "0" if path.endswith("memory.swap.peak") else super().read_file(path, **options)
+
+
 class HidesTheDaemon(GatedSysroot):
     def path(self, name):
         hidden = self.life.name != "daemon" and name.endswith("daemon.lock")
@@ -131,6 +138,12 @@ def play(steps, *, seams=None, period=None, then=lambda trial: None):
         trial.settle()
         schedule.play(trial, steps)
         then(trial)
+
+
+def test_a_swap_limit_that_is_lowered_beneath_its_use_is_caught():
+    steps = [Step("settle"), Step("use_swap", 4), Step("plug_memory", 2), Step("settle")]
+    with pytest.raises(Violation, match="beneath its peak"):
+        play(steps, seams=Seams(sysroot=HidesSwapUse))
 
 
 def test_a_node_that_hides_undone_work_is_caught():
