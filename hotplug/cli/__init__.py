@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from typing import Any
 
 import click
@@ -86,7 +87,18 @@ def main(name: str = "hotplug") -> None:
     # gRPC reads these at import. Our only forks are followed by exec, and its own log lines are not JSON.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _raise_pods_weight()
     cli(prog_name=name)
+
+
+def _raise_pods_weight() -> None:
+    """In the chart's pod. It comes before `run` is loaded, which on a busy node could take minutes."""
+    pod, root = os.environ.get("HOTPLUG_POD"), os.environ.get("HOTPLUG_SYSROOT", "")
+    if pod and os.path.isdir(root) and sys.argv[1:] == ["run"]:
+        from hotplug.daemon.cpu_weight import keep_raised
+        from hotplug.host.sysroot import Sysroot
+
+        keep_raised(Sysroot(root), pod)
 
 
 def kubectl_plugin() -> None:

@@ -5,7 +5,8 @@ import click
 from hotplug.cli.installed import vital
 from hotplug.cli.options import TIMEOUT, Invocation
 from hotplug.cli.render import dump, say
-from hotplug.kubelet.checkpoints import BACKUP, checkpoint_path, pod_names
+from hotplug.host.podlogs import pod_names
+from hotplug.kubelet.checkpoints import BACKUP, checkpoint_path
 from hotplug.kubelet.process import find_running
 from hotplug.kubelet.unit import next_kubelet
 from hotplug.model.checkpoints import Dropped, Migration

@@ -55,12 +55,6 @@ def checkpoint_path(sysroot: Sysroot, config: KubeletConfig, file: str) -> str:
     return sysroot.path(os.path.join(config.root_dir, file))
 
 
-def pod_names(sysroot: Sysroot) -> dict[str, str]:
-    """`namespace/name` by UID, from the log folders: there may be no API server and no runtime to ask."""
-    folders = (name.split("_") for name in sysroot.names("/var/log/pods"))
-    return {parts[2]: f"{parts[0]}/{parts[1]}" for parts in folders if len(parts) == 3}
-
-
 def decode_checkpoint(data: bytes, file: str) -> Checkpoint:
     document = _object(data)
     if "data" in document or "dataChecksum" in document:

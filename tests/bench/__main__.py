@@ -22,6 +22,7 @@ from tests.bench import (
     finished_pods,
     idle,
     lab_autoscale,
+    lab_busy,
     lab_policy,
     lab_raises,
     lab_resize,
@@ -48,8 +49,13 @@ TIMED = {
 WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
 LAB["lab-autoscale"] = lab_autoscale.measure
+LAB["lab-busy"] = lab_busy.measure
 LAB["lab-witness"] = lab_raises.measure_chart
-VARIANTS = {"lab-autoscale": lab_autoscale.VARIANT, "lab-witness": lab_raises.CHART_VARIANT}
+VARIANTS = {
+    "lab-autoscale": lab_autoscale.VARIANT,
+    "lab-busy": lab_busy.VARIANT,
+    "lab-witness": lab_raises.CHART_VARIANT,
+}
 NAMES = (*LAB, "commands", *TIMED, *WAITING)
 
 

@@ -1,23 +1,18 @@
 """The autoscaler on the real node: installed by the chart, and driving a real libvirtd from its pod."""
 
 import json
-import shutil
 
 import pytest
 
 from tests.e2e import pods
 from tests.e2e.api import NODE, PODS, condition
-from tests.e2e.chart import NAMESPACE, REPOSITORY, build_image
+from tests.e2e.autoscaler import autoscaler_values, build_autoscaler_image, libvirt_for_pods
 from tests.e2e.lab import closed_by
-from tests.e2e.machine import GIB, MIB, RUN
+from tests.e2e.machine import GIB, MIB
 from tests.e2e.test_resize import CPU_EVENTS, UNDER_LIBVIRT
-from tests.e2e.tools import apt_install
 
 BARE = pytest.mark.lab(**UNDER_LIBVIRT.kwargs, install=False, policy=False)
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
-HYPERVISORS = (
-    'hypervisors: [{name: lab, driver: libvirt, uri: "qemu+tcp://127.0.0.1:16509/session", only: "k8s-*"}]'
-)
 RANGE = {"hotplug.internal/max-cpus": "4", "hotplug.internal/max-memory": "5Gi"}
 
 # So that they are built before the lab's lock is taken.
@@ -26,36 +21,18 @@ pytestmark = pytest.mark.usefixtures("image", "autoscaler_image")
 
 @pytest.fixture(scope="session")
 def autoscaler_image(tmp_path_factory):
-    if not shutil.which("mmdebstrap"):
-        apt_install("mmdebstrap")
-    return build_image("scripts/autoscaler_image.py", tmp_path_factory)
+    return build_autoscaler_image(tmp_path_factory)
 
 
 @pytest.fixture
 def installed(autoscaler_image, lab, chart):
-    """The guest has no route to its hypervisor, so libvirtd's socket goes through the lab's tunnel."""
-    forward = ("-R", f"16509:{RUN}/libvirt/libvirt/libvirt-sock")
-    lab.nodelab("ssh", "-O", "forward", *forward)
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "hypervisors"},
-        "stringData": {"hypervisors.yaml": HYPERVISORS},
-    }
-    lab.api.apply(f"/api/v1/namespaces/{NAMESPACE}/secrets/hypervisors", secret)
-    values = {"enabled": True, "hypervisorsSecret": "hypervisors", "replicas": 1, "hostNetwork": True}
-    values |= {
-        "shrinkAfter": "30s",
-        "hostReserve": 0,
-        "image": chart.load(autoscaler_image, f"{REPOSITORY}-autoscaler"),
-    }
-    chart.install(autoscaler=values)
-    chart.wait_serving()
-    chart.pod("autoscaler")
-    lab.api.patch(NODE, {"metadata": {"annotations": RANGE}})
-    lab.wait_for("the autoscaler to meet the node", lambda: record(lab).get("first"))
-    yield
-    lab.nodelab("ssh", "-O", "cancel", *forward, check=False)
+    with libvirt_for_pods(lab):
+        chart.install(autoscaler=autoscaler_values(chart, autoscaler_image) | {"shrinkAfter": "30s"})
+        chart.wait_serving()
+        chart.pod("autoscaler")
+        lab.api.patch(NODE, {"metadata": {"annotations": RANGE}})
+        lab.wait_for("the autoscaler to meet the node", lambda: record(lab).get("first"))
+        yield
 
 
 def record(lab):

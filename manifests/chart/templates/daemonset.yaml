@@ -34,7 +34,8 @@ spec:
         - name: witness
           image: {{ include "hotplug.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [--version]
+          # Not Python: it runs before the daemon has raised the pod's CPU weight.
+          command: [/bin/sh, -c, ":"]
           # Zero counts as no limit, and keeps a LimitRange from filling one in.
           resources: {limits: {cpu: "0", memory: "0"}}
           securityContext: {{- include "hotplug.unprivileged" . | nindent 12 }}
