@@ -116,7 +116,9 @@ class _Composer(yaml.composer.Composer):
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         if not self.check_event(yaml.AliasEvent):  # type: ignore[attr-defined]
             self.anchors.pop(self.peek_event().anchor, None)  # type: ignore[attr-defined]
-        return super().compose_node(parent, index)
+        node = super().compose_node(parent, index)
+        node.end_mark = None  # it is never shown, and costs much of the tree's memory
+        return node
 
 
 class _KubernetesLoader(_Composer, Loader):  # type: ignore[misc, valid-type]
@@ -151,7 +153,7 @@ class _KubernetesLoader(_Composer, Loader):  # type: ignore[misc, valid-type]
             if kind in ("str", "binary", "seq", "map") or (
                 kind in _TYPED and len(node.value) <= _LONGEST_NUMBER
             ):
-                return super().construct_object(node, deep)
+                return super().construct_object(node, deep=True)
         raise _refusal(
             node, "the tag is unknown or does not fit its value. Remove it, or quote from the ! on."
         )
