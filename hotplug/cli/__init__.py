@@ -17,6 +17,7 @@ _SECTIONS = {
         "plan": "Show what a run would change, or what a resize would.",
         "status": "Show a node's sizes, conditions and last errors.",
         "wait": "Wait until pods can use a given size.",
+        "machines": "Show how far each node's machine can be resized, or prepare one.",
         "doctor": "Check that a hot-add would work here, and give the cures.",
     },
     "Act": {

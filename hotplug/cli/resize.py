@@ -99,7 +99,11 @@ def command(
                 with suppress(OSError):  # a terminal that has gone is no reason to stop half-way
                     say(prefix + text, err=as_json)
 
-            result = fleet.resize(name, wanted, options, say=progress, cancel=cancel)
+            def caution(text: str) -> None:
+                with suppress(OSError):
+                    warn([prefix + text])
+
+            result = fleet.resize(name, wanted, options, say=progress, warn=caution, cancel=cancel)
             with suppress(OSError):
                 _print(result, prefix, as_json)
             return result
@@ -158,7 +162,6 @@ def _cancel_on_signals(cancel: threading.Event) -> Callable[[], None]:
 
 
 def _print(result: Result, prefix: str, as_json: bool) -> None:
-    warn(prefix + each for each in result.warnings)
     if result.error:
         say(f"error: {prefix}{result.error}", err=True)
     elif as_json:

@@ -136,6 +136,8 @@ class VirtualMachine(MachineRef):
     host_free_memory: int | None = None
     host_memory_advice: str = ""
     """Sentences on what limits that figure, and on the setting that would allow more."""
+    awaits_power_cycle: bool = False
+    """Its next start will give it more room to grow."""
     warnings: tuple[str, ...] = ()
     """Sentences on settings under which the guest does not keep all of its size."""
 

@@ -1,4 +1,4 @@
-"""What `hotplug resize` does with its nodes: look at them, or resize them a few at a time."""
+"""The commands' work on nodes: look at their machines, prepare them, or resize them a few at a time."""
 
 import secrets
 import threading
@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from msgspec import structs
@@ -17,10 +17,12 @@ from hotplug.cluster.retry import retry
 from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.node import Node
-from hotplug.model.resize import RefusedError, ResizeRecord, Wanted, readable_record
+from hotplug.model.preparation import Headroom, Preparation
+from hotplug.model.resize import RefusedError, ResizeRecord, Wanted, readable_record, resize_under_way
 from hotplug.model.vm import HypervisorError, VirtualMachine
 from hotplug.planning.resizing.checks import other_managers
 from hotplug.planning.resizing.limits import Limits, limits_of
+from hotplug.planning.resizing.machines import MachineReport, guest_doubt, report_machine
 from hotplug.planning.resizing.matching import identity_of
 from hotplug.planning.resizing.options import Options, Result
 from hotplug.planning.resizing.snapshot import Found
@@ -71,12 +73,38 @@ class Fleet:
         """Find a node's machine, and change nothing. Raises HotplugError."""
         node = self.fetch(name)
         found = self._find(node)
-        try:
-            vm = self._machines.connections(found.hypervisor).read(lambda driver: driver.read(found.machine))
-        except HypervisorError as error:
-            raise RefusedError(str(error)) from None
+        vm = self._read(found)
         warnings = found.unasked + vm.warnings + other_managers(node, by_hand=False)
         return Survey(hypervisor=found.hypervisor, vm=vm, limits=limits_of(node, vm), warnings=warnings)
+
+    def report(self, name: str) -> MachineReport:
+        """One node's trouble goes in its own report."""
+        try:
+            node = self.fetch(name)
+            found = self._find(node)
+            return report_machine(node, found.hypervisor, self._read(found), now=self._clock.now())
+        except InputError:
+            raise
+        except HotplugError as error:
+            return MachineReport(node=name, missing=(str(error),))
+
+    def prepare(self, name: str, wanted: Headroom, *, dry_run: bool) -> tuple[VirtualMachine, Preparation]:
+        """Give a node's machine room for its next start. Returns the machine as it was before."""
+        node, now = self.fetch(name), self._clock.now()
+        if resize_under_way(node, now):  # both would write the machine's saved definition
+            raise RefusedError(f"a resize of {name} is under way. Try again when it has ended.")
+        found = self._find(node)
+        vm, wanted = self._read(found), replace(wanted, guest_doubt=guest_doubt(node, now=now))
+        connections = self._machines.connections(found.hypervisor)
+        return vm, connections.write(lambda driver: driver.prepare(vm, wanted, dry_run=dry_run))
+
+    def _read(self, found: Found) -> VirtualMachine:
+        try:
+            return self._machines.connections(found.hypervisor).read(
+                lambda driver: driver.read(found.machine)
+            )
+        except HypervisorError as error:
+            raise RefusedError(str(error)) from None
 
     def _find(self, node: Node) -> Found:
         answers: list[Found | HotplugError] = []
@@ -100,6 +128,7 @@ class Fleet:
         options: Options,
         *,
         say: Callable[[str], None] = lambda _: None,
+        warn: Callable[[str], None] = lambda _: None,
         cancel: threading.Event | None = None,
     ) -> Result:
         return ResizeReconciler(
@@ -110,6 +139,7 @@ class Fleet:
             machines=self._machines,
             clock=self._clock,
             say=say,
+            warn=warn,
             cancel=cancel,
         ).run()
 

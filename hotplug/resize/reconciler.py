@@ -39,12 +39,13 @@ class ResizeReconciler:
         machines: MachineCache,
         clock: ClusterClock,
         say: Callable[[str], None] = lambda _: None,
+        warn: Callable[[str], None] = lambda _: None,
         cancel: threading.Event | None = None,
     ) -> None:
         """`cancel` undoes a shrink whose unplug has not begun, and ends a wait, but never a call."""
         self._name, self._wanted, self._options = name, wanted, options
         self._store, self._machines, self._clock = store, machines, clock
-        self._say, self._cancel = say, cancel or threading.Event()
+        self._say, self._warn, self._cancel = say, warn, cancel or threading.Event()
         self._holder = secrets.token_hex(6)
         self._worker = Worker(name, self.reconcile)
         self._caller = Caller(
@@ -161,6 +162,9 @@ class ResizeReconciler:
         """A call that such a pass had planned is not made here, and so is planned again."""
         if plan.progress.record != self.progress.record:
             self._unconfirmed.clear()
+        for warning in plan.progress.warnings:  # at once, so that it comes before what it warns of
+            if warning not in self.progress.warnings:
+                self._warn(warning)
         self.progress, self.result = plan.progress, self.result or plan.result
         self._caller.taken(taken)
         for step in plan.steps:

@@ -197,6 +197,8 @@ class Proxmox(ThreadingHTTPServer):
     def answer(self, method, path, values):
         self.calls.append("/".join(path))
         self.before(method, path)
+        if path == ["nodes"]:
+            return [{"node": vm.host, "maxcpu": vm.host_threads} for vm in self.machines.values()]
         if path[0] == "nodes" and path[1] in self.dead | self.offline:
             raise NoRouteError("No route to host")
         match method, path:

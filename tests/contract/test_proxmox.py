@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 from hotplug.model.errors import InputError
+from hotplug.model.preparation import Headroom
+from hotplug.model.resize import RefusedError
 from hotplug.model.vm import (
     HypervisorError,
     LoginRefusedError,
@@ -23,6 +25,15 @@ from tests.contract.drivers import GIB, MIB, Bench, DriverContract, certificate,
 from tests.integration.resizing import Resizer
 from tests.integration.rig import Rig
 
+PLAIN = {
+    "cores": 2,
+    "vcpus": None,
+    "numa": 0,
+    "hotplug": None,
+    "memory": "8192",
+    "net0": "virtio=BC:24:11:00:00:01",
+}
+ROOM = Headroom(max_cpus=15, max_memory_bytes=64 * GIB)
 ON_PROXMOX = NodeIdentity(node="n", provider_id="", system_uuid=fake_proxmox.UUID.upper())
 
 
@@ -215,6 +226,52 @@ class TestProxmox(DriverContract):
             with pytest.raises(MachineError, match="pve2"):
                 driver.find(replace(ON_PROXMOX, system_uuid="50"))
         gate.set()
+
+    def test_a_plain_vm_is_prepared_for_its_next_start_and_then_grows(self, server, driver):
+        vm = server.machines[101] = fake_proxmox.Machine(**PLAIN)
+        server.machines[100].host, server.machines[100].host_threads = "pve2", 8
+        (found,) = driver.find(ON_PROXMOX)
+        planned = driver.prepare(found, ROOM, dry_run=True)
+        assert not server.tasks
+        assert driver.prepare(found, ROOM, dry_run=False) == planned
+        assert vm.pending == {
+            "cores": "8",
+            "vcpus": "4",
+            "numa": "1",
+            "hotplug": "network,disk,usb,cpu,memory",
+        }
+        for words in ("could not start on pve2", "max_mem_regions", "VM.Config.HWType"):
+            assert words in " ".join(planned.notes)
+        assert driver.read(found).awaits_power_cycle
+        assert driver.prepare(found, ROOM, dry_run=False).changes == ()
+        vm.power_cycle()
+        found = driver.read(found)
+        assert (pair(found.size), found.awaits_power_cycle) == ((4, 8 * GIB), False)
+        driver.resize(found, to(found, 16, 12 * GIB), timeout=30)
+        assert vm.size() == (16, 12 * GIB)
+
+    @pytest.mark.parametrize(
+        ("options", "wanted", "cure"),
+        [
+            ({}, {"max_cpus": 33}, "Give --max-cpus 32"),
+            ({"memory": "8000"}, {}, "qm set 101 --memory 8192"),
+            ({"memory": "512"}, {}, "qm set 101 --memory 1024"),
+            ({"numa0": "cpus=0-3,memory=8192"}, {}, "beside numa0"),
+            ({"virtiofs0": "share"}, {}, "beside virtiofs0"),
+            ({"sockets": 3}, {}, "3 sockets"),
+            ({"memory": "50176"}, {}, "max_mem_regions"),
+            ({}, {"max_memory_bytes": 600 * GIB}, "phys-bits"),
+            ({}, {"guest_doubt": "No daemon says so."}, "start with only 1 GiB.*No daemon says so"),
+            ({"lock": "backup"}, {}, "locked for backup"),
+        ],
+    )
+    def test_a_preparation_that_could_spoil_the_next_start_is_refused(
+        self, server, driver, options, wanted, cure
+    ):
+        server.machines[101] = fake_proxmox.Machine(**PLAIN | options)
+        with pytest.raises(RefusedError, match=cure):
+            driver.prepare(*driver.find(ON_PROXMOX), replace(ROOM, **wanted), dry_run=False)
+        assert not server.tasks
 
     def test_a_token_that_sees_nothing_is_told_so(self, server, driver):
         server.privileges.clear()

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from pyVmomi import vim, vmodl
 
+from hotplug.model.preparation import Headroom
 from hotplug.model.vm import (
     HypervisorError,
     LoginRefusedError,
@@ -109,6 +110,17 @@ class TestVsphere(DriverContract):
             with pytest.raises(HypervisorError, match="session has ended") as failure:
                 call()
             assert not isinstance(failure.value, MachineError)
+
+    def test_preparing_gives_the_commands_and_changes_nothing(self):
+        machine = fake_vsphere.Machine(memory=2048, cpuHotAddEnabled=False, memoryHotAddEnabled=False)
+        driver = (vcenter := fake_vsphere.Vcenter(machine)).connect()
+        wanted = Headroom(max_cpus=16, max_memory_bytes=32 * GIB)
+        preparation = driver.prepare(*driver.find(ON_VSPHERE), wanted, dry_run=False)
+        assert preparation.commands[1] == (
+            f"govc vm.change -vm.uuid {fake_vsphere.BIOS_UUID} "
+            "-cpu-hot-add-enabled=true -memory-hot-add-enabled=true -m 4096"
+        )
+        assert "ReconfigVM_Task" not in vcenter.calls
 
     def test_its_figures_are_plain_numbers_in_json(self, driver):
         (vm,) = driver.find(ON_VSPHERE)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from hotplug.model.preparation import Headroom
+from hotplug.model.resize import RefusedError
 from hotplug.model.vm import LoginRefusedError, MachineGoneError, NodeIdentity, SizeChangedError
 from tests.contract.drivers import GIB, MIB, configured, pair, to
 from tests.e2e.tools import apt_install, need_libvirt
@@ -125,6 +127,43 @@ def test_a_balloon_as_virt_install_sets_it_is_warned_of(start, driver):
     start(PLAIN.replace("<vcpu>", "<currentMemory unit='MiB'>256</currentMemory><vcpu>"))
     (warning,) = driver.find(NODE)[0].warnings
     assert "holds 768 MiB" in warning
+
+
+@pytest.mark.parametrize(
+    ("xml", "size", "most_cpus"),
+    [
+        (PLAIN, GIB, 7),
+        (PLAIN.replace("<cpu>", "<cpu><topology sockets='1' cores='2' threads='1'/>"), GIB, 8),
+        (PLAIN.replace("<vcpu>", "<currentMemory unit='MiB'>512</currentMemory><vcpu>"), 512 * MIB, 7),
+        (PLAIN.replace("<cpu>", "<cpu><numa><cell id='0' cpus='0-1' memory='1' unit='GiB'/></numa>"), GIB, 7),
+        (ROOMY, GIB, 8),
+    ],
+    ids=["plain", "topology", "balloon", "cell", "dimms"],
+)
+def test_a_prepared_domain_starts_at_its_old_size_with_room_to_grow(start, driver, xml, size, most_cpus):
+    domain, wanted = start(xml), Headroom(max_cpus=7, max_memory_bytes=16 * GIB)
+    (vm,) = driver.find(NODE)
+    planned = driver.prepare(vm, wanted, dry_run=True)
+    assert not driver.read(vm).awaits_power_cycle
+    assert driver.prepare(vm, wanted, dry_run=False) == planned
+    assert (driver.read(vm).awaits_power_cycle, driver.read(vm).size) == (True, vm.size)
+    assert driver.prepare(vm, wanted, dry_run=False).changes == ()
+    start()
+    vm = driver.read(vm)
+    assert (pair(vm.size), vm.cpus.most, vm.memory.most) == ((2, size), most_cpus, 16 * GIB)
+    assert (vm.awaits_power_cycle, vm.warnings) == (False, ())
+    assert '<libosinfo:os id="http://debian.org/debian/12"/>' in domain.XMLDesc()
+    driver.resize(vm, to(vm, 4, size), timeout=60)
+    driver.prepare(vm, Headroom(max_cpus=10, max_memory_bytes=32 * GIB), dry_run=False)
+    start()
+    vm = driver.read(vm)
+    assert (pair(vm.size), vm.cpus.most, vm.memory.most) == ((4, size), 10, 32 * GIB)
+
+
+def test_room_beyond_the_address_space_is_refused(start, driver):
+    start(PLAIN)
+    with pytest.raises(RefusedError, match="address bits"):
+        driver.prepare(*driver.find(NODE), Headroom(max_memory_bytes=2048 * GIB), dry_run=False)
 
 
 def test_a_domain_that_is_migrating_in_is_not_a_second_machine(start, driver):

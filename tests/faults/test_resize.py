@@ -68,6 +68,7 @@ class Trial(ExitStack):
     def __enter__(self):
         self.enter_context(capture_logs())
         rig = self.rig = Rig(self, cpus=START[0], pods=PODS, auto_online=False)
+        rig.write("proc/cmdline", "memhp_default_state=online")  # so that a reboot would keep new memory
         for _ in range(2):
             rig.machine.plug_memory("1Gi", online=True)
         self.sim = Resizer(rig, self)

@@ -135,7 +135,7 @@ def test_a_guest_that_keeps_new_memory_is_announced_before_it_grows(build):
         scaled = Scaled(build(), stack).start()
         scaled.autoscaler()
         scaled.rig.pods.add(BIG)
-        assert "movable_node" in scaled.told("sim", "GrowthIsOneWay")[0]
+        assert "auto-movable" in scaled.told("sim", "GrowthIsOneWay")[0]
 
 
 def test_memory_in_use_is_not_given_back(scaled):

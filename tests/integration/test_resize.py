@@ -29,6 +29,7 @@ def node(build):
 
         def make(plug=lambda machine: None, **description):
             rig = build(**description)
+            rig.write("proc/cmdline", "memhp_default_state=online")  # so that a reboot would keep new memory
             plug(rig.machine)
             return Resizer(rig, stack).start()
 
@@ -133,7 +134,7 @@ def test_the_daemon_prepares_the_dimm_that_this_hypervisor_takes_first(node):
 
 def test_a_movable_dimm_goes_rather_than_one_in_a_kernel_zone(node):
     sim = node(lambda machine: (machine.plug_memory("1Gi"), machine.plug_memory("1Gi", movable=False)))
-    assert "movable_node" in str(sim.call(memory=2 * GIB).error)
+    assert "auto-movable" in str(sim.call(memory=2 * GIB).error)
     assert (sim.call(memory=3 * GIB).error, list(sim.rig.machine.slots.dimms)) == (None, [1])
 
 

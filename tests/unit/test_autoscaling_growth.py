@@ -328,7 +328,7 @@ def test_the_hourly_limit_is_read_from_the_nodes():
     ("only", "facts", "why"),
     [
         (node("a"), {"memory": Range(least=4 * GIB, most=64 * GIB, one_way=True)}, "cannot unplug memory"),
-        (node("a", readiness={"movable_memory": False}), {}, "movable_node"),
+        (node("a", readiness={"movable_memory": False}), {}, "auto-movable"),
     ],
 )
 def test_growth_that_cannot_be_undone_is_announced_once(only, facts, why):

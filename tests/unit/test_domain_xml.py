@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from hotplug.model.preparation import Headroom
 from hotplug.model.vm import VmDimm, VmSize
 from hotplug.resize.config import LibvirtEntry
+from hotplug.resize.drivers.domain_room import HostFacts, plan_room
 from hotplug.resize.drivers.domain_xml import Domain, unmatched_dimms
 from hotplug.resize.drivers.libvirt_host import Host
 
@@ -116,3 +118,15 @@ def test_a_pool_of_huge_pages_serves_only_the_domains_that_use_it(backing, free_
     )
     entry = LibvirtEntry(name="kvm", driver="libvirt", uri="qemu:///system")
     assert Host(connection, LookupError).spare_memory(entry, Domain(xml)).amount == spare
+
+
+@pytest.mark.parametrize(
+    ("backing", "page_size", "devices"),
+    [("", 0, [(6 * GIB, 2 * MIB)]), ("<hugepages/>", GIB, [(6 * GIB, GIB)]), ("<locked/>", 0, [])],
+)
+def test_a_prepared_domain_gets_virtio_mem_in_blocks_of_its_pages_where_it_can(backing, page_size, devices):
+    xml = f"<domain><memory>2097152</memory><vcpu>2</vcpu><memoryBacking>{backing}</memoryBacking></domain>"
+    host = HostFacts(page_size=page_size, address_bits=39, has_virtio_mem=True)
+    domain = Domain(plan_room(xml, Headroom(max_memory_bytes=8 * GIB), host)[1])
+    assert [(each.amount("size"), each.amount("block")) for each in domain.virtio_mem] == devices
+    assert (domain.size("requested").memory_bytes, domain.max_memory) == (2 * GIB, 8 * GIB)

@@ -6,6 +6,7 @@ from math import ceil
 from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.snapshot import Policy
+from hotplug.planning.resizing import limits as resize_limits
 from hotplug.planning.resizing.limits import round_cpus, round_memory
 
 _Peaks = tuple[tuple[int, float], ...]
@@ -75,11 +76,10 @@ def smaller_size(demand: Demand, info: NodeInfo, now: float, policy: Policy) -> 
 def why_one_way(info: NodeInfo, size: Size) -> str:
     """Why growth to this size may never be given back, if that can be seen beforehand."""
     assert info.machine
-    present, vm = info.machine.size, info.machine.vm
-    if size.cpus > present.cpus and vm.cpus.one_way:
-        return "its hypervisor cannot unplug CPUs."
-    if size.memory > present.memory and vm.memory.one_way:
-        return "its hypervisor cannot unplug memory."
-    if size.memory > present.memory and not info.scaling.movable_memory:
-        return "its kernel may use new memory for itself. Boot it with movable_node."
-    return ""
+    present = info.machine.size
+    return resize_limits.why_one_way(
+        info.machine.vm,
+        more_cpus=size.cpus > present.cpus,
+        more_memory=size.memory > present.memory,
+        movable_memory=info.scaling.movable_memory,
+    )

@@ -10,6 +10,7 @@ from hotplug.model.resize import AUTOSCALER, RefusedError, ResizePhase, Wanted
 from hotplug.model.text import some
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.resizing import checks, parts, shrinking
+from hotplug.planning.resizing.limits import why_one_way
 from hotplug.planning.resizing.ownership import can_be_resumed
 from hotplug.planning.resizing.planner import PING, Planner
 from hotplug.planning.resizing.target import Target, plan_target, resumed
@@ -38,12 +39,26 @@ def check(planner: Planner) -> None:
         return
     for line in target.rounding:
         planner.say(line)
+    _warn_if_one_way(planner, vm, target.size)
     progress.asked, progress.start = str(planner.snapshot.wanted), vm.size
     progress.resources |= wanted.resources
     if progress.before == vm.size:
         offered = planner.node.resources.allocatable
         progress.allocatable = offered.get(CPU, 0), offered.get(MEMORY, 0)
     planner.enter(ResizePhase.SUCCEEDED if planner.options.dry_run else ResizePhase.GROWING)
+
+
+def _warn_if_one_way(planner: Planner, vm: VirtualMachine, target: VmSize) -> None:
+    """The autoscaler says it once for each node, in an Event of its own."""
+    state = planner.node.current_state
+    why = why_one_way(
+        vm,
+        more_cpus=target.cpus > vm.size.cpus,
+        more_memory=target.memory_bytes > vm.size.memory_bytes,
+        movable_memory=bool(state and state.readiness and state.readiness.movable_memory),
+    )
+    if why and planner.options.by != AUTOSCALER:
+        planner.warn(f"This growth may never be given back, as {why}")
 
 
 def settle_target(

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
+from hotplug.model.guest_memory import ZONE_ADVICE
 from hotplug.model.node import Node
 from hotplug.model.quantity import MIB
 from hotplug.model.state import State
 from hotplug.model.vm import Range, VirtualMachine, VmSize
+from hotplug.planning.resizing.guest_memory import most_memory
 from hotplug.planning.sizes.nominal import rounded
 
 TOLERANCE = 64 * MIB
@@ -46,12 +48,25 @@ def limits_of(node: Node, vm: VirtualMachine) -> Limits:
             memory = _at_least(
                 memory,
                 min(guest.min_memory_bytes, vm.size.memory_bytes),
-                "The rest is boot memory, or in a kernel zone. Boot with movable_node to keep DIMMs movable.",
+                f"The rest is boot memory, or in a kernel zone. To let new memory leave: {ZONE_ADVICE}",
             )
         if not state.block_size:
             why = "The guest's kernel has no memory hot-plug. Boot one built with CONFIG_MEMORY_HOTPLUG."
             memory = _at_most(_at_least(memory, vm.size.memory_bytes, why), vm.size.memory_bytes, why)
+    if state and (safe := most_memory(state, vm.size.memory_bytes)):
+        memory = _at_most(memory, *safe)
     return Limits(cpus=cpus, memory=memory, block_size=(state.block_size if state else 0) or 1)
+
+
+def why_one_way(vm: VirtualMachine, *, more_cpus: bool, more_memory: bool, movable_memory: bool) -> str:
+    """Why such a growth may never be given back, if that can be seen beforehand."""
+    if more_cpus and vm.cpus.one_way:
+        return "its hypervisor cannot unplug CPUs."
+    if more_memory and vm.memory.one_way:
+        return "its hypervisor cannot unplug memory."
+    if more_memory and not movable_memory:
+        return f"its kernel may use new memory for itself. {ZONE_ADVICE}"
+    return ""
 
 
 def _at_least(amounts: Range, least: int, why: str) -> Range:

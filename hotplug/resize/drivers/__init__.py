@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.vm import (
     Listing,
     MachineError,
@@ -41,6 +42,12 @@ class Driver(Protocol):
         """Withdraw what is pending, and make `size` that of the next start.
 
         Each of its figures is either the machine's true one, or that of `vm.next_start`.
+        """
+
+    def prepare(self, vm: VirtualMachine, wanted: Headroom, *, dry_run: bool) -> Preparation:
+        """Write the settings that give the next start room to grow. The running machine is not changed.
+
+        It raises RefusedError, and writes nothing, where the machine might then not start.
         """
 
     def close(self) -> None: ...

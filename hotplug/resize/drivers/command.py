@@ -8,6 +8,8 @@ from typing import Annotated
 import msgspec
 
 from hotplug.model.errors import InputError
+from hotplug.model.preparation import Headroom, Preparation
+from hotplug.model.resize import RefusedError
 from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
     MachineError,
@@ -70,6 +72,9 @@ class CommandDriver:
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         """The program's `set` does this."""
+
+    def prepare(self, vm: VirtualMachine, wanted: Headroom, *, dry_run: bool) -> Preparation:
+        raise RefusedError(f"{self._program} cannot prepare {vm.name}. Give it room in its hypervisor.")
 
     def close(self) -> None:
         pass

@@ -14,7 +14,7 @@ from hotplug.model.vm import MachineError, Range, VmDimm, VmSize
 _ALIGNMENT = 2 * MIB
 _LEAST_BALLOON = 64 * MIB
 _AT_NEXT_START = "Its saved definition has more room. Drain it, and power-cycle it."
-_SAVED_HAS_LESS = "Its saved definition has no room for more. Raise <vcpu> or <maxMemory> there."
+_SAVED_HAS_LESS = "Its saved definition has no room for more. Run `hotplug machines prepare`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,7 @@ class Domain:
         self.name = self._root.findtext("name", "")
         # From libvirt 11.7 on, a guest may be shown another UUID than its domain's.
         self.guest_uuid = self._root.findtext("hwuuid", "").lower()
+        self.arch = _attribute(self._root, "os/type", "arch")
         self.dimms = sorted(self._devices("[@model='dimm']"), key=lambda dimm: dimm.slot)
         self.virtio_mem = self._devices("[@model='virtio-mem']")
         self.max_cpus = int(self._root.findtext("vcpu", "1"))
@@ -83,10 +84,13 @@ class Domain:
     def max_memory(self) -> int:
         return _bytes(self._root, "memory") + self.dimm_room
 
+    def has_more_memory_room(self, other: "Domain") -> bool:
+        return self.max_memory > other.max_memory or len(self.virtio_mem) > len(other.virtio_mem)
+
     def cpu_range(self, saved: "Domain") -> Range:
         """A growth must fit the `saved` definition too, or the next start would lose it."""
         fixed = self._root.findall("vcpus/vcpu[@enabled='yes'][@hotpluggable='no']")
-        why = "Raise <vcpu> in the domain's XML, and power-cycle it."
+        why = "Raise <vcpu> with `hotplug machines prepare`, and power-cycle it."
         if saved.max_cpus != self.max_cpus:
             why = _AT_NEXT_START if saved.max_cpus > self.max_cpus else _SAVED_HAS_LESS
         return Range(
@@ -106,11 +110,11 @@ class Domain:
         elif present + room < self.max_memory:
             why = _SAVED_HAS_LESS
         elif self._root.find("maxMemory") is None:
-            why = "Give the domain <maxMemory> and a NUMA cell, and power-cycle it."
+            why = "Give the domain <maxMemory> with `hotplug machines prepare`, and power-cycle it."
         elif self._free_slots <= 0:
             why = "Every memory slot is taken. Raise `slots` in the domain's <maxMemory>, and power-cycle it."
         else:
-            why = "Raise <maxMemory> in the domain's XML, and power-cycle it."
+            why = "Raise <maxMemory> with `hotplug machines prepare`, and power-cycle it."
         step = math.lcm(page_size or _ALIGNMENT, *(each.amount("block") for each in self.virtio_mem))
         return Range(
             least=present - self.plugged_virtio_mem - sum(each.amount("size") for each in self.dimms),
@@ -164,7 +168,7 @@ class Domain:
 
     @property
     def _cpu_step(self) -> int:
-        by_cores = _attribute(self._root, "os/type", "arch").startswith("ppc64")
+        by_cores = self.arch.startswith("ppc64")
         return int(_attribute(self._root, "cpu/topology", "threads") or 1) if by_cores else 1
 
     @property

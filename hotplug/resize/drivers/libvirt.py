@@ -8,6 +8,8 @@ from typing import Any
 
 import libvirt
 
+from hotplug.model.preparation import Headroom, Preparation
+from hotplug.model.resize import RefusedError
 from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
     HypervisorError,
@@ -25,6 +27,7 @@ from hotplug.model.vm import (
 )
 from hotplug.resize.config import LibvirtEntry
 from hotplug.resize.drivers import read_matching
+from hotplug.resize.drivers.domain_room import plan_room
 from hotplug.resize.drivers.domain_xml import Domain, unmatched_dimms
 from hotplug.resize.drivers.libvirt_host import Host
 
@@ -135,6 +138,19 @@ class LibvirtDriver:
             if size.memory_bytes != vm.next_start.memory_bytes:
                 _save_memory(domain)
 
+    def prepare(self, vm: VirtualMachine, wanted: Headroom, *, dry_run: bool) -> Preparation:
+        with _errors():
+            domain = self._lookup(vm)
+            if not domain.isPersistent():
+                raise RefusedError(f"{vm.name} is transient, and has no next start. Define it first.")
+            # Without SECURE, the definition that is written back would lose its passwords.
+            xml = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE)
+            host = Host(self._connection, libvirt.libvirtError).facts_for(Domain(xml))
+            preparation, edited = plan_room(xml, wanted, host)
+            if preparation.changes and not dry_run:
+                self._connection.defineXMLFlags(edited, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+            return preparation
+
     def close(self) -> None:
         with suppress(libvirt.libvirtError):
             self._connection.close()
@@ -165,6 +181,7 @@ class LibvirtDriver:
             host=self._connection.getHostname(),
             host_free_memory=spare.amount,
             host_memory_advice=spare.advice,
+            awaits_power_cycle=saved.max_cpus > live.max_cpus or saved.has_more_memory_room(live),
             warnings=live.balloon_warnings(saved),
         )
 

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from hotplug.model.quantity import KIB
 from hotplug.model.text import human_bytes
 from hotplug.resize.config import LibvirtEntry
+from hotplug.resize.drivers.domain_room import HostFacts
 from hotplug.resize.drivers.domain_xml import Domain
 from hotplug.resize.drivers.host_memory import Spare, spare_memory
 
@@ -32,6 +33,15 @@ class Host:
         if domain.huge_page_size is None:
             return 0
         return domain.huge_page_size or min(+self._pools or self._pools, default=0)
+
+    def facts_for(self, domain: Domain) -> HostFacts:
+        bits = self._capabilities.find("host/cpu/maxphysaddr[@bits]")
+        recent = self._connection.getLibVersion() >= 8_000_000 and self._connection.getVersion() >= 7_000_000
+        return HostFacts(
+            page_size=self.page_size(domain),
+            address_bits=None if bits is None else int(bits.attrib["bits"]),
+            has_virtio_mem=recent and domain.arch == "x86_64",
+        )
 
     def spare_memory(self, entry: LibvirtEntry, domain: Domain) -> Spare:
         if size := self.page_size(domain):

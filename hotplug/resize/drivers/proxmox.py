@@ -19,6 +19,7 @@ from proxmoxer import ProxmoxAPI
 from proxmoxer.core import ResourceException
 from requests.adapters import HTTPAdapter
 
+from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.quantity import MIB
 from hotplug.model.vm import (
     HypervisorError,
@@ -38,6 +39,7 @@ from hotplug.resize.config import ProxmoxEntry
 from hotplug.resize.drivers import https, read_matching
 from hotplug.resize.drivers.host_memory import Spare, spare_memory
 from hotplug.resize.drivers.proxmox_config import VHOST_CURE, VHOST_LIMIT, Config
+from hotplug.resize.drivers.proxmox_room import plan_room
 
 _CALL_TIMEOUT = 10
 _SAVE_TIMEOUT = 20
@@ -121,6 +123,8 @@ class ProxmoxDriver:
                 host=machine.host,
                 host_free_memory=spare.amount,
                 host_memory_advice=spare.advice,
+                awaits_power_cycle=next_start.max_cpus > config.max_cpus
+                or bool({"cpu", "memory"} & set(next_start.hotplug) - set(config.hotplug)),
                 warnings=config.warnings(name),
             )
 
@@ -154,6 +158,27 @@ class ProxmoxDriver:
             stale.append("memory")
         if stale:
             self._update(machine, config, {"revert": ",".join(stale)}, deadline)
+
+    def prepare(self, vm: VirtualMachine, wanted: Headroom, *, dry_run: bool) -> Preparation:
+        deadline = time.monotonic() + _SAVE_TIMEOUT
+        machine, config = self._when_idle(vm, deadline)
+        with self._errors(machine.host):
+            next_start, status = self._next_start(machine), self._api.nodes(machine.host).status.get()
+            threads = {
+                each["node"]: int(each["maxcpu"]) for each in self._api.nodes.get() if "maxcpu" in each
+            }
+            threads[machine.host] = int(status["cpuinfo"]["cpus"])
+            memory = int(status["memory"]["total"])
+            preparation = plan_room(
+                machine, config, next_start, wanted, host_threads=threads, host_memory=memory
+            )
+        values = {each.setting: each.after for each in preparation.changes}
+        if "hotplug" in values:
+            note = "To set the hotplug option, the token and its user also need VM.Config.HWType."
+            preparation = replace(preparation, notes=(*preparation.notes, note))
+        if values and not dry_run:
+            self._update(machine, config, values, deadline)
+        return preparation
 
     def close(self) -> None:
         self._session.close()

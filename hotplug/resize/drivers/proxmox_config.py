@@ -114,9 +114,7 @@ class Config:
             return ""
         if kind in next_start.hotplug:
             return f"Its hotplug option gets `{kind}` at its next start. Drain it, and power-cycle it."
-        return (
-            f"Its hotplug option lacks `{kind}`. See docs/hypervisors.md before you power-cycle it with that."
-        )
+        return f"Its hotplug option lacks `{kind}`. Run `hotplug machines prepare`, and power-cycle it."
 
     def _layout(self) -> tuple[int, list[int]]:
         """The fixed memory, and the size of each DIMM that can follow it."""

@@ -6,6 +6,7 @@ objects out.
 """
 
 import http.client
+import shlex
 import ssl
 import time
 import uuid
@@ -17,7 +18,10 @@ from xml.parsers.expat import ExpatError
 
 from pyVmomi import SoapStubAdapter, VmomiSupport, vim, vmodl
 
+from hotplug.model.preparation import Headroom, Preparation, SettingChange
 from hotplug.model.quantity import GIB, MIB
+from hotplug.model.resize import RefusedError
+from hotplug.model.text import human_bytes
 from hotplug.model.vm import (
     HypervisorError,
     Listing,
@@ -41,6 +45,7 @@ _CALL_TIMEOUT = 20
 _POLL = 0.2
 _NEVER = "vSphere cannot take that from a running machine."
 _SMALL = 3 * GIB
+_MOST_GROWTH = 16
 _Collector: Any = vmodl.query.PropertyCollector
 _Properties = dict[str, Any]
 _POWER, _HOST, _MEMORY = "runtime.powerState", "runtime.host", "summary.config.memorySizeMB"
@@ -128,6 +133,37 @@ class VsphereDriver:
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         """A machine has only the one configuration."""
+
+    def prepare(self, vm: VirtualMachine, wanted: Headroom, *, dry_run: bool) -> Preparation:
+        """vSphere takes these settings only while a machine is off, so this only gives the commands."""
+        with self._errors():
+            config, host = self._running(vm)
+            summary = self._collect(host, {vim.HostSystem: ["summary"]})[host]["summary"]
+        changes, present = {}, _size(config).memory_bytes
+        if wanted.max_cpus and wanted.max_cpus > (threads := int(summary.hardware.numCpuThreads)):
+            raise RefusedError(f"the host of {vm.name} has {threads} threads. Give --max-cpus {threads}.")
+        if wanted.max_cpus and not config.cpuHotAddEnabled:
+            changes["-cpu-hot-add-enabled=true"] = SettingChange("CPU Hot Add", "off", "on")
+        if wanted.max_memory_bytes and wanted.max_memory_bytes > _memory_range(config).most:
+            if not config.memoryHotAddEnabled:
+                changes["-memory-hot-add-enabled=true"] = SettingChange("Memory Hot Plug", "off", "on")
+            # It can grow to 16 times what it started with, and past 3 GiB only if it started with more.
+            least = -(-wanted.max_memory_bytes // (_MOST_GROWTH * GIB)) * GIB
+            least = max(least, _SMALL + GIB if present <= _SMALL < wanted.max_memory_bytes else 0)
+            if least > present:
+                changes[f"-m {least // MIB}"] = SettingChange(
+                    "Memory", human_bytes(present), human_bytes(least)
+                )
+            elif not changes.get("-memory-hot-add-enabled=true"):
+                changes[""] = SettingChange(
+                    "Memory limit", human_bytes(_memory_range(config).most), "raised by a start"
+                )
+        which, flags = f"-vm.uuid {shlex.quote(vm.uuid)}", " ".join(filter(None, changes))
+        commands = [f"govc vm.power -s {which}   # then wait until it is off"]
+        if flags:
+            commands.append(f"govc vm.change {which} {flags}")
+        commands.append(f"govc vm.power -on {which}")
+        return Preparation(changes=tuple(changes.values()), by_hand=True, commands=tuple(commands))
 
     def close(self) -> None:
         with suppress(HypervisorError), self._errors():
@@ -253,7 +289,7 @@ def _cpu_range(config: Any, host_threads: int) -> Range:
 def _memory_range(config: Any) -> Range:
     present = _size(config).memory_bytes
     most, why = (
-        int(config.hotPlugMemoryLimit or 0) * MIB or 16 * present,
+        int(config.hotPlugMemoryLimit or 0) * MIB or _MOST_GROWTH * present,
         "Power-cycle it to raise that limit.",
     )
     if not config.memoryHotAddEnabled:
