@@ -141,6 +141,8 @@ def _print(status: Status) -> None:
         rows.append(("Cap", _brief(status.cap), "from the cap file"))
     if shrink := status.shrink:
         stage = "prepared" if shrink.ready else "being prepared"
+        if shrink.resized_by:
+            stage += f" for a resize by {shrink.resized_by}"
         offline = f"; offline: {shrink.offline}" if shrink.offline else ""
         rows.append(("Shrink", _brief(shrink.to), f"{stage}, undone at {shrink.deadline}{offline}"))
     table(rows, indent=2)
@@ -157,7 +159,9 @@ def _print(status: Status) -> None:
     if status.reboot_problem:
         say(status.reboot_problem, fg="yellow")
     size = f" ({human_bytes(status.offline_memory_bytes)})" * bool(status.offline_memory_bytes)
-    wake = "shrink abort" if status.shrink else "online --all"
+    wake = f"`hotplug {'shrink abort' if status.shrink else 'online --all'}` brings that up"
+    if status.shrink and status.shrink.resized_by:
+        wake = "that resize will unplug it"
     lost = status.pinned_containers_that_lost_cpus
     restart = status.last_restart
     notes = {
@@ -167,7 +171,7 @@ def _print(status: Status) -> None:
         "Cordoned": status.cordoned_by_hotplug and "by hotplug, until HotUnplugDetected clears",
         "Arrived offline": status.offline_arrivals and f"{status.offline_arrivals}; run `hotplug online`",
         "Plugged in but offline": status.offline - status.offline_arrivals
-        and f"{status.offline}{size}; `hotplug {wake}` brings that up",
+        and f"{status.offline}{size}; {wake}",
         "A kubelet restart would refuse": status.refused_pods
         and f"{', '.join(status.refused_pods)}.{ORDER_UNKNOWN * status.refused_pods_may_differ}",
         "Pinned containers that lost a CPU": ", ".join(f"{name} ({cpus})" for name, cpus in lost.items()),

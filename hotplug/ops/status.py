@@ -18,6 +18,7 @@ from hotplug.model.memory import SizeRange
 from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
 from hotplug.model.pod import Pod
 from hotplug.model.preview import Amounts, ConditionStatus
+from hotplug.model.resize import readable_record
 from hotplug.model.state import STATE, Ceiling, Extent, Readiness, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
 from hotplug.model.witness import Proof
@@ -38,6 +39,8 @@ class ShrinkStatus:
     ready: bool
     deadline: str
     offline: Parts
+    resized_by: str | None
+    """Who runs the resize that the shrink belongs to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +108,10 @@ def _of_ceiling(ceiling: Ceiling) -> Amounts:
     return Amounts(ceiling.cpus, ceiling.memory)
 
 
-def _of_shrink(shrink: Shrink) -> ShrinkStatus:
-    return ShrinkStatus(_of_ceiling(shrink.to), shrink.ready, timestamp(shrink.deadline), shrink.offlined)
+def _of_shrink(shrink: Shrink, node: Node) -> ShrinkStatus:
+    record = readable_record(node)
+    by = record.spec.by if record and shrink.request and record.status.shrink == shrink.request else None
+    return ShrinkStatus(_of_ceiling(shrink.to), shrink.ready, timestamp(shrink.deadline), shrink.offlined, by)
 
 
 def _of_restart(restart: Restart) -> Noted:
@@ -151,7 +156,7 @@ def from_node(node: Node) -> Status:
         accepted=_of_extent(state.accepted) if state else None,
         balloon_bytes=state.balloon if state else 0,
         cap=_of_ceiling(state.cap) if state and state.cap else None,
-        shrink=_of_shrink(state.shrink) if state and state.shrink else None,
+        shrink=_of_shrink(state.shrink, node) if state and state.shrink else None,
         last_restart=_of_restart(state.restart) if state and state.restart else None,
         offline_arrivals=state.arrived if state else Parts(),
         offline=state.offline if state else Parts(),

@@ -47,7 +47,8 @@ autoscaler:
   headroom: 20
   hostReserve: 2Gi
   maxConcurrent: 10
-  maxPerHour: 120
+  # By default maxPerHour is 12 for each annotated node, and at least 120.
+  # maxPerHour: 120
   replicas: 2
   metricsPort: 9954
   hostNetwork: false

@@ -79,7 +79,7 @@ def grow(lab, log, number):
     with TimedRecorder(lab.api, "/api/v1/nodes") as nodes, TimedRecorder(lab.api, PODS) as seen:
         began = time.monotonic()
         lab.create(pods.pod(name, {"cpu": "1", "memory": "1Gi"}))
-        lab.wait_for("the resize to end", lambda: '"attempt"' not in lab.annotations()["autoscaler"])
+        lab.wait_for("the resize to end", lambda: '"holder"' not in lab.annotations()["resize"])
     return [
         began,
         ours(lambda pod: condition(pod, "PodScheduled")),

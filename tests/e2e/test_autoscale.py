@@ -9,7 +9,7 @@ from tests.e2e.api import NODE, PODS, condition
 from tests.e2e.autoscaler import autoscaler_values, build_autoscaler_image, libvirt_for_pods
 from tests.e2e.lab import closed_by
 from tests.e2e.machine import GIB, MIB
-from tests.e2e.test_resize import CPU_EVENTS, UNDER_LIBVIRT
+from tests.e2e.test_resize import CPU_EVENTS, UNDER_LIBVIRT, is_idle
 
 BARE = pytest.mark.lab(**UNDER_LIBVIRT.kwargs, install=False, policy=False)
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
@@ -61,9 +61,7 @@ def scale(lab, replicas):
 
 
 def wait_idle(lab, cpus, memory):
-    lab.wait_equal(
-        "the machine", lambda: (lab.qemu_size(), record(lab).get("attempt")), ((cpus, memory), None), 300
-    )
+    lab.wait_equal("the machine", lambda: (lab.qemu_size(), is_idle(lab)), ((cpus, memory), True), 300)
     lab.wait_size(cpus)
     assert closed_by(lab.node()) == set()
 
@@ -96,7 +94,7 @@ def test_a_node_follows_its_pods_with_no_command_typed(lab, chart, installed):
         try:
             lab.create(pods.pod("survivor", {"cpu": "2"}), wait=False)
             lab.wait_equal("the new CPU", lambda: lab.qemu_size()[0], 3)
-            assert "attempt" in record(lab)
+            assert not is_idle(lab)
             leader = chart.pod("autoscaler")["status"]["containerStatuses"][0]["containerID"].partition(
                 "://"
             )[2]
@@ -106,7 +104,6 @@ def test_a_node_follows_its_pods_with_no_command_typed(lab, chart, installed):
         lab.wait_ready("survivor")
         wait_idle(lab, 3, 2 * GIB)
         assert "failures" not in record(lab)
-        assert not {"resize", "request"} & lab.annotations().keys()
         assert chart.pod("autoscaler")["status"]["containerStatuses"][0]["restartCount"] == 1
 
         lab.delete("survivor")

@@ -44,6 +44,12 @@ def start(lab):
     lab.wait_for("the daemon's verdict", lambda: '"resizable":["cpu","memory"]' in lab.annotations()["state"])
 
 
+def is_idle(lab):
+    """No resize holds the node, and none has left a request."""
+    annotations = lab.annotations()
+    return "request" not in annotations and '"holder"' not in annotations.get("resize", "")
+
+
 def saved_size(lab):
     root = ElementTree.fromstring(lab.virsh("dumpxml", "--inactive", "k8s-lab"))
     parts = ("cpu/numa/cell", "devices/memory[@model='dimm']/target/size", "devices/memory/target/requested")
@@ -57,7 +63,7 @@ def assert_sized(lab, cpus, memory):
     assert (closed_by(node), lab.qemu_size()) == (set(), (cpus, memory))
     capacity = node["status"]["capacity"]
     assert (capacity["cpu"], to_bytes(capacity["memory"])) == (str(cpus), lab.mem_total())
-    assert not {"resize", "request"} & lab.annotations().keys()
+    assert is_idle(lab)
     assert not lab.events("HotUnplugDetected")
     statuses = [each for pod in lab.pods().values() for each in pod["status"].get("containerStatuses", ())]
     assert statuses
@@ -133,12 +139,35 @@ def test_a_dimm_that_leaves_late_finds_the_node_still_lowered(lab):
     try:
         assert "may yet happen" in resize(lab, "--memory -1536Mi --timeout 20s", code=1)["error"]
         assert len(lab.dimms()) == 1
+        assert "has begun to unplug" in lab.hotplug("shrink abort", check=False).stderr
         assert to_bytes(lab.capacity("memory")) < 2 * GIB
     finally:
         lab.sh(f"echo unmask >{MEMORY_EVENTS}")
     lab.wait_equal("the DIMM to leave", lab.dimms, [])
     resize(lab, "--memory -1536Mi --timeout 20s")
     assert_sized(lab, 2, 2 * GIB)
+
+
+@UNDER_LIBVIRT
+def test_a_new_cpu_leaves_the_memory_offline_that_somebody_has_left_so(lab):
+    def offline_blocks():
+        return lab.sh("cat /sys/devices/system/memory/memory*/state").split().count("offline")
+
+    def request(size):
+        lab.virsh("update-memory-device", "k8s-lab", "--live", "--requested-size", size)
+
+    start(lab)
+    lab.sh("echo offline >/sys/devices/system/memory/auto_online_blocks")
+    try:
+        request("256MiB")
+        lab.wait_equal("the memory to arrive", offline_blocks, 2)
+        assert resize(lab, "--cpus +1")["after"]["cpus"] == 3
+        assert (lab.capacity("cpu"), offline_blocks()) == ("3", 2)
+    finally:
+        request("0")
+        lab.sh("echo online_movable >/sys/devices/system/memory/auto_online_blocks")
+    lab.wait_equal("the memory to leave", offline_blocks, 0)
+    resize(lab, "--cpus 2")
 
 
 def test_the_example_program_resizes_the_plain_lab(lab):

@@ -8,6 +8,7 @@ import copy
 import json
 import re
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 from hotplug.model.errors import HotplugError
@@ -23,6 +24,7 @@ from tests.faults.fence_referee import FenceReferee, require, version
 
 OURS = ("HotPlugPending", "HotUnplugDetected")
 PREFIX = "hotplug.internal/"
+_FROM_OUTSIDE = ("request", "resize", "autoscaler")
 
 
 def figures(node):
@@ -41,12 +43,13 @@ def condition(node, kind):
 
 
 def is_request(patch):
-    """Whether it writes or withdraws a request, and does nothing else."""
+    """Whether it writes a request, or a resize's or the autoscaler's record, and does nothing else."""
     if isinstance(patch, list):
         written = {each["path"] for each in patch if each["op"] != "test"}
-        return written == {"/metadata/annotations/hotplug.internal~1request"}
-    annotations = patch["metadata"].get("annotations", {})
-    return annotations.keys() == {f"{PREFIX}request"} and not (patch.get("spec") or patch.get("status"))
+        return written <= {f"/metadata/annotations/hotplug.internal~1{name}" for name in _FROM_OUTSIDE}
+    names = patch["metadata"].get("annotations", {}).keys()
+    only_those = names and names <= {PREFIX + name for name in _FROM_OUTSIDE}
+    return bool(only_those) and not (patch.get("spec") or patch.get("status"))
 
 
 def guard_of(patch):
@@ -72,11 +75,13 @@ class Referee:
         self._node, self._story, self._settings = node, story, settings
         self._began, self._sent, self._updating = {}, {}, []
         self._senders = {}
-        self.fence = FenceReferee(node, story, settings, self._judge)
+        self.fence = FenceReferee(node, story, settings, self.judge)
         self.containers = ContainerReferee(node, story, self._start)
         self.damping = DampingReferee(node, story, settings)
         self.kubepods = node.cgroups.read()
         self.checked = 0
+        self.applied = Counter()
+        """How often each rule was really applied, and not excused."""
         self.trace = []
         store = node.api.patch_node
 
@@ -85,10 +90,10 @@ class Referee:
                 before, kubelets = node.api.nodes.get(name).value, node.kubelet.watch.node
                 after = store(name, patch, agent=agent, **options)
                 if agent.startswith("hotplug") and not options.get("dry_run"):
-                    self._judge(self._node_written, patch, before, after)
+                    self.judge(self._node_written, patch, before, after)
                     story.note()
                 elif agent.startswith("kubelet"):
-                    self._judge(self._kubelet_reported, kubelets, before, after)
+                    self.judge(self._kubelet_reported, kubelets, before, after)
                 return after
 
         def set_properties(call, original=node.systemd.methods["SetUnitProperties"]):
@@ -97,7 +102,7 @@ class Referee:
 
         node.api.patch_node = patch_node
         node.systemd.methods["SetUnitProperties"] = set_properties
-        node.on_write(lambda write: self._judge(self._written, write))
+        node.on_write(lambda write: self.judge(self._written, write))
 
     def pass_begins(self, name):
         with self._node.lock:
@@ -106,7 +111,7 @@ class Referee:
                 self.fence.pass_began_at = time.monotonic()
 
     def pass_ends(self):
-        self._judge(self.damping.check_falls, self.fence.pass_began_at)
+        self.judge(self.damping.check_falls, self.fence.pass_began_at)
 
     @contextmanager
     def sending(self, key, life):
@@ -118,11 +123,11 @@ class Referee:
             self._senders[key] = life
             if key and key[0] != "request" and life.name == "request":
                 # One that has once found no daemon may go on with its passes, as one starts beside it.
-                self._judge(
+                self.judge(
                     require, not life.attended, "a command wrote more than its request beside a daemon"
                 )
             if update:
-                self._judge(require, not self._updating, "two containers were updated at once")
+                self.judge(require, not self._updating, "two containers were updated at once")
                 self._updating.append(life)
         try:
             yield
@@ -137,7 +142,7 @@ class Referee:
                 self._updating.remove(life)
 
     def ended(self, life):
-        self._judge(self.fence.check_exit, life)
+        self.judge(self.fence.check_exit, life)
 
     def _start(self, name, detail=None):
         return self._sent.get((name, detail), self._began.get(name, self._story.settled_at))
@@ -145,7 +150,7 @@ class Referee:
     def _window(self, name, detail=None):
         return self._story.moments[self._start(name, detail) :]
 
-    def _judge(self, check, *arguments):
+    def judge(self, check, *arguments):
         with self._node.lock:
             self.checked += 1
             try:
@@ -212,6 +217,7 @@ class Referee:
         # Between two kubelets there is none to hold figures against; the next will report the machine.
         between = story.readmitting and f"{PREFIX}stale" not in after["metadata"].get("annotations", {})
         if moved:
+            self.applied["nothing is offered that the kubelet would take back"] += 1
             # With no policy, what falls to the kubelet's figures goes ahead of what rises behind a fence.
             reports = [(figures(after_report(after, *world)), world[1]) for world in worlds]
             kept = any(
@@ -250,11 +256,13 @@ class Referee:
             story.memories(moments) if name == "memory" else {len(m.machine.cpus) * 1000 for m in moments}
         )
         if falls:
+            self.applied["a failed read does not lower the Node"] += 1
             bounds = [*story.ceilings, *map(story.withheld, kubelets)]
             least = min(*actual, *(bound[name] for bound in bounds))
             asked = size >= least or self.fence.takes_back(before, after, name)
             require(asked, f"{name} was lowered to {size}; nothing asked for less than {least}")
             return
+        self.applied["the Node promises no more than the machine has"] += 1
         limits = {
             "the machine has": max(actual),
             "a prepared shrink allows": max(moment.shrink[name] for moment in window),
@@ -273,6 +281,7 @@ class Referee:
         story, lost = self._story, condition(after, OURS[1]).get("status") == "True"
         claimed = '"cordon":"ours"' in after["metadata"].get("annotations", {}).get(f"{PREFIX}state", "")
         if now and not was and fence_kind(after) != "cordon":
+            self.applied["no node is cordoned unasked"] += 1
             require(self._settings.on_unplug == "cordon" and story.surprised, "cordoned unasked")
             story.unplug_cordon = True
         require(now or not was or not story.cordoned, "lifted an operator's cordon")
@@ -290,6 +299,7 @@ class Referee:
             return
         rules = self._node.kubelet.rules
         if new.memory_max < old.memory_max:
+            self.applied["no limit gets a pod killed"] += 1
             use = min(moment.use for moment in window)
             floor = (use + rules.threshold("memory.available", new.memory_max)) * 11 // 10
             require(new.memory_max + 4096 >= floor, f"memory.max fell to {new.memory_max} with {use} in use")
@@ -301,13 +311,17 @@ class Referee:
         shown = figures(self._node.api.node)
         for name in ("cpu", "memory"):
             needed = _room(story.rules(rules.machine, **{name: shown["capacity", name]}).kubepods(), name)
+            self.applied["a loss reaches the Node first"] += _room(new, name) < _room(old, name)
             early = _room(new, name) < min(_room(old, name), needed)
             require(not early, f"kubepods' {name} was lowered before the Node's")
 
     def _part_switched(self, path, *, online):
         story, settings = self._story, self._settings
         if online:
-            asked = settings.online_cpus if "/cpu/" in path else settings.online_memory
+            self.applied["nothing is brought online unasked"] += 1
+            resource = "cpu" if "/cpu/" in path else "memory"
+            asked = settings.online_cpus if resource == "cpu" else settings.online_memory
+            asked |= resource in story.may_online
             require(path in story.offlined or (asked and path in story.arrivals), f"onlined {path} unasked")
         else:
             require(story.may_offline, f"took {path} offline unasked")
@@ -315,6 +329,7 @@ class Referee:
         story.note()
 
     def _evicted(self, name):
+        self.applied["no pod is evicted unasked"] += 1
         asked = self._story.may_evict or (self._settings.on_unplug == "evict" and self._story.surprised)
         require(asked, f"evicted {name} unasked")
         require(name not in ("static", "agent"), f"evicted {name}, a static or DaemonSet pod")

@@ -161,18 +161,18 @@ def restless(actions, count=12):
     ]
 
 
-def play(trial, steps):
+def play(trial, steps, *, actions=ACTIONS):
     """Each step at its moment."""
     for step in steps:
         trial.steps += 1
         if step.when in ("read", "write"):
             with trial.held_at(step.when, step.count) as trial.held:
-                _act(trial, step)
+                _act(trial, step, actions)
             trial.held = None
         else:
             if step.when == "idle":
                 trial.pause()
-            _act(trial, step)
+            _act(trial, step, actions)
         if step.action == "sigterm":
             trial.await_stops()
         while trial.wanted_daemons:
@@ -181,7 +181,7 @@ def play(trial, steps):
         trial.raise_violation()
 
 
-def _act(trial, step):
+def _act(trial, step, actions):
     trial.trace.append(f"{step}{' (held)' if trial.held else ''}")
     trial.done.update([step.action, *[f"held at a {step.when}"] * bool(trial.held)])
     if step.action == "settle":
@@ -191,10 +191,12 @@ def _act(trial, step):
         trial.outlast_fence()
     elif step.action == "await_size":
         trial.await_size()
+    elif step.action.startswith("await_"):
+        actions[step.action](trial, step.form)
     elif step.action != "wait":
         with trial.changing():
             trial.story.troubled |= step.action in TROUBLE
-            ACTIONS[step.action](trial, step.form)
+            actions[step.action](trial, step.form)
 
 
 @contextmanager

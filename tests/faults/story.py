@@ -76,6 +76,8 @@ class Story:
     offlined: set = field(default_factory=set)
     """The files of parts that a shrink took offline."""
     stay_offline: set = field(default_factory=set)
+    may_online: set = field(default_factory=set)
+    """The resources that a resize was asked to change."""
     may_offline: bool = False
     may_evict: bool = False
     swapped: dict = field(default_factory=dict)

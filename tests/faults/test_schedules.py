@@ -3,7 +3,7 @@
 import pytest
 
 from hotplug.sim import FAULTS
-from tests.faults import processes, schedule
+from tests.faults import processes, resizing, schedule
 from tests.faults.actions import ACTIONS
 from tests.faults.fence_referee import Violation
 
@@ -11,6 +11,11 @@ from tests.faults.fence_referee import Violation
 @pytest.mark.parametrize("seed", range(10))
 def test_random_schedule_breaks_no_rule_and_converges(seed):
     assert schedule.run(seed).referee.checked
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_schedule_with_resizes_breaks_no_rule_and_converges(seed):
+    assert resizing.run(seed).referee.applied
 
 
 def test_with_the_fence_off_a_schedule_loses_a_pod():

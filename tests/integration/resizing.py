@@ -71,7 +71,7 @@ class Resizer:
 
     def assert_let_go(self, phase="Succeeded"):
         record = json.loads(self.rig.api.annotations[RECORD])
-        assert record["status"]["phase"] == phase
+        assert record["status"]["phase"] == phase, record
         assert not {"holder", "shrink", "unplug"} & (record["spec"] | record["status"]).keys()
         assert REQUEST not in self.rig.api.annotations
 

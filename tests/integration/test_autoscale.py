@@ -61,9 +61,11 @@ class Scaled(Resizer):
         return json.loads(self.rig.api.annotations.get("hotplug.internal/autoscaler", "{}"))
 
     def wait_idle(self, size):
-        self.rig.wait_for(
-            lambda: self.size == size and self.status.get("phase") in ("Succeeded", "Failed"), 30
-        )
+        def is_idle():
+            status = self.status  # one that was interrupted is picked up
+            return status.get("phase") in ("Succeeded", "Failed") and status.get("reason") != "Interrupted"
+
+        self.rig.wait_for(lambda: self.size == size and is_idle(), 30)
 
     def told(self, name, reason):
         def messages():
@@ -338,3 +340,61 @@ def test_the_command_serves_its_health_and_frees_the_lease_when_it_is_stopped(sc
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
     assert "holderIdentity" not in scaled.rig.api.leases.get("kube-system/hotplug-autoscaler").value["spec"]
+
+
+def test_a_leader_that_is_frozen_at_its_call_takes_nothing_from_what_its_successor_has_grown(scaled, gate):
+    rig, reached, woke = scaled.rig, threading.Event(), threading.Event()
+
+    def freeze(real, *arguments, **more):
+        api.cut = True
+        reached.set()
+        gate.wait()
+        try:
+            real(*arguments, **more)
+        finally:
+            woke.set()
+
+    with closing(Severable(str(rig.node.admin_kubeconfig))) as api:
+        scaled.autoscaler(api=api, driver=Through(scaled.hypervisor, resize=freeze))
+        rig.pods.add(Pod("small", requests={"cpu": "2200m"}))
+        assert reached.wait(30)
+        rig.pods.add(Pod("large", requests={"cpu": "1", "memory": "3Gi"}))
+        scaled.autoscaler("second")
+        scaled.wait_running("large")
+        scaled.wait_running("small")
+        grown = scaled.size
+        gate.set()
+        assert woke.wait(30)
+    assert (scaled.size, grown[0]) == (grown, 4)
+
+
+def test_a_running_growth_grows_further_for_a_pod_that_comes_later(scaled):
+    rig = scaled.rig
+    rig.node.kubelet.watch.pause()  # so that the first raise stays behind its fence
+    autoscaler = scaled.autoscaler()
+    rig.pods.add(Pod("first", requests={"cpu": "2200m"}))
+    rig.wait_for(lambda: scaled.status.get("phase") == "Waiting", 30)
+    rig.pods.add(Pod("second", requests={"cpu": "1"}))
+    rig.wait_for(lambda: scaled.size[0] == 4, 30)
+    rig.node.kubelet.watch.resume()
+    scaled.wait_running("second")
+    scaled.wait_idle((4, 2 * GIB))
+    assert len(rig.events("MachineResized")) == metric(autoscaler, "resizes_last_hour") == 1
+    assert not rig.events("NoNodeCanGrow")
+
+
+def test_an_object_that_cannot_be_read_is_named_and_stops_nothing(scaled, logged):
+    api, absurd = scaled.rig.api, {"capacity": {"memory": "1e102"}, "allocatable": {"memory": "1e102"}}
+    annotations = {"hotplug.internal/max-cpus": "4"}
+    api.nodes.put(
+        "odd", {"kind": "Node", "metadata": {"name": "odd", "annotations": annotations}, "status": absurd}
+    )
+    api.pods.put(
+        "default/odd", {"metadata": {"name": "odd", "namespace": "default"}, "spec": {"priority": "high"}}
+    )
+    scaled.autoscaler()
+    scaled.rig.pods.add(BIG)
+    scaled.wait_running("big")
+    named = {(line["kind"], line["name"]) for line in logged if line["event"] == "unreadable object"}
+    assert named == {("Node", "odd"), ("Pod", "default/odd")}
+    assert "1e102" in scaled.told("odd", "UnreadableNode")[0]

@@ -11,6 +11,8 @@ from dataclasses import replace
 
 import pytest
 
+from hotplug.cluster.clock import ClusterClock
+from hotplug.host.clock import Clock
 from hotplug.model.quantity import Amount
 from hotplug.model.resize import Wanted
 from hotplug.model.vm import HypervisorError, UnfinishedError, VmChange, VmSize
@@ -339,3 +341,79 @@ def test_a_growth_that_the_autoscaler_would_undo_gets_a_warning(node):
     sim = node()
     sim.rig.api.annotate("hotplug.internal/max-cpus", "4")
     assert "hotplug.internal/min-cpus" in sim.run("sim --cpus 3").stderr
+
+
+def test_nobody_else_can_abort_a_shrink_whose_unplug_has_begun(node):
+    sim = node(cpus=4)
+    rig, called, may_end = sim.rig, threading.Event(), threading.Event()
+
+    def slowly(resize, *arguments, **more):
+        called.set()
+        may_end.wait(60)
+        resize(*arguments, **more)
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(sim.call, cpus=2, driver=Through(sim.hypervisor, resize=slowly))
+        assert called.wait(30)
+        told = [
+            rig.from_laptop(each, code=None).output for each in ("shrink abort", "status", "wait --cpus 4")
+        ]
+        rig.pods.add(Pod("wide", requests={"cpu": "3"}))
+        may_end.set()
+    result = running.result()
+    assert (result.error, rig.capacities("cpu"), rig.pods.get("wide").phase) == (None, ["4", "2"], "Pending")
+    assert "has begun to unplug" in told[0]
+    assert "for a resize by hotplug resize" in told[1]
+    assert "hotplug resize is shrinking sim" in told[2]
+    assert "shrink abort" not in told[1] + told[2]
+
+
+def test_an_operator_who_knows_that_the_unplug_is_over_can_force_the_abort(node):
+    def hang(*_, **__):
+        raise UnfinishedError("it is still running.")
+
+    sim = node(cpus=4)
+    assert sim.call(cpus=2, driver=Through(sim.hypervisor, resize=hang), settle=0.05).unplug_unfinished
+    sim.rig.from_laptop("shrink abort", code=1)
+    sim.rig.from_laptop("shrink abort --force")
+    assert sim.rig.capacity("cpu") == "4"
+
+
+def test_more_cpus_leave_the_memory_offline_that_somebody_has_left_so(node):
+    sim = node(auto_online=False)
+    blocks = set(sim.rig.machine.plug_memory("1Gi"))
+    assert sim.call(Wanted(cpus=Amount(1, relative=True))).error is None
+    assert (sim.rig.capacity("cpu"), set(sim.rig.machine.memory.offline)) == ("3", blocks)
+
+
+def test_it_waits_for_a_daemon_that_is_only_starting(rig):
+    with ExitStack() as stack:
+        sim = Resizer(rig, stack)
+        result = sim.call(
+            cpus=3, settle=30, say=lambda line: "for the daemon" in line and rig.start(wait=False)
+        )
+    assert result.status == "resized"
+
+
+@pytest.mark.parametrize("minutes", [10, -10])
+def test_a_clock_that_is_minutes_off_changes_nothing(node, minutes):
+    class Skewed(Clock):
+        def now(self):
+            return time.time() + 60 * minutes
+
+    sim = node(cpus=4)
+    result = sim.call(cpus=2, memory=3 * GIB, clock=ClusterClock(sim.api.server_time, Skewed()))
+    assert result.status == "resized"
+    assert abs(sim.status["renewed"] - time.time()) < 60
+
+
+def test_a_relative_run_over_many_nodes_is_picked_up_and_then_is_over(node):
+    sim, words = node(), "-l kubernetes.io/hostname=sim --cpus +1 --parallel 1"
+    labels = {"kubernetes.io/hostname": "sim"}
+    sim.rig.api.nodes.put("the-last", {"kind": "Node", "metadata": {"name": "the-last", "labels": labels}})
+    for _ in range(2):
+        sim.run(words, code=4)
+        assert sim.size[0] == 3
+    sim.rig.api.nodes.delete("the-last")
+    assert sim.json(words)["nodes"][0]["status"] == "unchanged"
+    assert sim.json(words)["nodes"][0]["after"]["cpus"] == 4

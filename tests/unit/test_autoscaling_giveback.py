@@ -161,3 +161,13 @@ def test_a_burst_of_use_counts_as_a_request_does():
     using(0)
     assert world.plan(after=1) == {}
     assert world.plan(after=300) == {"a": (1, 5.375)}  # 4 GiB and a quarter, and the 380 MiB
+
+
+def test_growths_do_not_use_up_the_shrinks_share_of_the_hour():
+    nodes = [node("idle", 8, annotations=FLOOR), *(node(name) for name in "abc")]
+    pods = [pod(name, "2", nodeSelector={"kubernetes.io/hostname": name}) for name in "abc"]
+    world = World(nodes, pods, max_per_hour=4)
+    for name in world.plan():
+        world.end(name)
+    assert world.last.last_hour == 3
+    assert list(world.plan(after=600)) == ["idle"]

@@ -1,7 +1,10 @@
 """Which node grows for which pod. A node of 2 CPUs and 4Gi offers 1800m and 3716Mi."""
 
+from dataclasses import replace
+
 import pytest
 
+from hotplug.model.resize import ResizeReason, Wanted
 from hotplug.model.vm import Range
 from hotplug.planning.autoscaling.snapshot import Resize
 from tests.unit.cluster_objects import GIB, HOSTNAME, NOW, OURS, REQUIRED, ZONE, World, container, node, pod
@@ -110,6 +113,8 @@ def test_the_higher_priority_gets_the_last_room():
         (node("a", annotations={"paused": "true"}), [], pod("p", "2"), "1 node paused"),
         (node("a", ready=False), [], pod("p", "2"), "not Ready"),
         (node("a", state={"stopped": True}), [], pod("p", "2"), "with no hotplug daemon"),
+        (node("a", heartbeat=NOW - 3600), [], pod("p", "2"), "with no hotplug daemon that reports"),
+        (node("a", state={"offline": {"cpus": "2"}}), [], pod("p", "2"), "with parts left offline"),
         (node("a", readiness={"resizable": []}), [], pod("p", "2"), "unable to use a hot-add"),
         (
             node("a", state={"shrink": {"to": {"cpus": 1}, "deadline": NOW + 9}}),
@@ -339,3 +344,66 @@ def test_growth_that_cannot_be_undone_is_announced_once(only, facts, why):
     world.pods = [pod("larger", memory="9Gi")]
     assert world.plan(after=1)
     assert world.steps(Resize)[0].warning is None
+
+
+@pytest.mark.parametrize(
+    "reason", [ResizeReason.MACHINE_FAILED, ResizeReason.DAEMON_SILENT, ResizeReason.API_FAILED]
+)
+def test_only_a_hypervisors_own_failures_count_against_it(reason):
+    world = one_pod_each("abcd")
+    later, world.pods = world.pods[3:], world.pods[:3]
+    for name in world.plan():
+        world.end(name, "failed", reason)
+    world.pods += later
+    assert list(world.plan(after=1)) == ["d"]
+    assert len(world.plan(after=5)) == (0 if reason is ResizeReason.MACHINE_FAILED else 3)
+
+
+def test_a_node_that_is_slow_to_answer_keeps_neither_its_pod_nor_its_slot():
+    world = World([node("a", 3), node("b")], [pod("p", "3")], max_concurrent=1)
+    assert list(world.plan()) == ["a"]
+    world.running["a"] = replace(world.running["a"], slow=True)
+    assert list(world.plan(after=5)) == ["b"]
+    assert world.plan(after=1) == {}
+
+
+def test_by_default_a_daemonset_on_140_full_nodes_meets_no_hourly_limit():
+    world, grown = one_pod_each([f"n{number}" for number in range(140)], max_concurrent=70), []
+    for _ in range(2):
+        for name in world.plan(after=20):
+            world.end(name)
+            grown.append(name)
+    assert len(set(grown)) == 140
+
+
+def test_a_running_growth_gets_a_larger_target_and_needs_no_other_turn():
+    world = World([node("a")], [pod("p", "3")], max_concurrent=1, max_per_hour=1)
+    assert world.plan() == {"a": (4, 4)}
+    world.pods.append(pod("later", "2"))
+    assert world.plan(after=4) == {"a": (6, 4)}
+    assert world.steps(Resize)[0].wanted == Wanted.exactly(cpus=6, only="grow")
+
+
+def test_a_record_that_no_pod_waits_for_plugs_nothing():
+    world = World([node("a")], [pod("p", "7")])
+    world.plan()
+    world.abandon("a")
+    world.pods = []
+    assert world.plan(after=20) == {"a": (2, 4)}
+    assert world.steps(Resize)[0].wanted == Wanted(only="grow")
+
+
+@pytest.mark.parametrize(
+    ("more", "tolerates", "grows"),
+    [
+        ({}, {"operator": "Exists"}, False),
+        ({}, {"key": f"{OURS}resizing", "operator": "Exists"}, False),
+        ({"owner": "DaemonSet", "priority": 2_000_001_000}, {"operator": "Exists"}, False),
+        ({"owner": "DaemonSet"}, {"operator": "Exists"}, True),
+        ({"priority": 2_000_001_000}, {"operator": "Exists", "effect": "NoExecute"}, True),
+    ],
+)
+def test_no_node_grows_for_a_pod_whose_race_with_the_fence_could_do_harm(more, tolerates, grows):
+    world = World([node("a")], [pod("p", "3", tolerations=[tolerates], **more)])
+    assert bool(world.plan()) == grows
+    assert ("tolerates the taint" in world.told("p")) != grows

@@ -5,6 +5,7 @@ import queue
 import secrets
 import socket
 import time
+from email.utils import formatdate
 from http import HTTPStatus
 from typing import BinaryIO
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -229,6 +230,7 @@ class ApiServer(Cluster):
 def _response(code: int, body: Json | bytes, retry_after: int) -> bytes:
     data = body if isinstance(body, bytes) else msgspec.json.encode(body)
     head = f"HTTP/1.1 {code} {HTTPStatus(code).phrase}\r\nContent-Type: application/json\r\n"
+    head += f"Date: {formatdate(usegmt=True)}\r\n"
     if retry_after:
         head += f"Retry-After: {retry_after}\r\n"
     return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
