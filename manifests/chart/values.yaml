@@ -79,7 +79,8 @@ tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
 resources:
-  # At this priority, any request could have a running pod preempted on a full node.
+  # At this priority, any request could have a running pod preempted on a full node. With none, the daemon
+  # raises its own CPU weight, and the autoscaler's; see docs/chart.md.
   requests: {cpu: "0", memory: "0"}
   limits: {memory: 256Mi}
 # With it, the daemon needs no pod network. It still reaches the API server by a Service, and so needs
