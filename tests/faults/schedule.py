@@ -150,7 +150,8 @@ def there_and_back(rng, interruption):
 
     late = Step(rng.choice(LATENESS).__name__, 2)
     fall = [late, Step(f"unplug_{part}", form, "now"), Step("await_size", when="now")]
-    return [Step("settle"), *raised(), *fall, *raised(), Step("kubelet_crosses", form), Step("outlast_fence")]
+    first = [Step("settle"), late] if rng.random() < 0.3 else [Step("settle")]
+    return [*first, *raised(), *fall, *raised(), Step("kubelet_crosses", form), Step("outlast_fence")]
 
 
 def restless(actions, count=12):

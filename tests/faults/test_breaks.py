@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from hotplug.sim import Pod
 from hotplug.sim.kubelet.workload import amounts
 from tests.faults import schedule
-from tests.faults.fence_referee import Violation
+from tests.faults.fence_referee import Violation, allocatable
 from tests.faults.referee import PREFIX, figures
 from tests.faults.schedule import Step
 from tests.faults.seams import GatedApi, GatedSysroot, Seams
-from tests.faults.trial import Trial
+from tests.faults.trial import WITNESS, Trial, describe
 
 DRY_RUN = {"dryRun": "All"}
 
@@ -50,6 +51,18 @@ class DropsTheMarker(GatedApi):
             kept = {name: size for name, size in allocatable.items() if not name.startswith(PREFIX)}
             body["status"]["allocatable"] = kept
         return super().request(method, path, body=body, **options)
+
+
+class ShowsTheLiveNode(GatedApi):
+    """After each poke, the witness shows the API server's Node in place of the kubelet's copy."""
+
+    def request(self, method, path, **options):
+        node = self.life.stage.node
+        answer = super().request(method, path, **options)
+        with node.lock:
+            if method == "PATCH" and "/pods/" in path and node.api.registered and WITNESS in node.pods:
+                node.kubelet._volumes.sync(node.pods.get(WITNESS), allocatable(node.api.node))
+        return answer
 
 
 class DropsTheLastWrites(GatedApi):
@@ -144,6 +157,22 @@ def test_a_swap_limit_that_is_lowered_beneath_its_use_is_caught():
     steps = [Step("settle"), Step("use_swap", 4), Step("plug_memory", 2), Step("settle")]
     with pytest.raises(Violation, match="beneath its peak"):
         play(steps, seams=Seams(sysroot=HidesSwapUse))
+
+
+def test_a_false_witness_is_caught():
+    namespace, name = WITNESS.split("/")
+    description = describe(pods=(Pod(name, namespace=namespace, witness=True),))
+
+    def raise_unheard():
+        with Trial(description, seams=Seams(api=ShowsTheLiveNode)) as trial:
+            trial.start_daemon()
+            trial.settle()
+            trial.node.wait_for(lambda: "WitnessAgrees" in str(trial.node.api.annotations), 30)
+            schedule.play(trial, [Step("kubelet_stalls"), Step("plug_cpu", 1)])
+            trial.node.wait_for(trial.raise_violation, 30)
+
+    with pytest.raises(Violation, match="neither proved nor taken back"):
+        raise_unheard()
 
 
 def test_a_node_that_hides_undone_work_is_caught():
