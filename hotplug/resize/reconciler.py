@@ -112,7 +112,10 @@ class ResizeReconciler:
         if self._failure and (node or unreadable or self.progress.phase.has_ended):
             cause, since = self._failure
             failure = ApiFailure(
-                error=cause, transient=is_transient(cause), seconds=self._clock.uptime() - since
+                error=cause,
+                transient=is_transient(cause),
+                seconds=self._clock.uptime() - since,
+                tries=self._failures,
             )
         running, result = self._caller.observe()
         free, changing = self._host(result)

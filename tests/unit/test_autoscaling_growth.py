@@ -363,8 +363,23 @@ def test_a_node_that_is_slow_to_answer_keeps_neither_its_pod_nor_its_slot():
     world = World([node("a", 3), node("b")], [pod("p", "3")], max_concurrent=1)
     assert list(world.plan()) == ["a"]
     world.running["a"] = replace(world.running["a"], slow=True)
-    assert list(world.plan(after=5)) == ["b"]
+    assert world.plan(after=5) == {"a": (3, 4), "b": (4, 4)}  # should it wake, it stays as it is
     assert world.plan(after=1) == {}
+
+
+def test_a_slow_node_keeps_its_target_for_a_pod_that_can_go_nowhere_else():
+    world = World([node("a")], [pod("p", "3")])
+    world.plan()
+    world.running["a"] = replace(world.running["a"], slow=True)
+    assert world.plan(after=5) == {}
+
+
+def test_slow_resizes_at_most_double_the_limit_of_those_under_way():
+    world = one_pod_each("abcdef", max_concurrent=2)
+    for _ in range(3):
+        world.plan(after=5)
+        world.running = {name: replace(each, slow=True) for name, each in world.running.items()}
+    assert len(world.running) == 4
 
 
 def test_by_default_a_daemonset_on_140_full_nodes_meets_no_hourly_limit():

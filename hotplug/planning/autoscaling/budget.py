@@ -35,6 +35,9 @@ class Budget:
             if attempt and info.counted_on and not attempt.ended:
                 self._count(hypervisor, shrinks=not attempt.grows)
             self._spend(info, _memory_to_come(info, now))
+        # A slow resize gives up its slot. But where all are slow, more of them would only make that worse.
+        slow = sum(attempt.slow for attempt in snapshot.running.values())
+        self._running += max(0, slow - policy.max_concurrent)
         self.in_backoff = {name for name, count in failing.items() if name and count >= _FAILING_TOGETHER}
         """Hypervisors."""
 

@@ -69,6 +69,7 @@ class _Pass:
         self._budget = Budget(snapshot, self._managed, policy)
         self._explanations: list[Explain] = []
         self._helped = 0
+        self._unplaced: set[str] = set()
         for info in self._managed:
             self._prepare(info)
         for pod in snapshot.pods:
@@ -230,6 +231,7 @@ class _Pass:
             earlier.history = structs.replace(earlier.history, grown_for=others)
         info = packer.place(pod)
         if not isinstance(info, NodeInfo):
+            self._unplaced.add(pod.uid)
             if not (info[_BEING_FOUND] or info[_SETTLING]):  # the answer is due at any moment
                 self._explanations.append(Explain(pod, messages.no_node(info)))
             return
@@ -255,7 +257,14 @@ class _Pass:
             yield Store(info.name, structs.replace(info.history, serial=info.scaling.history.serial + 1))
 
     def _carry_on(self, info: NodeInfo, attempt: Attempt) -> Iterator[Step]:
-        if attempt.grows and info.grows:
+        if attempt.grows and attempt.slow:
+            pods = info.history.grown_for
+            if pods and self._unplaced.isdisjoint(pods):  # they have gone elsewhere, so it need not grow
+                info.history = structs.replace(info.history, grown_for=())
+                cpu, memory = info.offered_cpu, info.offered_memory
+                nothing = replace(attempt, to=attempt.start, cpu=cpu, memory=memory)
+                yield Resize(info.name, nothing, wanted_by(nothing))
+        elif attempt.grows and info.grows:
             yield self._growth(info, attempt.start)
         elif attempt.grows and info.counted_on:
             yield from (

@@ -127,14 +127,15 @@ def wait(planner: Planner) -> None:
 
 
 def _is_answered(planner: Planner) -> bool:
-    """Whether no request is open. Its error is only a warning, as the Node says what is wrong."""
-    request = planner.progress.request
-    if request and planner.node.has_request(request.id) and request is not planner.to_send:
-        response = planner.answer()
-        if response and response.error:
+    """Whether no request is open. The Node says what is wrong, so a slow answer or an error fails nothing."""
+    request, response = planner.progress.request, planner.state.response
+    if not (request and planner.node.has_request(request.id)):
+        return planner.to_send is None
+    if response and response.id == request.id and response.done:
+        planner.progress.request = None
+        if response.error:
             planner.warn(response.error)
-        return False  # even so, a refusal must not be answered by a new request in the same instant
-    return planner.to_send is None
+    return False
 
 
 def _bring_online(planner: Planner) -> None:

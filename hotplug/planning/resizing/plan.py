@@ -83,7 +83,7 @@ def _loss(planner: Planner) -> HotplugError | None:
     if failure := snapshot.api_failure:
         # It outlasts an outage only once there is something to finish, and unless it has been told to stop.
         patient = planner.progress.record is not None and not snapshot.cancelled
-        if not failure.transient or failure.seconds > (options.timeout if patient else options.settle):
+        if failure.outlasts(options.timeout if patient else options.settle):
             return ResizeError(str(failure.error), ResizeReason.API_FAILED)
         if snapshot.node is None:
             return None
@@ -145,7 +145,7 @@ def _has_own_request(planner: Planner) -> bool:
 def _conclude(planner: Planner) -> ResizePlan:
     """Post the Event, and then let go of the record. Neither can change the result any more."""
     progress, snapshot, failure = planner.progress, planner.snapshot, planner.snapshot.api_failure
-    gives_up = failure is not None and (not failure.transient or failure.seconds > planner.options.settle)
+    gives_up = failure is not None and failure.outlasts(planner.options.settle)
     if progress.touched and not (progress.announced or planner.options.dry_run):
         progress.announced = True
         if not gives_up:

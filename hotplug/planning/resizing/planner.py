@@ -167,13 +167,13 @@ class Planner:
         sent = self.progress.request
         if not (sent and (sent.verb, sent.dry_run) == (request.verb, request.dry_run)):
             self.send(request)
-        elif response := self.answer():
+        elif response := self._answer():
             return response
         elif not self.node.has_request(sent.id):  # another's has taken its place
             self.send(request)
         return None
 
-    def answer(self) -> Response | None:
+    def _answer(self) -> Response | None:
         """The final answer to the request that it has sent, which it then no longer awaits."""
         progress, response = self.progress, self.state.response
         assert progress.request

@@ -9,6 +9,8 @@ from hotplug.model.resize import ResizePhase, ResizeRecord, Wanted
 from hotplug.model.vm import MachineRef, VirtualMachine, VmSize
 from hotplug.planning.resizing.steps import Call
 
+_LEAST_TRIES = 8
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Found:
@@ -35,7 +37,12 @@ class ApiFailure:
     error: HotplugError
     transient: bool
     seconds: float
-    """Since a pass last succeeded."""
+    tries: int
+    """These two count since a pass last succeeded."""
+
+    def outlasts(self, seconds: float) -> bool:
+        """Time alone does not show an outage, since this process may have been starved or asleep."""
+        return not self.transient or (self.seconds > seconds and self.tries >= _LEAST_TRIES)
 
 
 @dataclass(kw_only=True, slots=True)

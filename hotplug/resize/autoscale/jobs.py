@@ -86,7 +86,7 @@ class Jobs:
         facts = {"node": step.node, "size": str(step.attempt.start), "to": str(step.attempt.to)}
         labels = [pod.label for pod in step.pods]
         if job := self._jobs.get(step.node):
-            log.info("growing further", **facts, pods=labels)
+            log.info("new target", **facts, pods=labels)
             job.attempt = step.attempt
             job.reconciler.retarget(step.wanted)
         else:
