@@ -16,7 +16,7 @@ from tests.e2e.autoscaler import autoscaler_values, build_autoscaler_image, libv
 from tests.e2e.chart import NAMESPACE, Chart, build_image
 from tests.e2e.lab import to_bytes
 from tests.e2e.machine import MIB
-from tests.e2e.test_resize import UNDER_LIBVIRT
+from tests.e2e.test_resize import UNDER_LIBVIRT, is_idle
 
 # Under their quotas, Guaranteed pods would leave the unrequested CPU idle.
 VARIANT = UNDER_LIBVIRT.kwargs | {"install": False, "policy": False, "kubelet": {"cpuCFSQuota": False}}
@@ -53,7 +53,7 @@ def grow(lab):
             return seen.first(lambda pod: pod["metadata"]["name"] == name and pod["spec"].get("nodeName"))
 
         seconds = lab.wait_for("the binding", bound, timeout=400) - began
-    lab.wait_for("the resize to end", lambda: '"attempt"' not in lab.annotations()["autoscaler"], timeout=400)
+    lab.wait_for("the resize to end", lambda: is_idle(lab), timeout=400)
     print(f"{name}: {seconds:.1f} s", file=sys.stderr, flush=True)
     return seconds
 
