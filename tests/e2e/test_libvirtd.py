@@ -1,11 +1,13 @@
 """The libvirt driver against Debian's libvirtd and QEMU, with domains that have no guest and need no lab."""
 
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,9 @@ class Libvirtd:
         return self
 
     def __exit__(self, *_):
+        for file in self.home.glob("libvirt/qemu/run/k8s-*.pid"):  # QEMU outlives its libvirtd
+            with suppress(OSError):
+                os.kill(int(file.read_text()), signal.SIGKILL)
         self._process.terminate()
         self._process.wait()
         shutil.rmtree(self.home)
