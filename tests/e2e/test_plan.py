@@ -8,6 +8,7 @@ import pytest
 from tests.e2e import oracle, pods
 from tests.e2e.lab import to_bytes
 from tests.e2e.machine import RUN
+from tests.e2e.test_container_safety import FILL, MIB, SMALL, cgroup, root_of, wait_file
 
 ELSEWHERE = pods.pod("elsewhere", {"memory": "64Mi"}, nodeSelector={"pool": "other"})
 TOO_BIG = pods.pod("too-big", {"cpu": "2200m", "memory": "64Gi"})
@@ -77,10 +78,19 @@ def test_a_prepared_shrink_outlasts_a_plan(lab):
 
 
 @pytest.mark.lab(install=False, policy=False)
-def test_the_charts_confined_pod_may_answer(lab, chart):
-    lab.create(pods.BURSTABLE)
+def test_the_charts_confined_pod_answers_and_tells_of_a_kept_limit(lab, chart):
+    swapped = pods.pod("swapped", *SMALL, script=f"{FILL} count=3 && touch /idle; sleep 999999")
+    lab.create(swapped, pods.pod("twin", *SMALL))
     chart.install()
     chart.wait_serving()
-    falling = as_json(lab, "plan --memory +2Gi")["falling_swap_limits"]
-    assert "default/burstable/main" in [each["name"] for each in falling]
+    wait_file(lab, f"{root_of(lab, 'swapped')}/idle")
+    assert int(lab.sh(f"cat {cgroup(lab, 'swapped')}/memory.swap.peak")) > 170 * MIB
+
+    plan = as_json(lab, "plan --memory +4Gi")
+    falling = {each["name"]: each for each in plan["falling_swap_limits"]}
+    assert (falling["default/twin/main"]["in_use_bytes"], "default/swapped/main" in falling) == (0, False)
+    assert [each["name"] for each in plan["kept"]] == ["default/swapped/main"]
     assert not {"plan", "plan-request"} & set(lab.annotations())
+
+    lab.add_memory(4096)
+    lab.wait_equal("the kept limit", lambda: as_json(lab, "status")["kept"], plan["kept"])
