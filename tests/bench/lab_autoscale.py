@@ -1,20 +1,18 @@
 """On the real node under libvirt: from a pod's creation to its binding, beside a boot of the same guest."""
 
-import contextlib
 import itertools
 import json
-import subprocess
 import sys
-import threading
 import time
 
 from tests.bench.lab_clock import STATUS_PERIOD, TimedRecorder
 from tests.bench.results import Row, Series
 from tests.e2e import pods
 from tests.e2e.api import NODE, PODS, condition
+from tests.e2e.autoscaler import autoscaler_on_host
 from tests.e2e.lab import closed_by
 from tests.e2e.machine import RUN
-from tests.e2e.test_resize import UNDER_LIBVIRT, access, resize, start
+from tests.e2e.test_resize import UNDER_LIBVIRT, resize, start
 
 VARIANT = UNDER_LIBVIRT.kwargs
 BOOTS, FREE_CPUS = 3, 6
@@ -40,27 +38,6 @@ def boot(lab):
 
         ready = lab.wait_for("the Node", lambda: nodes.first(usable))
     return ready - time.monotonic() + time.time() - (RUN / "qemu.pid").stat().st_mtime
-
-
-@contextlib.contextmanager
-def autoscaler(lab):
-    """On the host, as from a laptop. Gives its log lines, each with the time of its arrival."""
-    autoscale = (sys.executable, "-m", "hotplug", "autoscale", *access(lab), "--host-reserve", "0")
-    command, lines = ["ip", "netns", "exec", "nodelab", *autoscale], []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-
-        def read():
-            for line in process.stderr:
-                lines.append((time.monotonic(), line))
-
-        reader = threading.Thread(target=read)
-        reader.start()
-        try:
-            yield lines
-        finally:
-            process.terminate()
-            reader.join()
-            print(*(line for _, line in lines), sep="", file=sys.stderr)
 
 
 def grow(lab, log, number):
@@ -112,7 +89,7 @@ def measure(lab):
     last_write = time.monotonic()
     most = {"hotplug.internal/max-cpus": "8", "hotplug.internal/max-memory": "10Gi"}
     lab.api.patch(NODE, {"metadata": {"annotations": most}})
-    with autoscaler(lab) as log:
+    with autoscaler_on_host(lab) as log:
         lab.wait_for("the autoscaler", lambda: json.loads(lab.annotations().get("autoscaler", "{}")))
         steps = list(rounds(lab, log, last_write))
     total = Series("From a pod's creation to its binding", list(map(sum, steps)), "s")

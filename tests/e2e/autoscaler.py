@@ -1,10 +1,15 @@
-"""What the chart's autoscaler needs on the real node: its image, and a way to libvirtd."""
+"""The autoscaler beside the real node: on the host, or by the chart with its image and a way to libvirtd."""
 
 import contextlib
 import shutil
+import subprocess
+import sys
+import threading
+import time
 
 from tests.e2e.chart import NAMESPACE, REPOSITORY, build_image
 from tests.e2e.machine import RUN
+from tests.e2e.test_resize import access
 from tests.e2e.tools import apt_install
 
 HYPERVISORS = (
@@ -39,3 +44,24 @@ def libvirt_for_pods(lab):
 def autoscaler_values(chart, archive):
     values = {"enabled": True, "hypervisorsSecret": "hypervisors", "replicas": 1, "hostNetwork": True}
     return values | {"hostReserve": 0, "image": chart.load(archive, f"{REPOSITORY}-autoscaler")}
+
+
+@contextlib.contextmanager
+def autoscaler_on_host(lab, *flags):
+    """As from a laptop. Gives its log lines, each with the time of its arrival."""
+    autoscale = (sys.executable, "-m", "hotplug", "autoscale", *access(lab), "--host-reserve", "0", *flags)
+    command, lines = ["ip", "netns", "exec", "nodelab", *autoscale], []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+
+        def read():
+            for line in process.stderr:
+                lines.append((time.monotonic(), line))
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        try:
+            yield lines
+        finally:
+            process.terminate()
+            reader.join()
+            print(*(line for _, line in lines), sep="", file=sys.stderr)

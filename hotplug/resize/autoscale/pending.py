@@ -1,8 +1,7 @@
 """For `hotplug plan`: read what the scheduler would go by, with the credentials of whoever asks."""
 
-import time
-
 from hotplug.cluster.api import Api, ApiError
+from hotplug.cluster.clock import ClusterClock
 from hotplug.cluster.reflector import list_objects
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import ResourceList
@@ -28,4 +27,6 @@ def pending_pods(api: Api, node_name: str, allocatable: ResourceList) -> Pending
     nodes = view.nodes.items() or []
     if all(node.name != node_name for node in nodes):
         raise HotplugError(f"the Node {node_name} has gone.")
-    return pods_that_would_fit(view.snapshot(time.time(), nodes, Inventory()), node_name, allocatable)
+    return pods_that_would_fit(
+        view.snapshot(ClusterClock(api.server_time).now(), nodes, Inventory()), node_name, allocatable
+    )
