@@ -47,11 +47,11 @@ class HostLedger:
             return {host: account.free for host, account in self._accounts.items()}
 
     def unclaimed(self, host: Host) -> tuple[int | None, bool]:
-        """What a growth could claim, and whether a change there is under way."""
+        """What a growth could claim, and whether another growth there is under way."""
         with self._lock:
             account = self._accounts.get(host)
             return (
-                (account.free - sum(account.claims.values()), bool(account.claims))
+                (account.free - sum(account.claims.values()), any(account.claims.values()))
                 if account
                 else (None, False)
             )

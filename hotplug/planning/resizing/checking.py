@@ -76,7 +76,8 @@ def check_host(planner: Planner, vm: VirtualMachine, more: int) -> None:
 def waits_for_host(planner: Planner, vm: VirtualMachine, wanted: Wanted) -> bool:
     """Whether the host looks too short, but only until another machine's change there has ended."""
     spare, more = _spare_on_host(planner), wanted.starting_from(vm.size).memory_bytes - vm.size.memory_bytes
-    return planner.snapshot.host_is_changing and spare is not None and more > max(spare, 0)
+    is_short = spare is not None and more > max(spare, 0)
+    return is_short and planner.snapshot.host_is_changing and planner.waited < planner.options.timeout
 
 
 def _spare_on_host(planner: Planner) -> int | None:
@@ -115,7 +116,8 @@ def _resume(planner: Planner, vm: VirtualMachine) -> None:
         planner.say(f"The unfinished run has already resized it to {record.spec.target}.")
     else:
         planner.say(f"Picking up the unfinished resize to {record.spec.target}.")
-    progress.touched = record.status.phase != ResizePhase.SUCCEEDED and record.status.before != vm.size
+    if record.status.phase != ResizePhase.SUCCEEDED and not planner.options.dry_run:
+        progress.touched = record.status.before != vm.size
 
 
 def _try_shrink(planner: Planner, vm: VirtualMachine, target: VmSize) -> bool:

@@ -82,7 +82,7 @@ def _plug(planner: Planner, vm: VirtualMachine, size: VmSize) -> None:
 
 
 def save(planner: Planner) -> None:
-    vm = planner.machine()
+    vm = planner.machine(fresh=True)
     if vm and saving.save(planner, vm, vm.size):
         planner.enter(ResizePhase.WAITING)
 

@@ -27,6 +27,5 @@ def pending_pods(api: Api, node_name: str, allocatable: ResourceList) -> Pending
     nodes = view.nodes.items() or []
     if all(node.name != node_name for node in nodes):
         raise HotplugError(f"the Node {node_name} has gone.")
-    return pods_that_would_fit(
-        view.snapshot(ClusterClock(api.server_time).now(), nodes, Inventory()), node_name, allocatable
-    )
+    snapshot = view.snapshot(ClusterClock(api.server_time).now(), nodes, Inventory())
+    return pods_that_would_fit(snapshot, node_name, allocatable)
