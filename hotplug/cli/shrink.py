@@ -87,10 +87,10 @@ def prepare(
         cpu_ids=remove_cpus,
         slots=IdSet.of(remove_dimm),
         evict=evict,
-        despite_doubts=ignore_warnings,
+        ignore_warnings=ignore_warnings,
         offline=offline,
         timeout=float(timeout),
-        lasts=float(deadline),
+        ttl_seconds=float(deadline),
         dry_run=dry_run,
     )
     unwind_on_signals()
@@ -99,7 +99,7 @@ def prepare(
     if evict:
         request = structs.replace(request, budgets=shared_budgets(cluster.api, cluster.pods.refresh()))
         if not (yes or dry_run) and sys.stdin.isatty():
-            request = structs.replace(request, may_lose=_ask_about_losses(requests, request))
+            request = structs.replace(request, allowed_data_loss=_ask_about_losses(requests, request))
     answer = requests.send(request, say=lambda text: say(text, err=call.json))
     response = answer.response
     must_go = [pod.name for pod in response.must_go or ()]

@@ -9,7 +9,7 @@ from hotplug.model.changes import KeptLimit
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import Condition
 from hotplug.model.pod import MEMORY_HIGH, SWAP_MAX
-from hotplug.model.state import Readiness
+from hotplug.model.state import ResizeCapabilities
 from hotplug.model.witness import Proof
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.snapshot import NodeSnapshot, is_paused
@@ -90,7 +90,7 @@ class Metrics:
         for file in (SWAP_MAX, MEMORY_HIGH):
             self._kept.labels(file).set(sum(each.field == file for each in kept))
 
-    def show_readiness(self, readiness: Readiness) -> None:
+    def show_readiness(self, readiness: ResizeCapabilities) -> None:
         self._ready.set(readiness.verdict.reaches_scheduler)
         self._policy.set(readiness.policy != "none" if readiness.policy else _UNKNOWN)
         if limits := readiness.range:

@@ -8,16 +8,16 @@ from msgspec import structs
 from hotplug.cluster.worker import Worker
 from hotplug.daemon.metrics import Metrics
 from hotplug.model.settings import Settings
-from hotplug.model.state import Readiness
+from hotplug.model.state import ResizeCapabilities
 from hotplug.model.text import without_noise
 from hotplug.planning.snapshot import NodeSnapshot
 
-Examination = tuple[Readiness, bool]
+Examination = tuple[ResizeCapabilities, bool]
 """What `doctor`'s checks found, and whether they could read the Node."""
 Work = Callable[[], float | None]
 
 
-def _gist(readiness: Readiness) -> Readiness:
+def _gist(readiness: ResizeCapabilities) -> ResizeCapabilities:
     """Its messages may quote an error, and a new time in that is no reason to write the Node."""
     verdict = readiness.verdict
     quiet = structs.replace(verdict, message=without_noise(verdict.message), cure=without_noise(verdict.cure))
@@ -39,7 +39,7 @@ class ReadinessLoop:
         self._examine, self._changed, self._metrics, self._settings = examine, changed, metrics, settings
         self._inputs: object = None
         self.worker = Worker("readiness", lambda: guarded("readiness", self._check))
-        self.last: Readiness | None = None
+        self.last: ResizeCapabilities | None = None
         """For the Node."""
 
     def notice(self, snapshot: NodeSnapshot) -> None:

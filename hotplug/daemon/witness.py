@@ -8,7 +8,7 @@ from msgspec import structs
 from hotplug.cluster.worker import Worker
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Work
-from hotplug.model.state import Readiness
+from hotplug.model.state import ResizeCapabilities
 from hotplug.model.witness import Proof
 from hotplug.reconcile.witness import Witness
 
@@ -30,7 +30,7 @@ class WitnessLoop:
         self.worker = Worker("witness", lambda: None if dry_run else guarded("witness", self._check))
         witness.on_question, witness.on_news = self.worker.wake, changed
 
-    def with_proof(self, readiness: Readiness | None) -> Readiness | None:
+    def with_proof(self, readiness: ResizeCapabilities | None) -> ResizeCapabilities | None:
         return readiness and structs.replace(readiness, proof=self._witness.proof)
 
     def _check(self) -> float | None:

@@ -71,14 +71,14 @@ class Request(Stored, frozen=True, kw_only=True, forbid_unknown_fields=True):
     slots: IdSet = NONE
     """These two name the CPUs and DIMMs that must be the ones to go."""
     evict: bool = False
-    despite_doubts: bool = False
-    may_lose: tuple[str, ...] | None = None
+    ignore_warnings: bool = msgspec.field(default=False, name="despite_doubts")
+    allowed_data_loss: tuple[str, ...] | None = msgspec.field(default=None, name="may_lose")
     """The only pods to evict that would not come back whole. None allows any."""
     budgets: tuple[Budget, ...] | None = None
     """As the command saw them, for a daemon whose credentials may not."""
     offline: bool = False
     timeout: _Seconds = 300
-    lasts: _Seconds = 1800
+    ttl_seconds: _Seconds = msgspec.field(default=1800, name="lasts")
     """How long the prepared shrink waits for its end."""
     resource: Literal["cpu", "memory"] | None = None
     """The only one of which `online` brings parts up."""

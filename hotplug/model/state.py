@@ -96,7 +96,7 @@ class Verdict(Stored, frozen=True, omit_defaults=False):
     cure: str = ""
 
 
-class Readiness(Stored, frozen=True, kw_only=True):
+class ResizeCapabilities(Stored, frozen=True, kw_only=True):
     verdict: Verdict
     policy: str = ""
     """`current`, `older` or `none`. Empty if it is not known, or the kubelet needs none."""
@@ -147,7 +147,7 @@ class State(Stored, frozen=True, kw_only=True):
     """NAMESPACE/NAME, if that daemon is a DaemonSet's."""
     stopped: bool = False
     """That daemon has ended, and none has run since."""
-    readiness: Readiness | None = None
+    readiness: ResizeCapabilities | None = None
     refused_pods: Count = 0
     """How many running pods a restarted kubelet would fail."""
     kubelet: ProcessId | None = None

@@ -19,7 +19,7 @@ from hotplug.model.node import PENDING, UNPLUGGED, Node, Problem
 from hotplug.model.pod import Pod
 from hotplug.model.preview import Amounts, ConditionStatus
 from hotplug.model.resize import readable_record
-from hotplug.model.state import STATE, Ceiling, Extent, Readiness, Restart, Shrink, Verdict
+from hotplug.model.state import STATE, Ceiling, Extent, ResizeCapabilities, Restart, Shrink, Verdict
 from hotplug.model.stored import encode
 from hotplug.model.witness import Proof
 from hotplug.planning.node.unplug import room_for_pods
@@ -167,7 +167,7 @@ def from_node(node: Node) -> Status:
     )
 
 
-def with_kept_limits(readiness: Readiness, observer: Observer) -> Readiness:
+def with_kept_limits(readiness: ResizeCapabilities, observer: Observer) -> ResizeCapabilities:
     """For the daemon to put on the Node, so that `status` can show them from afar."""
     kept = observer.records.container_report.load(boot_id(observer.sysroot)).kept
     return structs.replace(readiness, kept=kept[:_MOST_KEPT_ON_NODE], kept_count=len(kept))

@@ -17,7 +17,7 @@ from hotplug.model.reading import Reading
 from hotplug.model.request import Budget, Request
 from hotplug.model.restart import RestartPreflight, RestartTrigger
 from hotplug.model.settings import Settings
-from hotplug.model.state import Ceiling, NodeCheckpoint, Readiness, State
+from hotplug.model.state import Ceiling, NodeCheckpoint, ResizeCapabilities, State
 from hotplug.planning.steps import Action, SetKubepods, StepFailure
 
 
@@ -57,7 +57,7 @@ class Intent:
     """The ID of the request to carry out, or ANY_REQUEST. A command never works for another."""
     request: Request | None = None
     """One to plan for in place of the Node's."""
-    readiness: Readiness | None = None
+    readiness: ResizeCapabilities | None = None
     """What the daemon's own checks have last found."""
 
 

@@ -36,7 +36,7 @@ def shrink_prepare(trial, n):
         evict=n % 3 > 0,
         offline=n % 5 > 1,
         timeout=5,
-        lasts=0.05 if brief else LONG,
+        ttl_seconds=0.05 if brief else LONG,
     )
     kept_by_kernel = _nominal(machine) - machine.memory.total - machine.memory.balloon
     most = _bounds(cpus, memory and memory - kept_by_kernel)

@@ -139,7 +139,7 @@ def test_plan_neither_waits_for_nor_disturbs_a_shrink(build):
 
 def _prepare(rig):
     with closing(_cluster(rig)) as cluster:
-        request = Request(verb=Verb.PREPARE_SHRINK, cpus=2, evict=True, despite_doubts=True, timeout=30)
+        request = Request(verb=Verb.PREPARE_SHRINK, cpus=2, evict=True, ignore_warnings=True, timeout=30)
         return RemoteRequests(cluster, rig.wiring().settings).send(request)
 
 

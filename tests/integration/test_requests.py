@@ -197,7 +197,9 @@ def test_a_shrink_that_has_ended_before_its_answer_is_read_is_not_called_ready(b
     wiring = rig.wiring()
     wiring.clock.sleep = lambda _: rig.wait_for(lambda: rig.capacities("cpu") == ["4", "2", "4"])
     with pytest.raises(HotplugError, match="Unplug nothing"):
-        wiring.requests(wiring.any_cluster()).send(Request(verb=Verb.PREPARE_SHRINK, cpus=2, lasts=0.05))
+        wiring.requests(wiring.any_cluster()).send(
+            Request(verb=Verb.PREPARE_SHRINK, cpus=2, ttl_seconds=0.05)
+        )
 
 
 def test_an_eviction_that_fails_ends_the_shrink_with_the_servers_words(anywhere):

@@ -193,7 +193,7 @@ class World:
         if request and not response:
             self.response = {"id": request.id, "since": 0, "phase": "done"} | self._begin(request)
         elif response and response["phase"] == "fitting":
-            self.shrink |= {"ready": True, "deadline": self.clock.now() + request.lasts}
+            self.shrink |= {"ready": True, "deadline": self.clock.now() + request.ttl_seconds}
             response["phase"] = "done"
         size = self.machine.size
         target = (

@@ -4,7 +4,7 @@ from hotplug.model.idset import IdSet
 from hotplug.model.machine import Parts
 from hotplug.model.node import PENDING, Condition, Node
 from hotplug.model.node_resources import NodeResources
-from hotplug.model.state import STATE, Extent, Readiness, State, Verdict
+from hotplug.model.state import STATE, Extent, ResizeCapabilities, State, Verdict
 from hotplug.model.stored import encode
 from hotplug.planning.node.waiting import judge
 
@@ -24,7 +24,7 @@ BOTH = ("cpu", "memory")
 )
 def test_only_what_keeps_a_raise_from_the_node_blocks_a_wait(reason, policy, resizable, blocked):
     machine = Extent(cpus=IdSet.parse("0-3"), memory=1 << 31)
-    readiness = Readiness(verdict=Verdict(True, ""), policy=policy, resizable=resizable)
+    readiness = ResizeCapabilities(verdict=Verdict(True, ""), policy=policy, resizable=resizable)
     state = State(
         version=1,
         boot="b",

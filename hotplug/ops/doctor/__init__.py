@@ -12,7 +12,7 @@ from hotplug.model.errors import HotplugError
 from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import MAX_MEMORY
-from hotplug.model.state import Readiness, Verdict
+from hotplug.model.state import ResizeCapabilities, Verdict
 from hotplug.ops.doctor import cluster, fence, kubelet, machine, pod, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
@@ -73,7 +73,7 @@ def examine(context: DoctorContext) -> list[Check]:
 
 def examine_from_daemon(
     context: DoctorContext, ranges: RangeWatcher, use: UseWatcher
-) -> tuple[Readiness, bool]:
+) -> tuple[ResizeCapabilities, bool]:
     """Only what the verdict depends on, and whether the Node could be read."""
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
@@ -92,7 +92,7 @@ def examine_from_daemon(
         kernel_zone = read_kernel_zone(context.sysroot, context.settings)
         boot_memory = read_boot_memory(context.sysroot, context.settings)
     saw_node = context.found_node is not None and not context.api_failed
-    readiness = Readiness(
+    readiness = ResizeCapabilities(
         verdict=verdict,
         policy=context.policy,
         range=limits,

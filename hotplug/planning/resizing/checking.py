@@ -134,7 +134,9 @@ def _try_shrink(planner: Planner, vm: VirtualMachine, target: VmSize) -> bool:
         return True
     # A real run may wait for a disruption budget, so here it asks only which pods would have to go.
     evict = options.evict and options.dry_run
-    response = planner.ask(structs.replace(request, dry_run=True, offline=False, evict=evict, may_lose=None))
+    response = planner.ask(
+        structs.replace(request, dry_run=True, offline=False, evict=evict, allowed_data_loss=None)
+    )
     if response is None:
         return False
     victims = progress.must_go = response.must_go or ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hotplug.model.guest_memory import MOVABLE_ARGUMENT, ONLINE_ARGUMENT
 from hotplug.model.node import Node
-from hotplug.model.state import Readiness
+from hotplug.model.state import ResizeCapabilities
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.node.waiting import daemon_state
 from hotplug.planning.resizing.limits import limits_of
@@ -75,6 +75,6 @@ def guest_doubt(node: Node, *, now: float) -> str:
     return guest.boot_memory.problem
 
 
-def _daemons_word(node: Node, now: float) -> Readiness | None:
+def _daemons_word(node: Node, now: float) -> ResizeCapabilities | None:
     state = node.current_state
     return state.readiness if state and daemon_state(node, now) == "running" else None

@@ -28,11 +28,11 @@ def prepare_request(planner: Planner, vm: VirtualMachine, target: VmSize) -> Req
     return request and structs.replace(
         request,
         evict=options.evict,
-        may_lose=None if options.force else (),
-        despite_doubts=options.ignore_warnings,
+        allowed_data_loss=None if options.force else (),
+        ignore_warnings=options.ignore_warnings,
         offline=parts.goes_offline_first(state, vm, target),
         timeout=float(options.timeout),
-        lasts=2 * options.timeout + options.margin,
+        ttl_seconds=2 * options.timeout + options.margin,
     )
 
 

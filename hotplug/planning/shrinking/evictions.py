@@ -44,12 +44,12 @@ def check(fit: Fit, request: Request, shrink: Shrink, snapshot: NodeSnapshot, si
         return ""
     # What goes offline before the first eviction is proved by that. A dry run proves nothing.
     tried = NONE if request.dry_run else early_parts(request, snapshot, sizes, shrink).blocks
-    if (doubts := reasons_to_doubt(snapshot, shrink, offline=tried)) and not request.despite_doubts:
+    if (doubts := reasons_to_doubt(snapshot, shrink, offline=tried)) and not request.ignore_warnings:
         cure = "To evict all the same, add --ignore-warnings."
         raise HotplugError(
             f"no pod is evicted for parts that may be unable to leave. {' '.join(doubts)} {cure}"
         )
-    labels, allowed = [pod.label for pod in fit.victims], request.may_lose
+    labels, allowed = [pod.label for pod in fit.victims], request.allowed_data_loss
     if unasked := [
         p.label for p in fit.victims if p.loses and allowed is not None and p.label not in allowed
     ]:

@@ -165,7 +165,7 @@ def advance(
             return structs.replace(state, shrink=recording(shrink, parts)), response, ()
     elif shrink.offlined - snapshot.offline:
         return state, response, take_offline(request, response, snapshot, shrink)
-    shrink = structs.replace(shrink, deadline=snapshot.now + request.lasts)
+    shrink = structs.replace(shrink, deadline=snapshot.now + request.ttl_seconds)
     response = structs.replace(response, phase=Phase.DONE, deadline=shrink.deadline)
     return structs.replace(state, shrink=shrink), response, ()
 
