@@ -24,7 +24,7 @@ from hotplug.planning.autoscaling.snapshot import Policy
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.loop import Autoscaler, Timing
 from hotplug.resize.hypervisors import Hypervisor
-from hotplug.sim import Description, KubeletSettings, Pod, SimNode
+from hotplug.sim import Description, Pod, SimNode
 from hotplug.sim.kubelet.pod import SimPod
 from hotplug.sim.kubelet.workload import Workload
 from tests.e2e.control_plane import control_plane, wait_for
@@ -42,7 +42,7 @@ class Guest:
 
     def __init__(self, stack, name, *, host, api, kubeconfig):
         self.name, self.host, self._api, self._kubeconfig = name, host, api, kubeconfig
-        description = Description(name=name, max_cpus=32, swap=0, kubelet=KubeletSettings(status_period=0))
+        description = Description(name=name, max_cpus=32, swap=0)
         self.node = node = stack.enter_context(SimNode(description))
         self.daemon, self.log = None, kubeconfig.with_name(f"{name}.log")
         stack.callback(self.kill_daemon)

@@ -100,6 +100,8 @@ class World:
         self.clock, self.machine = FakeClock(), Machine(self)
         self.annotations, self.events, self.calls = {}, [], []
         self.offered, self.fenced, self.shrink, self.response = START, 0, None, None
+        self.failure = ""
+        """A reason of HotPlugPending that keeps the Node at its first size."""
         self.exists = self.daemon_runs = True
         self.requests, self.api_faults = 0, {}
         """By the number of the request: a status, or "lost" for a write that is stored and not answered."""
@@ -151,6 +153,9 @@ class World:
         taints = [{"key": "hotplug.internal/resizing", "effect": "NoSchedule"}] if self.fenced else []
         made = node("a", state=state, most=(None, None), spec={"taints": taints})
         made["status"] |= node_status(self.offered.cpus, self.offered.memory_bytes)
+        if self.failure:
+            made["status"] |= node_status(START.cpus, START.memory_bytes)
+            made["status"]["conditions"][-1] |= {"status": "True", "reason": self.failure}
         made["metadata"]["annotations"] |= self.annotations
         return _read(json.dumps(made).encode())
 

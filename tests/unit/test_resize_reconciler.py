@@ -232,6 +232,17 @@ def test_a_daemon_that_does_not_answer_is_known_to_be_dead_until_it_does():
     assert eligibility(world.node).obstacle_at(world.clock.now()) is None
 
 
+@pytest.mark.parametrize(("failure", "status"), [("RaiseUnconfirmed", "resized"), ("NoHoldPolicy", "failed")])
+def test_a_growth_outlasts_only_a_failure_that_the_daemon_will_retry(failure, status):
+    world = World()
+    reconciler = world.reconciler(GROW)
+    world.run(reconciler, until=lambda: reconciler.progress.phase is ResizePhase.GROWING)
+    world.failure = failure
+    result = world.run(reconciler, until=lambda: world.clock.seconds > 100)
+    world.failure = ""
+    assert (result or world.run(reconciler)).status == status
+
+
 def test_a_call_that_never_returns_ends_the_resize():
     world = World()
     reconciler = world.reconciler(GROW)

@@ -10,7 +10,8 @@ from hotplug.model.resize import RefusedError, ResizeReason
 from hotplug.model.state import State
 from hotplug.planning.node.waiting import SILENT_AFTER, daemon_state
 
-_IN_THE_WAY = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+RETRIED = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+"""Failures that keep a raise from the Node while the daemon tries again. No resize begins during one."""
 _MESSAGES = {
     ResizeReason.NO_DAEMON: "no daemon has run on {node}. Run `hotplug install` there.",
     ResizeReason.DAEMON_SILENT: "the daemon on {node} is not reporting. Run `hotplug doctor` there.",
@@ -61,7 +62,7 @@ def why_unusable(node: Node, state: State, resource: str) -> str:
     readiness = state.readiness
     if readiness and resource not in (readiness.resizable or ()):
         return f"pods could not use the result. {readiness.verdict.message} {readiness.verdict.cure}".rstrip()
-    if node.pending_reason in _IN_THE_WAY:
+    if node.pending_reason in RETRIED:
         return f"{node.name} reports {node.pending_reason}: {node.pending_message}"
     return ""
 

@@ -11,7 +11,7 @@ from hotplug.model.vm import SizeChangedError, UnfinishedError, VirtualMachine, 
 from hotplug.planning.node.waiting import judge
 from hotplug.planning.resizing import saving
 from hotplug.planning.resizing.checking import check_host, settle_target, waits_for_host
-from hotplug.planning.resizing.eligibility import parts_of
+from hotplug.planning.resizing.eligibility import RETRIED, parts_of
 from hotplug.planning.resizing.limits import TOLERANCE
 from hotplug.planning.resizing.planner import Planner
 
@@ -107,7 +107,7 @@ def wait(planner: Planner) -> None:
     planner.stop_if_cancelled()
     within, why = progress.within, verdict.blocked or verdict.waiting_for
     is_answered = _is_answered(planner)
-    if not verdict.blocked:
+    if not verdict.blocked or planner.node.pending_reason in RETRIED:
         within.blocked_since = None
     elif within.blocked_since is None:
         within.blocked_since = planner.waited
