@@ -26,7 +26,7 @@ class RuntimeFailure(HotplugError):  # noqa: N818 - RuntimeError is taken
 
 
 class OutdatedStepError(Exception):
-    """A container's use has risen since the snapshot, so its limit may no longer be lowered."""
+    """A container's use has risen since the snapshot, so the step may no longer be safe."""
 
 
 class Containers:

@@ -42,6 +42,8 @@ class SimContainer:
         self.swap_used = 0
         self.peaks = {"memory.swap.max": 0, "memory.high": 0}
         """The most that it has used of what each file limits."""
+        self.reapplied: dict[str, str] = {}
+        """By file, the limit that a reload of systemd last put back."""
         if host.systemd:
             self.scope = f"{pod_cgroup}/{_SCOPE_PREFIXES[host.runtime.name]}-{self.id}.scope"
         else:
@@ -87,12 +89,17 @@ class SimContainer:
         """As the runtime does: it applies all that it knows, which has no device that a hook granted."""
         self._known_to_runtime |= unified
         self.has_granted_device = False
-        self._apply(unified)
+        if self.created.memory_max and self.swap_used:
+            # runc first writes the swap that goes with the memory limit, which is none, and `unified` last.
+            self._apply({"memory.swap.max": "0"})
+        if self.running:
+            self._apply(unified)
 
     def reapply_unit(self) -> None:
         """As a reload of systemd does, which undoes any direct write of a limit."""
         if self.running and self._host.systemd and self.scope == self.cgroup:
             self._apply(self._known_to_runtime)
+            self.reapplied |= self._known_to_runtime
 
     def grant_device(self) -> None:
         """As NVIDIA's legacy hook does, behind the runtime's back."""

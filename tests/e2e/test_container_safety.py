@@ -77,6 +77,19 @@ def test_containers_that_live_in_swap_survive_a_hot_add(lab):
     assert lab.hotplug("plan --exit-code").returncode == 0
 
 
+def test_a_container_that_lives_in_swap_survives_a_rise_of_its_limit(lab):
+    lab.create(pods.pod("swapping", *SMALL, script=FILL, restartPolicy="Never"))
+    in_use = f"cat {cgroup(lab, 'swapping')}/memory.swap.current"
+    lab.wait_for("swap in use", lambda: int(lab.sh(in_use)) > 170 * MIB, 300)
+    before, running = swap_limit(lab, "swapping"), lab.container_ids()
+    lab.start_daemon()
+
+    lab.add_swap()
+    lab.wait_for("a higher swap limit", lambda: swap_limit(lab, "swapping") > before)
+    assert lab.wait_condition("HotPlugPending", "False")["reason"] == "UpToDate"
+    assert lab.container_ids() == running
+
+
 def gpu_pod():
     container = pods.container(
         requests={"memory": "512Mi"},

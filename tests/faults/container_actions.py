@@ -13,7 +13,7 @@ def use_swap(trial, n):
     for pod in trial.node.pods:
         for container in pod.containers.values():
             if container.running and not container.sandboxed:
-                # A reload of systemd puts back the limit that a container with a granted device began with.
+                # A reload of systemd undoes a direct write, and may put back the limit that it began with.
                 limit = min(container.read("memory.swap.max"), container.created.swap_max) // 4096 * 4096
                 if size := limit * pick((0, 2, 20, 70, 100), n) // 100:
                     trial.story.swapped.setdefault(container.id, []).append((trial.story.now, size))

@@ -20,8 +20,11 @@ class ContainerReferee:
             require(
                 not container.name.startswith("default/gpu/"), f"an update took {container.name}'s device"
             )
+            start = self._start("containers", update.oom_score_adj)
             for file, text in update.unified.items():
-                self._check_limit(container, file, text, self._start("containers", update.oom_score_adj))
+                self._check_limit(container, file, text, start)
+            killed = container.oom_killed and self._swapped(container, start)
+            require(not killed, f"an update left {container.name} with no swap for a moment")
 
     def check_file(self, path, text):
         cgroup, _, file = path.rpartition("/")
@@ -49,12 +52,15 @@ class ContainerReferee:
         if container.peaks[file] and limit in {each and each // 4096 * 4096 for each in before} - right:
             return
         require(limit in right, f"{container.name} was given {text} for {file}, not one of {right}")
-        swapped = [size for at, size in self._story.swapped.get(container.id, ()) if at < start]
-        if file == "memory.swap.max" and swapped and limit < before[-1]:
+        swapped, reapplied = self._swapped(container, start), container.reapplied.pop(file, None)
+        if file == "memory.swap.max" and swapped and limit < min(before[-1], int(reapplied or before[-1])):
             self.tally["swap limits lowered after some use"] += 1
             require(container.shows_peak(file), f"lowered the swap limit of {container.name} blindly")
             require(limit > max(swapped), f"lowered the swap limit of {container.name} beneath its peak")
         before.append(limit)
+
+    def _swapped(self, container, start):
+        return [size for at, size in self._story.swapped.get(container.id, ()) if at < start]
 
     def _allowed(self, container, start):
         """What kubelets started on the machines since that moment would give it."""

@@ -159,6 +159,12 @@ def test_a_swap_limit_that_is_lowered_beneath_its_use_is_caught():
         play(steps, seams=Seams(sysroot=HidesSwapUse))
 
 
+def test_an_update_of_a_container_that_is_swapping_is_caught():
+    steps = [Step("settle"), Step("use_swap", 1), Step("plug_memory", 2), Step("settle")]
+    with pytest.raises(Violation, match="no swap for a moment"):
+        play(steps, seams=Seams(sysroot=HidesSwapUse))
+
+
 def test_a_false_witness_is_caught():
     namespace, name = WITNESS.split("/")
     description = describe(pods=(Pod(name, namespace=namespace, witness=True),))

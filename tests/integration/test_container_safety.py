@@ -51,6 +51,20 @@ def test_a_container_that_begins_to_swap_while_it_waits_its_turn_keeps_its_limit
     assert (values(second), rig.condition()["reason"]) == ((NEW_SCORE, OLD_SWAP), "UpToDate")
 
 
+@pytest.mark.parametrize("begins", ["before", "while it waits its turn"])
+def test_a_container_in_swap_gets_a_higher_limit_without_losing_its_swap_for_a_moment(build, begins):
+    rig = build(pods=PAIR)
+    container = rig.pods.container(TWIN)
+    if begins == "before":
+        container.use_swap(400 * MIB)
+    rig.node.on_write(lambda write: write.kind == "cri" and container.use_swap(400 * MIB))
+    rig.machine.set_swap("8Gi")
+    rig.run("run --once")
+    assert not container.oom_killed
+    assert container.read("memory.swap.max") == rig.pods.container(MAIN).read("memory.swap.max") > OLD_SWAP
+    assert [update.container for update in rig.node.runtime.updates] == [MAIN]
+
+
 def test_a_kept_limit_shows_in_a_metric_and_one_event_until_its_container_restarts(rig):
     def kept():
         labels = {"file": "memory.swap.max"}

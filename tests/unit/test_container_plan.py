@@ -253,6 +253,23 @@ def test_a_swap_limit_is_raised_whatever_the_peak(peak):
     assert ([change.desired for change in plan.changes], plan.kept) == ([576318311], [])
 
 
+@pytest.mark.parametrize(
+    ("peak", "memory_limit", "kind"),
+    [
+        (0, 1024 * MI, UpdateContainer),
+        (MI, 1024 * MI, WriteLimits),
+        (None, 1024 * MI, WriteLimits),
+        (MI, 0, UpdateContainer),
+    ],
+)
+def test_one_that_has_a_memory_limit_and_may_be_swapping_is_sent_no_update(peak, memory_limit, kind):
+    pod = {"containers": (replace(POD.containers[0], memory_limit=memory_limit),)}
+    container = {"limits": {"memory.swap.max": 277946368}, "peaks": {"memory.swap.max": peak}}
+    plan = plan_containers(*case(size=BEFORE, earlier=[AFTER["memory"]], pod=pod, container=container))
+    assert [type(step) for step in plan.needed] == [kind]
+    assert plan.requeue_after == (10 if kind is WriteLimits else None)
+
+
 @pytest.mark.parametrize(("peak", "lowered"), [(200 * MI, True), (2000 * MI, False), (None, False)])
 def test_memory_high_is_never_lowered_to_near_the_containers_peak(peak, lowered):
     # 512 MiB and nine tenths of the rest of the node's memory, in whole pages.

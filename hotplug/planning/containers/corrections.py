@@ -158,7 +158,10 @@ def _correct_limits(
 ) -> None:
     container, page_size = values.container, values.snapshot.page_size
     limits = _limits_to_change(found, values, files)
-    direct = hazards.has_granted_devices(container, values.pod)
+    hazard = hazards.container_update_hazard(container, runtime)
+    suspends_swap = SWAP_MAX in container.peaks and hazards.update_suspends_swap(values.spec, values.pod)
+    may_be_swapping = suspends_swap and container.peaks[SWAP_MAX] != 0
+    direct = hazards.has_granted_devices(container, values.pod) or (may_be_swapping and not hazard)
     if direct and found.given_limits.get(container.id):  # systemd or the runtime can put the old limit back
         found.could_go_stale = True
     if not limits:
@@ -178,7 +181,7 @@ def _correct_limits(
                 container=container, limits=limits, peaks_at_most=peaks, page_size=page_size, changes=changes
             )
         )
-    elif hazard := hazards.container_update_hazard(container, runtime):
+    elif hazard:
         found.skip(container, f"{' and '.join(limits)} left as is: {hazard}")
         found.stale.append(found.skipped[-1])
     else:
@@ -186,7 +189,7 @@ def _correct_limits(
             UpdateContainer(
                 container=container,
                 limits=limits,
-                peaks_at_most=peaks,
+                peaks_at_most=peaks | {SWAP_MAX: 0} if suspends_swap else peaks,
                 page_size=page_size,
                 changes=changes,
                 score=score,

@@ -5,7 +5,7 @@ it comes before equalling that kubelet's figures.
 """
 
 from hotplug.model.kubelet import parse_version
-from hotplug.model.pod import Container, Pod, Runtime
+from hotplug.model.pod import Container, ContainerSpec, Pod, Runtime
 from hotplug.model.quantity import MIB
 from hotplug.model.settings import Settings
 
@@ -30,6 +30,14 @@ def has_granted_devices(container: Container, pod: Pod) -> bool:
     if "nvidia" in (container.handler or pod.runtime_class):
         return True
     return any(map(_asks_a_hook_for_devices, container.env_names))
+
+
+def update_suspends_swap(spec: ContainerSpec, pod: Pod) -> bool:
+    """Whether an update leaves the container with no swap for a moment, which kills one that is swapping.
+
+    The runtime stores "no swap" with a memory limit. runc writes that first, and the real limit last.
+    """
+    return bool(spec.memory_limit or pod.memory_limit)
 
 
 def is_telling_variable(name: str) -> bool:

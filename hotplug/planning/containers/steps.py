@@ -35,7 +35,7 @@ class SetLimits:
     limits: Mapping[str, int | None]
     """By cgroup file, only those that change."""
     peaks_at_most: Mapping[str, int]
-    """For each limit that falls. The step is dropped if the container's use has passed that meanwhile."""
+    """By cgroup file. The step is dropped if the container's use has passed that since the snapshot."""
     page_size: int
     """The kernel rounds each limit down to this."""
     changes: tuple[Change, ...]
