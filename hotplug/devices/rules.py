@@ -11,7 +11,7 @@ import msgspec
 from hotplug.devices.places import Places
 from hotplug.host.sysroot import Sysroot, read_user_file
 from hotplug.model.documents import convert, parse_document
-from hotplug.model.errors import InputError
+from hotplug.model.errors import FieldError, InputError
 from hotplug.model.settings import Duration, decode_unit
 from hotplug.model.text import printable
 
@@ -24,6 +24,8 @@ _RESOURCE = re.compile(rf"({_LABEL}(?:\.{_LABEL})*)/[A-Za-z0-9](?:[-A-Za-z0-9_.]
 _SUBSYSTEM = re.compile(r"(?![A-Z]+$|[A-Z][a-z]+$)[-\w*?\[\]!|]+", re.ASCII)
 _LONGEST_DOMAIN = 253 - len("requests.")  # a quota on the resource must be a valid name too
 _Count = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+_Problem = tuple[str, str]
+"""A field's path, and what is wrong with it."""
 
 
 class DeviceRule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,12 +72,12 @@ def parse_rules(data: bytes, *, source: str) -> Rules:
     places = Places(data)
     try:
         file = convert(_tidy(document, places, source), _File, source=source, hook=decode_unit)
-        for problem in _problems(file):
-            raise InputError(f"{source}: {problem}")
-    except InputError as error:
-        problem = str(error).removeprefix(f"{source}: ")
-        line = places.line(problem.partition(": ")[0])
-        raise InputError(f"{source}: {f'line {line}: ' if line else ''}{printable(problem)}") from None
+        for field, problem in _problems(file):
+            raise FieldError(source, field, problem)
+    except FieldError as error:
+        line = places.line(error.field)
+        problem = printable(": ".join(filter(None, (error.field, error.problem))))
+        raise InputError(f"{source}: {f'line {line}: ' if line else ''}{problem}") from None
     return Rules(source, file.devices, file.slots)
 
 
@@ -84,69 +86,76 @@ def _tidy(document: dict[str, Any], places: Places, source: str) -> dict[str, An
     tidied = {name: value for name, value in document.items() if value is not None}
     for section in ("devices", "slots"):
         if not isinstance(tidied.get(section, []), list):
-            raise InputError(f"{source}: {section}: not a list. Begin each rule with `- resource:`.")
+            raise FieldError(source, section, "not a list. Begin each rule with `- resource:`.")
     for index, rule in enumerate(tidied.get("devices", [])):
         if not isinstance(rule, dict) or "udev" not in rule:
             continue
         # Dropping an empty one would widen the rule to devices that were never meant.
         if not isinstance(rule["udev"], dict) or not rule["udev"]:
-            raise InputError(f"{source}: devices[{index}].udev: expected lines like `SUBSYSTEM: tty`.")
+            raise FieldError(source, f"devices[{index}].udev", "expected lines like `SUBSYSTEM: tty`.")
         for name, value in rule["udev"].items():
             if not isinstance(value, str):
                 field = f"devices[{index}].udev.{name}"
                 if value is None or (typed := places.typed(field)) is None:
-                    raise InputError(f'{source}: {field}: not text. Give one value, in quotes: "0403".')
+                    raise FieldError(source, field, 'not text. Give one value, in quotes: "0403".')
                 rule["udev"][name] = typed
     return tidied
 
 
-def _problems(file: _File) -> Iterator[str]:
+def _problems(file: _File) -> Iterator[_Problem]:
     if not file.devices and not file.slots:
-        yield "no rules. Add one under `devices:` or `slots:`."
+        yield "", "no rules. Add one under `devices:` or `slots:`."
     for index, rule in enumerate(file.devices):
         place = f"devices[{index}]"
         yield from _resource_problems(rule.resource, place)
         if rule.path is None and not rule.udev:
-            yield f"{place}: nothing to match by. Give path, udev or both."
+            yield place, "nothing to match by. Give path, udev or both."
         for field, path in (("path", rule.path), ("container_path", rule.container_path)):
             if path is not None:
                 yield from _path_problems(path, f"{place}.{field}")
         if re.search(r"[*?\[]", rule.container_path or ""):
-            yield f"{place}.container_path: a pattern cannot stand here. Name one file, like /dev/modem."
+            yield f"{place}.container_path", "a pattern cannot stand here. Name one file, like /dev/modem."
         for name, value in rule.udev.items():
             if not re.fullmatch(r"[A-Za-z0-9_.]+", name) or name.islower():
-                yield f"{place}.udev.{name}: not a udev property. Write it as `udevadm info` does: ID_MODEL."
+                yield (
+                    f"{place}.udev.{name}",
+                    "not a udev property. Write it as `udevadm info` does: ID_MODEL.",
+                )
             elif any(not choice or choice != choice.strip() for choice in value.split("|")):
-                yield f'{place}.udev.{name}: "{value}" is empty or has stray spaces. Write it like a* or a|b.'
+                yield (
+                    f"{place}.udev.{name}",
+                    f'"{value}" is empty or has stray spaces. Write it like a* or a|b.',
+                )
             elif name == "SUBSYSTEM" and not _SUBSYSTEM.fullmatch(value):
-                yield f'{place}.udev.{name}: "{value}" is not a subsystem. Write it like tty or block.'
+                yield f"{place}.udev.{name}", f'"{value}" is not a subsystem. Write it like tty or block.'
     taken = {rule.resource for rule in file.devices}
     for index, slots in enumerate(file.slots):
         place = f"slots[{index}]"
         yield from _resource_problems(slots.resource, place)
         if slots.resource in taken:
-            yield f'{place}.resource: another rule has "{slots.resource}". Give slots a name of their own.'
+            yield f"{place}.resource", f'another rule has "{slots.resource}". Give slots a name of their own.'
         taken.add(slots.resource)
         if (slots.count is None) == (slots.per_cpu is None):
-            yield f"{place}: give either count or per_cpu."
+            yield place, "give either count or per_cpu."
 
 
-def _resource_problems(name: str, place: str) -> Iterator[str]:
+def _resource_problems(name: str, place: str) -> Iterator[_Problem]:
     match = _RESOURCE.fullmatch(name)
     if not match or len(match[1]) > _LONGEST_DOMAIN:
         yield (
-            f'{place}.resource: "{name}" is not an extended resource name. '
-            "Write a lower-case domain, a slash and at most 63 characters, like example.com/serial."
+            f"{place}.resource",
+            f'"{name}" is not an extended resource name. '
+            "Write a lower-case domain, a slash and at most 63 characters, like example.com/serial.",
         )
     elif "kubernetes.io/" in name or name.startswith("requests."):
-        yield f'{place}.resource: Kubernetes keeps "{name}" for itself. Use a domain of your own.'
+        yield f"{place}.resource", f'Kubernetes keeps "{name}" for itself. Use a domain of your own.'
 
 
-def _path_problems(path: str, place: str) -> Iterator[str]:
+def _path_problems(path: str, place: str) -> Iterator[_Problem]:
     steps = path.split("/")[2:]
     if not path.startswith("/dev/") or {"", ".", ".."} & set(steps) or not path.isprintable():
-        yield f'{place}: "{path}" is not a plain path under /dev. Write it like /dev/ttyUSB0.'
+        yield place, f'"{path}" is not a plain path under /dev. Write it like /dev/ttyUSB0.'
     elif steps[0] in WORLD_WRITABLE:
-        yield f"{place}: any user can write to /dev/{steps[0]}. Name a device file elsewhere in /dev."
+        yield place, f"any user can write to /dev/{steps[0]}. Name a device file elsewhere in /dev."
     elif "**" in path or "{" in path:
-        yield f"{place}: only *, ? and [...] are patterns. Write one rule for each folder or name."
+        yield place, "only *, ? and [...] are patterns. Write one rule for each folder or name."

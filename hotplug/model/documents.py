@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hotplug.model.errors import InputError
+from hotplug.model.errors import FieldError, InputError
 from hotplug.model.syntax import Limits, read_mapping
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def convert(value: object, model: type[T], *, source: str, hook: Callable[..., A
         field = path.strip(".`")
         if expected := re.match(r"Expected `(bool|int|float|str|array|object)(?: \| null)?`, got", problem):
             problem = f"expected {_KINDS[expected[1]]}"
-        raise InputError(f"{source}: {field + ': ' if field else ''}{problem.rstrip('.')}.") from None
+        raise FieldError(source, field, f"{problem.rstrip('.')}.") from None
 
 
 def nearest(name: str, names: Iterable[str]) -> str:
@@ -76,7 +76,7 @@ def _check_names(value: object, info: msgspec.inspect.Type, source: str, path: s
             _check_names(item, info.item_type, source, f"{path}[{index}]")
     elif isinstance(info, msgspec.inspect.LiteralType) and value is not None and value not in info.values:
         cure = nearest(str(value), map(str, info.values))
-        raise InputError(f'{source}: {path}: "{value}" is not a choice. {cure}')
+        raise FieldError(source, path, f'"{value}" is not a choice. {cure}')
     elif isinstance(info, msgspec.inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in info.fields}
         for name, item in value.items():
@@ -84,4 +84,4 @@ def _check_names(value: object, info: msgspec.inspect.Type, source: str, path: s
             if name in fields:
                 _check_names(item, fields[name], source, place)
             elif info.forbid_unknown_fields:
-                raise InputError(f"{source}: {place}: no such field. {nearest(str(name), fields)}")
+                raise FieldError(source, place, f"no such field. {nearest(str(name), fields)}")

@@ -18,5 +18,13 @@ class InputError(HotplugError):
     exit_code = 2
 
 
+class FieldError(InputError):
+    """A field of a file is wrong. `field` is its path, such as devices[0].count, or empty for the file."""
+
+    def __init__(self, source: str, field: str, problem: str) -> None:
+        super().__init__(": ".join(filter(None, (source, field, problem))))
+        self.field, self.problem = field, problem
+
+
 class NoKubeletError(HotplugError):
     """No kubelet runs on this machine."""
