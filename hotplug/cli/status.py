@@ -9,7 +9,6 @@ from hotplug.cli.report import print_grouped_changes, print_kept, print_reasons
 from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
-from hotplug.model.hints import for_pod
 from hotplug.model.memory import SizeRange
 from hotplug.model.node import Reason
 from hotplug.model.preview import Amounts
@@ -151,8 +150,10 @@ def _print(status: Status) -> None:
     for each in status.conditions:
         detail = f" ({each.reason}): {each.message}" if each.status else ""
         say(f"{each.type} is {each.status}{detail}", fg="yellow" if each.status else None)
-    for problem in status.problems or ():  # no daemon may be there to put them on the Node
-        if not any(for_pod(problem.message, status.pod)[:100] in each.message for each in status.conditions):
+    # Only a running daemon keeps a condition's message true.
+    told = {each.reason for each in status.conditions if each.status and status.daemon == "running"}
+    for problem in status.problems or ():
+        if problem.reason not in told:
             say(f"{problem.reason}: {problem.message}", fg="yellow")
     if status.daemon == "running" and (verdict := status.hot_add):
         say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")

@@ -61,9 +61,17 @@ def test_status_with_the_runtime_down_never_says_that_nothing_is_pending(rig):
     rig.machine.plug_memory("2Gi")
     rig.wait_reason("RuntimeUnavailable")
     assert "RuntimeUnavailable" in [each["reason"] for each in rig.json("status")["problems"]]
-    assert "No changes pending" not in rig.run("status").stdout
+    said = rig.run("status").stdout
+    assert "No changes pending" not in said
+    assert said.count("RuntimeUnavailable") == 1
     rig.wait_for(lambda: math.isnan(daemon.metrics.registry.get_sample_value("hotplug_pending_containers")))
     assert "runtime" in rig.from_laptop("plan", code=1).stderr
+
+
+def test_status_names_a_problem_that_no_daemon_has_put_on_the_node(rig):
+    rig.node.runtime.stop()
+    rig.machine.plug_memory("2Gi")
+    assert "\nRuntimeUnavailable: Containers may be stale" in rig.run("status").stdout
 
 
 def test_status_shows_kept_limits_here_and_the_first_few_from_afar(build):
