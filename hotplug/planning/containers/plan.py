@@ -8,8 +8,8 @@
 A node with nothing to correct plans no step.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from hotplug.model.changes import Change, KeptLimit, Skipped
 from hotplug.model.node import Problem
@@ -32,8 +32,6 @@ class ContainerPlan:
     """The containers that need a change and will not get it."""
     unchecked: Sequence[Skipped] = ()
     """The containers that may need one."""
-    swap_used: Mapping[str, int] = field(default_factory=dict)
-    """By label, for the containers that have anything in swap."""
     runtime_problem: Problem | None = None
     requeue_after: float | None = None
 
@@ -70,7 +68,6 @@ def plan_containers(snapshot: ContainerSnapshot, settings: Settings, pace: Pace)
         skipped=found.skipped,
         stale=found.stale,
         unchecked=found.unchecked,
-        swap_used={each.label: each.swap_used for each in snapshot.containers if each.swap_used},
         requeue_after=settings.sweep_interval if watchful else None,
     )
 
