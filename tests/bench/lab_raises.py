@@ -67,8 +67,12 @@ def time_raise(lab, watch, name, requests, hot_add, due, period):
     time.sleep((due - time.monotonic()) % period)
     began = time.monotonic()
     hot_add()
-    lab.wait_for(f"{name} to be bound", lambda: "nodeName" in lab.pod(name)["spec"], 300, interval=0.1)
-    bound = watch.first(lambda pod: pod["metadata"]["name"] == name and "nodeName" in pod["spec"])
+    bound = lab.wait_for(
+        f"{name} to be bound",
+        lambda: watch.first(lambda pod: pod["metadata"]["name"] == name and "nodeName" in pod["spec"]),
+        timeout=300,
+        interval=0.1,
+    )
     assert bound > began, f"{name} did not need its raise"
     return began, bound
 
