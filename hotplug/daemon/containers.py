@@ -46,11 +46,11 @@ class ContainerLoop:
         self._inputs: object = None
         self._failing_since: float | None = None
 
-    def notice(self, inputs: object) -> None:
+    def notice(self, inputs: object, *, after: float = 0) -> None:
         """`inputs` is what the node's loop knows that the containers' values depend on."""
         if inputs != self._inputs:
             self._inputs = inputs
-            self.worker.wake()
+            self.worker.wake(after)
 
     def report_if_stuck(self) -> None:
         """For another thread. A pass reports as it ends, which under a long cri_timeout can be too late."""

@@ -147,11 +147,12 @@ class Loops:
             and not state.stopped
         )
         self.readiness.notice(result.snapshot)
-        self.containers.notice(
-            (self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused)
-        )
+        # On a busy node the containers' pass would take the CPU from the proof. The lift wakes it at once.
+        delay = self._settings.tick if node and node.awaits_witness else 0
+        inputs = self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused
+        self.containers.notice(inputs, after=delay)
         if result.applied:
-            self.containers.worker.wake()
+            self.containers.worker.wake(delay)
         self._report_machine(result)
         if result.errors:
             raise result.errors[0]

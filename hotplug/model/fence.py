@@ -1,5 +1,6 @@
 """The fence, which keeps the scheduler off a raised Node until the kubelet has seen the raise."""
 
+import functools
 from typing import Annotated, Literal
 
 import msgspec
@@ -62,6 +63,7 @@ class FenceHistory(Stored, frozen=True, kw_only=True):
     """The marker of its raise, if the witness proved that. Otherwise `opened` dates a status write."""
 
 
+@functools.lru_cache(maxsize=4)  # a pass asks the Node for it many times
 def decode_fence(text: str) -> Fence:
     """A garbled record reads as a fence of no boot, which is lifted at once."""
     return decode(text, Fence) or Fence(

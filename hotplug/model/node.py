@@ -157,6 +157,10 @@ class Node:
         return decode_fence(self.annotations[FENCE]) if FENCE in self.annotations else None
 
     @property
+    def awaits_witness(self) -> bool:
+        return self.fence is not None and self.fence.awaited is not None
+
+    @property
     def has_fence_taint(self) -> bool:
         return any(taint.key == TAINT_KEY for taint in self.taints)
 

@@ -15,7 +15,7 @@ from hotplug.model.node import Event, Node, Problem
 from hotplug.model.node_resources import NodeResources
 from hotplug.planning.node.checkpoint import next_checkpoint
 from hotplug.planning.node.conditions import pending_condition, plan_report
-from hotplug.planning.node.fence import plan_lift
+from hotplug.planning.node.fence import plan_lift, plan_witnessed_lift
 from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.node.patches import sign_off_patch
 from hotplug.planning.node.plan import plan_node
@@ -76,6 +76,7 @@ class NodeReconciler:
         applied, events, fresh = list[Change](), list[Event](), False
         try:
             with pass_lock(self._observer.sysroot, LOCK, wait=wait):
+                applied += self._lift_on_witness()
                 for _ in range(_MOST_PASSES):
                     snapshot, plan, result = self._reconcile(intent, fresh=fresh)
                     applied, events, fresh = (
@@ -182,6 +183,17 @@ class NodeReconciler:
                         raise
             if self.may_be_fenced:
                 self._clock.sleep(self._settings.retry_min)
+
+    def _lift_on_witness(self) -> list[Change]:
+        """So that the Node is not closed while a pass reads the machine. That pass retries a failure."""
+        cluster = self._observer.cluster.last
+        node = cluster.cached_node() if cluster else None
+        if not (cluster and node and node.awaits_witness and node.boot == boot_id(self._observer.sysroot)):
+            return []
+        if not self._observer.witness.agrees(self._observer.kubelets.current(), node):
+            return []
+        steps = plan_witnessed_lift(node, self._clock.uptime())
+        return execute(steps, replace(self._io, cluster=lambda: cluster), Result(node=node)).applied
 
     def _lift_if_over(self) -> None:
         """No fault on the machine may keep its Node closed."""

@@ -156,6 +156,14 @@ def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[
     return tuple(steps.steps)
 
 
+def plan_witnessed_lift(node: Node, uptime: float) -> tuple[Step, ...]:
+    """For a Node that the witness agrees with. The conditions are left to the next pass."""
+    steps = StepList(node)
+    if node.fence and is_proven(node, node.fence, witness_agrees=True):
+        add_lift(steps, uptime, (), witness_agrees=True)
+    return tuple(steps.steps)
+
+
 def add_lift(steps: StepList, uptime: float, needs: Needs, *, witness_agrees: bool = False) -> None:
     """Open the Node; without proof, take the raise back first. It needs nothing but the Node."""
     node, fence = steps.node, steps.node.fence
