@@ -104,12 +104,14 @@ class SimContainer:
     def grant_device(self) -> None:
         """As NVIDIA's legacy hook does, behind the runtime's back."""
         self.has_granted_device = True
-        self._host.watcher.watch(f"{CGROUPS}/{self.cgroup}", lambda *_: self._enforce_swap_limit())
+        self._watch_limits()
 
     def use_swap(self, size: int) -> None:
         """It lives at its memory limit with so many bytes in swap, and is killed if it may not."""
         with self._host.world.lock:
             self.swap_used = size
+            if size and self.running:
+                self._watch_limits()
             self._note_use("memory.swap.max", size)
             self._enforce_swap_limit()
 
@@ -168,6 +170,10 @@ class SimContainer:
             if self.scope != self.cgroup and not (file == "memory.swap.max" and self.created.memory_max):
                 self._tree.write(f"{CGROUPS}/{self.scope}/{file}", value)
         self._enforce_swap_limit()
+
+    def _watch_limits(self) -> None:
+        """Only where a direct write can matter, as a user has few inotify watches."""
+        self._host.watcher.watch(f"{CGROUPS}/{self.cgroup}", lambda *_: self._enforce_swap_limit())
 
     def _note_use(self, limit: str, size: int) -> None:
         self.peaks[limit] = max(self.peaks[limit], size)

@@ -1,5 +1,7 @@
 """Correcting a container must never kill it, or take its device. The figures are a real node's."""
 
+from pathlib import Path
+
 import pytest
 
 from hotplug.sim import Container, Pod, RuntimeSettings
@@ -39,6 +41,13 @@ def test_the_simulated_kernel_kills_a_container_that_is_over_its_swap_limit(rig)
     container.use_swap(400 * MIB)
     container.update({"memory.swap.max": str(NEW_SWAP)})
     assert (container.oom_killed, container.running) == (True, False)
+
+
+def test_the_simulated_kernel_kills_it_after_a_direct_write_too(rig):
+    container = rig.pods.container(MAIN)
+    container.use_swap(400 * MIB)
+    Path(rig.node.tree.locate(f"sys/fs/cgroup/{container.cgroup}/memory.swap.max")).write_text(str(NEW_SWAP))
+    rig.wait_for(lambda: container.oom_killed)
 
 
 def test_a_container_that_begins_to_swap_while_it_waits_its_turn_keeps_its_limit(build):
