@@ -58,7 +58,7 @@ class Wiring:
         self._connect_api, self._connect_cri = connect_api, connect_cri
         self.kubelets = KubeletFinder(sysroot, self.clock, main_file=settings.kubelet_config)
         self.cluster = ClusterConnection(sysroot, settings, self.kubelets, connect_api)
-        self.runtime = RuntimeConnection(sysroot, settings, self.kubelets, connect_cri)
+        self.runtime = RuntimeConnection(sysroot, settings, self.kubelets, connect_cri, self.systemd)
         self.observer = Observer(
             sysroot=sysroot,
             settings=settings,

@@ -13,6 +13,13 @@ from hotplug.model.machine import Kubepods
 from hotplug.model.pod import Pod
 
 MOUNT = "/sys/fs/cgroup"
+_NUMERIC_PROPERTIES = {
+    "memory.max": "MemoryMax",
+    "memory.high": "MemoryHigh",
+    "memory.swap.max": "MemorySwapMax",
+    "cpu.weight": "CPUWeight",
+}
+_INFINITY = (1 << 64) - 1
 
 
 class UnsupportedError(HotplugError):
@@ -96,8 +103,7 @@ class KubepodsGroup:
         if self.driver == "systemd":
             # The unit first, or systemd would undo the file at its next reload. The file too, as systemd
             # answers before it has written it.
-            properties = [_property(name, value) for name, value in values.items()]
-            systemd.call("SetUnitProperties", "sba(sv)", (self.path.rpartition("/")[2], True, properties))
+            set_unit_limits(systemd, self.path, values)
         for name, value in values.items():
             self._sysroot.write(f"{self.path}/{name}", value)
             found = self._sysroot.read(f"{self.path}/{name}")
@@ -108,8 +114,14 @@ class KubepodsGroup:
                 )
 
 
+def set_unit_limits(systemd: Systemd, cgroup: str, values: Mapping[str, str]) -> None:
+    """Give the unit that owns this cgroup the values of these files, until the next boot."""
+    properties = [_property(name, value) for name, value in values.items()]
+    systemd.call("SetUnitProperties", "sba(sv)", (cgroup.rpartition("/")[2], True, properties))
+
+
 def _property(name: str, value: str) -> Property:
     if name == "cpuset.cpus":
         mask = IdSet.parse(value).mask
         return "AllowedCPUs", ("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))
-    return {"memory.max": "MemoryMax", "cpu.weight": "CPUWeight"}[name], ("t", int(value))
+    return _NUMERIC_PROPERTIES[name], ("t", _INFINITY if value == "max" else int(value))

@@ -115,6 +115,12 @@ class Container:
     """By the same files, the most that it has ever used of each. None where the kernel cannot tell."""
     swap_used: int = 0
 
+    @property
+    def unit(self) -> str | None:
+        """The systemd scope whose own cgroup has its limits. crun, and the cgroupfs driver, leave none."""
+        name = (self.cgroup or "").rpartition("/")[2]
+        return name if name.endswith(".scope") else None
+
 
 @dataclass(frozen=True, slots=True)
 class Runtime:

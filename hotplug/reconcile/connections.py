@@ -7,6 +7,7 @@ import cri
 from hotplug.cluster.api import Api
 from hotplug.cluster.client import Cluster
 from hotplug.host.sysroot import Sysroot
+from hotplug.host.systemd import Systemd
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import InputError
 from hotplug.model.kubelet import Kubelet
@@ -75,7 +76,9 @@ class RuntimeConnection:
         settings: Settings,
         kubelets: KubeletFinder,
         connect: Callable[..., cri.Client],
+        systemd: Systemd,
     ) -> None:
+        self._systemd = systemd
         self._sysroot, self._settings, self._kubelets, self._connect = sysroot, settings, kubelets, connect
         self._lock = threading.Lock()
         self._last: Containers | None = None
@@ -85,7 +88,7 @@ class RuntimeConnection:
         with self._lock:
             if self._last is None or self._last.endpoint != endpoint:
                 client = self._connect(endpoint, timeout=self._settings.cri_timeout)
-                self._last = Containers(self._sysroot, endpoint, client)
+                self._last = Containers(self._sysroot, endpoint, client, self._systemd)
             return self._last
 
     def close(self) -> None:

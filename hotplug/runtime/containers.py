@@ -10,13 +10,21 @@ from dataclasses import replace
 from functools import cache, partial
 
 import cri
+from hotplug.host.cgroups import set_unit_limits
 from hotplug.host.sysroot import Sysroot
+from hotplug.host.systemd import Systemd
 from hotplug.model.changes import limit_value, same_pages
 from hotplug.model.errors import HotplugError
 from hotplug.model.pod import OOM_SCORE, SWAP_MAX, Container, Runtime
 from hotplug.planning.containers.hazards import has_runc_shim, is_telling_variable
 from hotplug.planning.containers.snapshot import UnreadContainer
-from hotplug.planning.containers.steps import SetLimits, UpdateContainer, WriteLimits, WriteScores
+from hotplug.planning.containers.steps import (
+    SetLimits,
+    SetUnitLimits,
+    UpdateContainer,
+    WriteLimits,
+    WriteScores,
+)
 from hotplug.runtime import cgroup, limits, scores
 from hotplug.runtime.status import Description, StatusReader
 
@@ -30,10 +38,10 @@ class OutdatedStepError(Exception):
 
 
 class Containers:
-    def __init__(self, sysroot: Sysroot, endpoint: str, client: cri.Client) -> None:
+    def __init__(self, sysroot: Sysroot, endpoint: str, client: cri.Client, systemd: Systemd) -> None:
         self.endpoint = endpoint
         self._sysroot = sysroot
-        self._client = client
+        self._client, self._systemd = client, systemd
         self._statuses = StatusReader(client)
         self._described: dict[str, Container] = {}
         self._index = cache(partial(cgroup.by_container_id, sysroot))
@@ -84,6 +92,13 @@ class Containers:
     def write_limits(self, step: WriteLimits) -> None:
         group = _cgroup(step.container)
         with self._setting(step, step.limits):
+            limits.write_limits(self._sysroot, group, step.limits)
+
+    def set_unit_limits(self, step: SetUnitLimits) -> None:
+        group = _cgroup(step.container)
+        with self._setting(step, step.limits):
+            texts = {name: str(limit_value(limit)) for name, limit in step.limits.items()}
+            set_unit_limits(self._systemd, group, texts)
             limits.write_limits(self._sysroot, group, step.limits)
 
     def update(self, step: UpdateContainer) -> None:

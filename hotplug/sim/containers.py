@@ -66,7 +66,7 @@ class SimContainer:
             swap = files["memory.max" if created.memory_max else "memory.swap.max"]
             self._tree.add(f"{CGROUPS}/{self.scope}", files | {"memory.swap.max": swap, "cgroup.procs": b""})
         self._tree.add(f"{CGROUPS}/{self.cgroup}", files | self._usage_files() | {"cgroup.procs": self.pid})
-        self._known_to_runtime = {name: str(files[name]) for name in self.peaks}
+        self._unit_limits = {name: str(files[name]) for name in self.peaks}
 
     @property
     def sandboxed(self) -> bool:
@@ -87,7 +87,7 @@ class SimContainer:
 
     def update(self, unified: Mapping[str, str]) -> None:
         """As the runtime does: it applies all that it knows, which has no device that a hook granted."""
-        self._known_to_runtime |= unified
+        self._unit_limits |= unified
         self.has_granted_device = False
         if self.created.memory_max and self.swap_used:
             # runc first writes the swap that goes with the memory limit, which is none, and `unified` last.
@@ -95,11 +95,18 @@ class SimContainer:
         if self.running:
             self._apply(unified)
 
+    def set_unit(self, limits: Mapping[str, str]) -> None:
+        """As systemd does. It writes the scope's device filter again too."""
+        if self.running:
+            self._unit_limits |= limits
+            self.has_granted_device = False
+            self._apply(limits)
+
     def reapply_unit(self) -> None:
         """As a reload of systemd does, which undoes any direct write of a limit."""
         if self.running and self._host.systemd and self.scope == self.cgroup:
-            self._apply(self._known_to_runtime)
-            self.reapplied |= self._known_to_runtime
+            self._apply(self._unit_limits)
+            self.reapplied |= self._unit_limits
 
     def grant_device(self) -> None:
         """As NVIDIA's legacy hook does, behind the runtime's back."""

@@ -180,8 +180,8 @@ class SimNode:
             watcher,
             description.swap_peak,
         )
-        self.systemd, self.runtime = Systemd(world, self.cgroups), Runtime(host)
-        self.systemd.reload_containers = self.runtime.reapply_units
+        self.runtime = Runtime(host)
+        self.systemd = Systemd(world, self.cgroups, self.runtime.running)
         self.api = ApiServer(world, description)
         for server in (self.systemd, self.runtime, self.api):
             stack.callback(server.close)

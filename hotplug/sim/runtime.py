@@ -130,9 +130,8 @@ class Runtime:
         if "NVIDIA_VISIBLE_DEVICES" in env:
             container.grant_device()
 
-    def reapply_units(self) -> None:
-        for entry in tuple(self._entries.values()):
-            entry.container.reapply_unit()
+    def running(self) -> list[SimContainer]:
+        return [entry.container for entry in tuple(self._entries.values()) if entry.container.running]
 
     def remove(self, container: SimContainer) -> None:
         container.exit()
@@ -239,7 +238,8 @@ class Runtime:
             if container.running and not ignore:
                 container.update(unified)
             self.updates.append(update)
-        self._world.announce(Write("cri", container.name, update))
+            # Under the lock, so that a hook sees a killed container before the kubelet replaces it.
+            self._world.announce(Write("cri", container.name, update))
 
 
 def _state(running: bool) -> messages.ContainerState:

@@ -1,4 +1,4 @@
-"""systemd's private D-Bus socket, as far as kubepods' properties go."""
+"""systemd's private D-Bus socket, as far as the limits of kubepods and of containers go."""
 
 import socket
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import Any
 from jeepney import HeaderFields, Message, Parser, new_error, new_method_return
 
 from hotplug.model.idset import IdSet
+from hotplug.sim.containers import SimContainer
 from hotplug.sim.kernel.cgroups import Cgroups
 from hotplug.sim.listener import Listener
 from hotplug.sim.switches import Switches
@@ -14,6 +15,8 @@ from hotplug.sim.world import World, Write
 
 _PROPERTIES = {
     "MemoryMax": ("t", "memory.max"),
+    "MemoryHigh": ("t", "memory.high"),
+    "MemorySwapMax": ("t", "memory.swap.max"),
     "CPUWeight": ("t", "cpu.weight"),
     "AllowedCPUs": ("ay", "cpuset.cpus"),
 }
@@ -21,15 +24,16 @@ _INFINITY = (1 << 64) - 1
 
 
 class Systemd:
-    def __init__(self, world: World, cgroups: Cgroups) -> None:
-        self._world, self._cgroups = world, cgroups
+    def __init__(
+        self, world: World, cgroups: Cgroups, containers: Callable[[], Iterable[SimContainer]]
+    ) -> None:
+        self._world, self._cgroups, self._containers = world, cgroups, containers
         self._unit = cgroups.kubepods.rpartition("/")[2] if cgroups.systemd else None
         self._switches = Switches()
         self._listener = Listener(world, world.tree.locate("run/systemd/private"), self._serve)
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
         self.methods: dict[str, Callable[[Message], Message]] = {"SetUnitProperties": self._set_properties}
         self._applied: dict[str, object] = {}
-        self.reload_containers: Callable[[], None] = lambda: None
         world.tree.add("run/systemd/system", {})
 
     def start(self) -> None:
@@ -63,7 +67,8 @@ class Systemd:
         if self._unit:
             with self._world.lock:
                 self.apply(tuple(self._applied.items()))
-                self.reload_containers()
+                for container in self._containers():
+                    container.reapply_unit()
 
     def _serve(self, connection: socket.socket) -> None:
         with connection.makefile("rb") as stream:
@@ -92,18 +97,23 @@ class Systemd:
         if call.header.fields.get(HeaderFields.signature) != "sba(sv)":
             return _error(call, "DBus.Error.InvalidArgs", "Invalid arguments, expecting 'sba(sv)'.")
         unit, _, properties = call.body
-        if unit != self._unit:
+        scope = next((each for each in self._containers() if each.scope.endswith(f"/{unit}")), None)
+        if unit != self._unit and scope is None:
             return _error(call, "systemd1.NoSuchUnit", f"Unit {unit} not found.")
         files: dict[str, object] = {}
         for name, (signature, value) in properties:
             if name not in _PROPERTIES or signature != _PROPERTIES[name][0]:
                 return _error(call, "DBus.Error.PropertyReadOnly", f"Cannot set property {name}.")
-            if value == 0 or (name == "CPUWeight" and value > 10_000):
+            if (value == 0 and name != "MemorySwapMax") or (name == "CPUWeight" and value > 10_000):
                 return _error(call, "DBus.Error.InvalidArgs", f"Value specified in {name} is out of range.")
             if name == "AllowedCPUs":
                 value = IdSet(int.from_bytes(value, "little"))
             files[_PROPERTIES[name][1]] = "max" if value == _INFINITY else value
-        self.apply(files.items())
+        if scope:
+            with self._world.lock:
+                scope.set_unit({name: str(value) for name, value in files.items()})
+        else:
+            self.apply(files.items())
         self._world.announce(Write("systemd", unit, files))
         return new_method_return(call)
 

@@ -87,7 +87,10 @@ def test_a_container_that_lives_in_swap_survives_a_rise_of_its_limit(lab):
     lab.add_swap()
     lab.wait_for("a higher swap limit", lambda: swap_limit(lab, "swapping") > before)
     assert lab.wait_condition("HotPlugPending", "False")["reason"] == "UpToDate"
-    assert lab.container_ids() == running
+    raised = swap_limit(lab, "swapping")
+    lab.stop_daemon()
+    lab.sh("systemctl daemon-reload")
+    assert (swap_limit(lab, "swapping"), lab.container_ids()) == (raised, running)
 
 
 def gpu_pod():

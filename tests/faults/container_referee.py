@@ -32,6 +32,13 @@ class ContainerReferee:
             self.tally["limits written directly"] += 1
             self._check_limit(container, file, text, self._start("containers"))
 
+    def check_unit(self, unit, limits):
+        for container in (each for each in self._containers() if each.scope.endswith(unit)):
+            self.tally["limits set on a scope"] += 1
+            require(not container.name.startswith("default/gpu/"), "systemd took a granted device")
+            for file, limit in limits.items():
+                self._check_limit(container, file, str(limit), self._start("containers", unit))
+
     def check_score(self, pid, score):
         found = [(each, one) for each in self._containers() for one in each.processes if one.pid == pid]
         require(found and found[0][0].running, f"wrote a score to PID {pid}, which is in no container")

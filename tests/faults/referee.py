@@ -166,6 +166,8 @@ class Referee:
         name = write.target.rpartition("/")[2]
         if write.kind == "file" and name in LIMIT_FILES:
             self.containers.check_file(write.target, write.value)
+        elif write.kind == "systemd" and write.target.endswith(".scope"):
+            self.containers.check_unit(write.target, write.value)
         elif write.kind == "systemd" or write.target.startswith(self._node.cgroups.kubepods):
             self._kubepods_written()
         elif write.kind == "cri":

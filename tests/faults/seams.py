@@ -81,9 +81,10 @@ class GatedSystemd(Systemd):
         super().__init__(sysroot)
         self.life = life
 
-    def call(self, method, *arguments, **options):
-        with self.life.calling(method, ("systemd", None)):
-            return super().call(method, *arguments, **options)
+    def call(self, method, signature, body, **options):
+        of_a_container = method == "SetUnitProperties" and body[0].endswith(".scope")
+        with self.life.calling(method, ("containers", body[0]) if of_a_container else ("systemd", None)):
+            return super().call(method, signature, body, **options)
 
 
 class GatedApi(Api):

@@ -130,3 +130,15 @@ def test_with_no_swap_no_container_is_sent_an_update(build):
     rig.machine.plug_memory("2Gi")
     rig.run("run --once")
     assert (container.score(), container.has_granted_device) == (NEW_SCORE, True)
+
+
+@pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])
+def test_a_reload_of_systemd_leaves_a_swapping_container_the_limit_that_it_has_grown_into(build, driver):
+    rig = build(kubelet=kubelet(cgroup_driver=driver))
+    container = rig.pods.container(MAIN)
+    container.use_swap(400 * MIB)
+    rig.machine.set_swap("8Gi")
+    rig.run("run --once")
+    container.use_swap(1500 * MIB)
+    rig.node.systemd.daemon_reload()
+    assert (container.oom_killed, rig.node.runtime.updates) == (False, [])

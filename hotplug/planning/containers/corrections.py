@@ -15,7 +15,7 @@ from hotplug.model.pod import MEMORY_HIGH, OOM_SCORE, SWAP_MAX, Container, Pod, 
 from hotplug.model.settings import Settings
 from hotplug.planning.containers import hazards
 from hotplug.planning.containers.snapshot import ContainerSnapshot, GivenLimits
-from hotplug.planning.containers.steps import UpdateContainer, WriteLimits, WriteScores
+from hotplug.planning.containers.steps import Call, SetUnitLimits, UpdateContainer, WriteLimits, WriteScores
 from hotplug.planning.containers.values import Values
 
 _NO_POD = "its pod's spec is not known yet"
@@ -39,7 +39,7 @@ class Corrections:
 
     scores: list[WriteScores] = field(default_factory=list)
     direct_writes: list[WriteLimits] = field(default_factory=list)
-    updates: list[UpdateContainer] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     kept: list[KeptLimit] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     stale: list[Skipped] = field(default_factory=list)
@@ -156,16 +156,17 @@ def _correct_scores(found: Corrections, values: Values) -> int | None:
 def _correct_limits(
     found: Corrections, values: Values, files: Sequence[str], runtime: Runtime, score: int | None
 ) -> None:
+    """Through the runtime, which then knows the new limits, unless its update could do harm."""
     container, page_size = values.container, values.snapshot.page_size
     limits = _limits_to_change(found, values, files)
-    hazard = hazards.container_update_hazard(container, runtime)
+    granted = hazards.has_granted_devices(container, values.pod)
     suspends_swap = SWAP_MAX in container.peaks and hazards.update_suspends_swap(values.spec, values.pod)
     may_be_swapping = suspends_swap and container.peaks[SWAP_MAX] != 0
-    direct = hazards.has_granted_devices(container, values.pod) or (may_be_swapping and not hazard)
-    if direct and found.given_limits.get(container.id):  # systemd or the runtime can put the old limit back
-        found.could_go_stale = True
+    if (granted or may_be_swapping) and found.given_limits.get(container.id):
+        found.could_go_stale = True  # systemd or the runtime can put the old limit back
     if not limits:
         return
+
     peaks = {
         name: hazards.highest_safe_peak(limit)
         for name, limit in limits.items()
@@ -175,26 +176,19 @@ def _correct_limits(
         Change("container", container.label, name, limit_value(container.limits[name]), limit_value(limit))
         for name, limit in limits.items()
     )
-    if direct:
-        found.direct_writes.append(
-            WriteLimits(
-                container=container, limits=limits, peaks_at_most=peaks, page_size=page_size, changes=changes
-            )
-        )
-    elif hazard:
+    if granted:
+        found.direct_writes.append(WriteLimits(container, limits, peaks, page_size, changes))
+    elif hazard := hazards.container_update_hazard(container, runtime):
         found.skip(container, f"{' and '.join(limits)} left as is: {hazard}")
         found.stale.append(found.skipped[-1])
+    elif not may_be_swapping:
+        if suspends_swap:
+            peaks[SWAP_MAX] = 0
+        found.calls.append(UpdateContainer(container, limits, peaks, page_size, changes, score))
+    elif container.unit:
+        found.calls.append(SetUnitLimits(container, limits, peaks, page_size, changes))
     else:
-        found.updates.append(
-            UpdateContainer(
-                container=container,
-                limits=limits,
-                peaks_at_most=peaks | {SWAP_MAX: 0} if suspends_swap else peaks,
-                page_size=page_size,
-                changes=changes,
-                score=score,
-            )
-        )
+        found.direct_writes.append(WriteLimits(container, limits, peaks, page_size, changes))
 
 
 def _limits_to_change(found: Corrections, values: Values, files: Sequence[str]) -> dict[str, int | None]:

@@ -14,9 +14,10 @@ from hotplug.planning.containers import problems
 from hotplug.planning.containers.plan import ContainerPlan
 from hotplug.planning.containers.retries import Failure, RetryQueue
 from hotplug.planning.containers.snapshot import ContainerSnapshot
-from hotplug.planning.containers.steps import ContainerStep, UpdateContainer
+from hotplug.planning.containers.steps import Call, ContainerStep
 
 _UNRECORDED = "neither /run nor the Node has a record of the new size yet"
+_USE_ROSE = "its use of memory or swap has just risen, so it is looked at again"
 
 
 @dataclass(kw_only=True, slots=True)
@@ -25,6 +26,8 @@ class StepResults:
 
     succeeded: list[ContainerStep] = field(default_factory=list)
     failed: list[tuple[ContainerStep, str]] = field(default_factory=list)
+    outdated: set[str] = field(default_factory=set)
+    """The IDs of containers whose step was dropped, as their use had risen since the snapshot."""
     unrecorded: bool = False
     """A required record could not be stored."""
 
@@ -63,7 +66,11 @@ def outcome_of(
     failures |= new_failures
     retried = _has_retried(snapshot.retries, results)
     cause = _UNRECORDED if results.unrecorded else problems.SLOW_RUNTIME
-    waiting = [Skipped(label, cause) for name, label in unfinished.items() if name not in failures]
+    waiting = [
+        Skipped(label, _USE_ROSE if name in results.outdated else cause)
+        for name, label in unfinished.items()
+        if name not in failures
+    ]
 
     delays = [max(each.retry_at - now, settings.retry_min / 2) for each in failures.values()]
     if waiting:
@@ -100,4 +107,4 @@ def _new_failures(
 
 def _has_retried(before: RetryQueue, results: StepResults) -> bool:
     taken = (*results.succeeded, *(step for step, _ in results.failed))
-    return any(isinstance(step, UpdateContainer) and step.container.id in before.failures for step in taken)
+    return any(isinstance(step, Call) and step.container.id in before.failures for step in taken)

@@ -2,8 +2,8 @@
 
 1. The values about to be written are recorded, or a later process would take them for somebody's choice.
 2. Every OOM score is written. These cost microseconds, and no sick runtime can hold them up.
-3. So are the limits of containers that must not be updated through the runtime.
-4. The runtime is called for one container at a time, in the turns that `retries` gives.
+3. So are the limits that go straight to a cgroup's files.
+4. The runtime, or systemd, is called for one container at a time, in the turns that `retries` gives.
 
 A node with nothing to correct plans no step.
 """
@@ -54,7 +54,7 @@ def plan_containers(snapshot: ContainerSnapshot, settings: Settings, pace: Pace)
         return _plan_without_runtime(snapshot)
     found = find_corrections(snapshot, snapshot.runtime, settings)
     _note_unread(found, snapshot)
-    needed: list[ContainerStep] = [*found.scores, *found.direct_writes, *found.updates]
+    needed: list[ContainerStep] = [*found.scores, *found.direct_writes, *found.calls]
     steps = _ordered_steps(found, snapshot, pace)
     if snapshot.paused:
         labels = dict.fromkeys(step.container.label for step in needed)
@@ -88,10 +88,10 @@ def _note_unread(found: Corrections, snapshot: ContainerSnapshot) -> None:
 
 
 def _ordered_steps(found: Corrections, snapshot: ContainerSnapshot, pace: Pace) -> list[ContainerStep]:
-    updates = {step.container.id: step for step in found.updates}
-    waiting = [step.container for step in found.updates]
+    calls = {step.container.id: step for step in found.calls}
+    waiting = [step.container for step in found.calls]
     turns = snapshot.retries.in_turn(waiting, now=snapshot.now, turn=pace.turn)
-    return [*found.scores, *found.direct_writes, *(updates[container.id] for container in turns)]
+    return [*found.scores, *found.direct_writes, *(calls[container.id] for container in turns)]
 
 
 def _recording(found: Corrections, snapshot: ContainerSnapshot, *, writes_follow: bool) -> list[Step]:

@@ -29,7 +29,7 @@ class WriteScores:
     changes: tuple[Change, ...]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class SetLimits:
     container: Container
     limits: Mapping[str, int | None]
@@ -41,12 +41,17 @@ class SetLimits:
     changes: tuple[Change, ...]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class WriteLimits(SetLimits):
     """Write the cgroup's files, without the runtime or systemd."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
+class SetUnitLimits(SetLimits):
+    """Set them on the container's systemd scope too, so that a reload of systemd does not undo them."""
+
+
+@dataclass(frozen=True, slots=True)
 class UpdateContainer(SetLimits):
     """Call the runtime's UpdateContainerResources."""
 
@@ -54,5 +59,7 @@ class UpdateContainer(SetLimits):
     """None if the container's score is somebody else's business."""
 
 
-ContainerStep = WriteScores | WriteLimits | UpdateContainer
+Call = UpdateContainer | SetUnitLimits
+"""The steps that wait for another program, which can hang."""
+ContainerStep = WriteScores | WriteLimits | Call
 Step = SaveGivenValues | ContainerStep

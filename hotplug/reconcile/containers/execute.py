@@ -11,8 +11,10 @@ from typing import assert_never
 from hotplug.model.errors import HotplugError
 from hotplug.planning.containers.outcome import StepResults
 from hotplug.planning.containers.steps import (
+    Call,
     ContainerStep,
     SaveGivenValues,
+    SetUnitLimits,
     Step,
     UpdateContainer,
     WriteLimits,
@@ -27,7 +29,7 @@ class ContainerIO:
     records: Records
     containers: Containers
     may_go_on: Callable[[], bool]
-    """Asked after each call to the runtime, so every pass makes at least one."""
+    """Asked after each call to the runtime or systemd, so every pass makes at least one."""
 
 
 def execute(steps: Sequence[Step], io: ContainerIO) -> StepResults:
@@ -43,10 +45,10 @@ def execute(steps: Sequence[Step], io: ContainerIO) -> StepResults:
             _take(step, io.containers)
             results.succeeded.append(step)
         except OutdatedStepError:
-            pass  # the next snapshot shows the new use
+            results.outdated.add(step.container.id)
         except HotplugError as error:
             results.failed.append((step, str(error)))
-        if isinstance(step, UpdateContainer) and not io.may_go_on():
+        if isinstance(step, Call) and not io.may_go_on():
             break
     return results
 
@@ -57,6 +59,8 @@ def _take(step: ContainerStep, containers: Containers) -> None:
             containers.write_scores(step)
         case WriteLimits():
             containers.write_limits(step)
+        case SetUnitLimits():
+            containers.set_unit_limits(step)
         case UpdateContainer():
             containers.update(step)
         case _:
