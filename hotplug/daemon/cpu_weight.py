@@ -6,12 +6,16 @@ for an autoscaler on its node. Beside Guaranteed pods that is not enough, since 
 that holds all Burstable pods, so that one gets a floor. The kubelet rewrites it every minute and for each new
 pod, and systemd may restore either, so the weights are checked again each second.
 
+That check runs in the very cgroup that has just lost its weight. A thread would wait for the interpreter's
+lock behind the starved daemon, so it is a process of its own, at the lowest real-time priority, to which
+weights do not apply.
+
 This module starts before the daemon's imports, which would starve too, and so must itself import little.
 """
 
+import os
 import re
-import threading
-import time
+import select
 from contextlib import suppress
 
 from hotplug.host.podlogs import pod_names
@@ -29,15 +33,23 @@ _OWN_CGROUP = re.compile(
 
 
 def keep_raised(sysroot: Sysroot, pod: str) -> None:
-    """Raise the weights now, and from then on in a thread. `pod` is this one, as NAMESPACE/NAME."""
+    """Raise the weights now, and then for as long as this process lives. `pod` is its NAMESPACE/NAME.
 
-    def repeat() -> None:
-        while True:
-            time.sleep(_PERIOD)
-            raise_weights(sysroot, pod)
-
+    It forks, so call it before any thread is started.
+    """
     raise_weights(sysroot, pod)
-    threading.Thread(target=repeat, name="cpu-weight", daemon=True).start()
+    parent_ended, parents_end = os.pipe()
+    if os.fork():
+        os.close(parent_ended)
+        return
+    try:
+        os.close(parents_end)
+        with suppress(OSError):  # a kernel with real-time group scheduling refuses
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        while not select.select([parent_ended], [], [], _PERIOD)[0]:
+            raise_weights(sysroot, pod)
+    finally:
+        os._exit(0)
 
 
 def raise_weights(sysroot: Sysroot, pod: str) -> None:

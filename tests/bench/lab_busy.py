@@ -52,8 +52,8 @@ def grow(lab):
         def bound():
             return seen.first(lambda pod: pod["metadata"]["name"] == name and pod["spec"].get("nodeName"))
 
-        seconds = lab.wait_for("the binding", bound, timeout=400) - began
-    lab.wait_for("the resize to end", lambda: is_idle(lab), timeout=400)
+        seconds = lab.wait_for("the binding", bound, timeout=200) - began
+    lab.wait_for("the resize to end", lambda: is_idle(lab), timeout=200)
     print(f"{name}: {seconds:.1f} s", file=sys.stderr, flush=True)
     return seconds
 

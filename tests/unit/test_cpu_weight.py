@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -80,3 +81,25 @@ def test_the_daemons_pod_raises_them_as_it_starts_but_not_in_a_dry_run(node, arg
     environment["HOTPLUG_CONFIG"] = str(node.root / "missing.yaml")  # so that it ends right after its imports
     done = subprocess.run([sys.executable, "-m", "hotplug", *arguments], env=environment, capture_output=True)
     assert (done.returncode, node.weights()) == (2, expected), done.stderr
+
+
+def test_the_floor_comes_back_while_the_daemon_gets_no_cpu_and_its_keeper_ends_with_it(node):
+    node.set(1, {DAEMON: 1})
+    script = (
+        "import os, signal, sys; from hotplug.daemon.cpu_weight import Sysroot, keep_raised;"
+        "keep_raised(Sysroot(sys.argv[1]), sys.argv[2]); os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    floor = node.root / f"sys/fs/cgroup/{node.top}/cpu.weight"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, node.root, DAEMON], stdout=subprocess.PIPE
+    ) as daemon:
+        try:
+            os.waitpid(daemon.pid, os.WUNTRACED)
+            floor.write_text("1\n")
+            deadline = time.monotonic() + 10
+            while floor.read_text() != "8\n":
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+        finally:
+            daemon.kill()
+        assert daemon.stdout.read() == b""  # it ends only once no process holds the pipe
