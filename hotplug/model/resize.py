@@ -232,10 +232,11 @@ def readable_record(node: Node) -> ResizeRecord | None:
 
 def begun_unplug(node: Node) -> ResizeRecord | None:
     """The resize whose hypervisor may at any moment take the parts of the Node's standing shrink."""
-    record, state = readable_record(node), node.current_state
-    if record and record.status.unplug and state and state.shrink:
-        return record if state.shrink.request == record.status.shrink else None
-    return None
+    record = readable_record(node)
+    if not (record and record.status.unplug):
+        return None
+    state = node.current_state
+    return record if state and state.shrink and state.shrink.request == record.status.shrink else None
 
 
 def resize_under_way(node: Node, now: float) -> ResizeRecord | None:

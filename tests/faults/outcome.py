@@ -109,4 +109,5 @@ def check_noise(lives, events, *, steps):
         if len(life.log) > 20 + 12 * steps:
             raise Violation(f"{len(life.log)} log lines for {steps} steps")
     if len(events) > 3 + 2 * steps:
-        raise Violation(f"{len(events)} events for {steps} steps")
+        reasons = ", ".join(event["reason"] for event in events)
+        raise Violation(f"{len(events)} events for {steps} steps: {reasons}")

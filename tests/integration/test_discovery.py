@@ -363,7 +363,7 @@ def test_with_all_beta_off_swap_is_shared_out_only_once_it_is_stable(build, vers
     rig = build(kubelet=kubelet_settings(version=version))
     edit_config(rig, {"featureGates": {"AllBeta": False}})
     rig.machine.plug_memory("2Gi")
-    assert ("memory.swap.max" in rig.run("plan").stdout) == swap
+    assert ("memory.swap.max" in rig.run("plan --verbose").stdout) == swap
 
 
 def test_the_arguments_of_microk8s_are_not_read_as_a_shell_would(tmp_path):

@@ -78,10 +78,12 @@ def test_a_prepared_shrink_can_be_ended_from_a_laptop(held, released, ending):
     assert not held.conditions_ever_true()
 
 
-def test_a_node_whose_daemon_takes_no_requests_can_still_be_told_to_accept(held, released):
+def test_a_daemon_that_takes_no_requests_is_to_be_upgraded_and_its_loss_can_then_be_accepted(held, released):
     held.machine.unplug_cpus(1)
     released(held, "run --once")
-    assert "Upgrade it" in held.from_laptop("shrink prepare --cpus 2", code=1).stderr
+    for command in ("shrink prepare --cpus 2", "accept"):
+        assert "Upgrade it" in held.from_laptop(command, code=1).stderr
+    held.start()
+    held.wait_for(lambda: "takes_requests" in held.api.annotations[STATE])
     assert "CPU 3" in held.from_laptop("accept").stdout
-    released(held, "run --once")
-    assert held.condition("HotUnplugDetected")["status"] == "False"
+    held.wait_for(lambda: held.condition("HotUnplugDetected")["status"] == "False")

@@ -14,7 +14,7 @@ from hotplug.planning.containers import problems
 from hotplug.planning.containers.plan import ContainerPlan
 from hotplug.planning.containers.retries import Failure, RetryQueue
 from hotplug.planning.containers.snapshot import ContainerSnapshot
-from hotplug.planning.containers.steps import Call, ContainerStep
+from hotplug.planning.containers.steps import Call, ContainerStep, changes_of
 
 _UNRECORDED = "neither /run nor the Node has a record of the new size yet"
 _USE_ROSE = "its use of memory or swap has just risen, so it is looked at again"
@@ -78,7 +78,7 @@ def outcome_of(
     if any(each.id not in failures for each in snapshot.unread):
         delays.append(settings.tick)
     return Outcome(
-        applied=[change for step in results.succeeded for change in step.changes],
+        applied=changes_of(results.succeeded),
         failures=list(new_failures.values()),
         retries=RetryQueue(failures, now if retried else snapshot.retries.last_retry_at),
         pending=len(pending),

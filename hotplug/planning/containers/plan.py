@@ -18,7 +18,7 @@ from hotplug.planning.containers import problems
 from hotplug.planning.containers.corrections import Corrections, find_corrections
 from hotplug.planning.containers.pace import Pace
 from hotplug.planning.containers.snapshot import ContainerSnapshot, GivenValues
-from hotplug.planning.containers.steps import ContainerStep, SaveGivenValues, Step
+from hotplug.planning.containers.steps import ContainerStep, SaveGivenValues, Step, changes_of
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -37,9 +37,7 @@ class ContainerPlan:
 
     @property
     def changes(self) -> tuple[Change, ...]:
-        """Each container's changes stand together."""
-        changes = (change for step in self.needed for change in step.changes)
-        return tuple(sorted(changes, key=lambda change: change.name))
+        return changes_of(self.needed)
 
     @property
     def problems(self) -> tuple[Problem, ...]:

@@ -1,6 +1,6 @@
 """The steps of a plan for the containers. Each holds all that is needed to carry it out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from hotplug.model.changes import Change
@@ -63,3 +63,9 @@ Call = UpdateContainer | SetUnitLimits
 """The steps that wait for another program, which can hang."""
 ContainerStep = WriteScores | WriteLimits | Call
 Step = SaveGivenValues | ContainerStep
+
+
+def changes_of(steps: Iterable[ContainerStep]) -> tuple[Change, ...]:
+    """Each container's changes stand together, so that a dry run and a real one list them alike."""
+    changes = (change for step in steps for change in step.changes)
+    return tuple(sorted(changes, key=lambda change: change.name))
