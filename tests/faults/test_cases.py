@@ -57,6 +57,7 @@ def cpus(trial):
 
 
 def prepare(trial, *, remote=False, **request):
+    trial.steps += 1
     trial.accepted, trial.story.may_offline = None, True
     trial.story.ceilings.append({"cpu": 2000, "memory": 1024 * MIB})
     return trial.send(Request(verb=Verb.PREPARE_SHRINK, **request), remote=remote)
