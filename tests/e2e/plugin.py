@@ -15,6 +15,7 @@ TIMEOUT = pytest.mark.timeout(1200, func_only=True)
 
 def register_markers(config):
     config.addinivalue_line("markers", "smoke: the short real-node test that CI runs")
+    config.addinivalue_line("markers", "core: one real-node test of each feature")
     config.addinivalue_line(
         "markers",
         "lab(policy=True, install=True, kubelet=None, fresh=False, late_watch=False, **variant): "
