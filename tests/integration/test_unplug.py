@@ -5,6 +5,7 @@ import time
 import pytest
 
 from hotplug.sim import Pod
+from hotplug.sim.pods import schedulable
 from tests.integration.rig import WEB, kubelet
 
 LOST = "HotUnplugDetected"
@@ -125,6 +126,18 @@ def test_our_cordon_is_lifted_when_the_resources_return(build):
     assert rig.json("status")["cordoned_by_hotplug"]
     rig.machine.online_cpus([1])
     rig.wait_for(lambda: not cordoned(rig))
+
+
+def test_the_node_opens_only_after_the_condition_has_cleared_and_the_plan_says_so(build):
+    rig = build(settings={"on_unplug": "cordon"})
+    rig.machine.offline_cpus([1])
+    rig.run("run --once")
+    rig.machine.online_cpus([1])
+    planned, since = rig.json("plan")["changes"], len(rig.api.history)
+    assert rig.json("run --once")["changes"] == planned
+    assert not cordoned(rig)
+    opened = next(each.node for each in list(rig.api.history)[since:] if schedulable(each.node))
+    assert [each["status"] for each in opened["status"]["conditions"] if each["type"] == LOST] == ["False"]
 
 
 def test_our_cordon_is_the_operators_after_a_reboot_as_a_drain_may_have_come_between(build):

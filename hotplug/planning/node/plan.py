@@ -19,7 +19,7 @@ from hotplug.planning.node.outcome import NodePlan, with_conditions, with_raised
 from hotplug.planning.node.paused import plan_paused
 from hotplug.planning.node.publish import Publication, plan_publication
 from hotplug.planning.node.requests import conclude, take_request, with_changes
-from hotplug.planning.node.scheduling import plan_scheduling
+from hotplug.planning.node.scheduling import cordon_change, plan_scheduling
 from hotplug.planning.node.undone import infeasible_resizes
 from hotplug.planning.node.unplug import respond
 from hotplug.planning.restarts.plan import plan_restart
@@ -130,7 +130,11 @@ def _plan_resources(
     busy = fence or publication.deferred or plan.online.parts or plan.kubepods.writes
     settled = not (busy or publication.resources.changed_from(node.resources))
     sizes = replace(sizes, state=conclude(snapshot, sizes.state, found, settled=settled))
-    for_unplug = bool(sizes.lost) and settings.on_unplug == "cordon"
+    # A unit's taint takes two writes, so the cordon stays until the raise has cleared the condition.
+    keeps_cordon = fenced_raise and not sizes.lost and sizes.state.cordon == "ours" and node.unschedulable
+    if keeps_cordon:
+        plan = replace(plan, on_proof=(cordon_change(node, cordoned=False), *plan.on_proof))
+    for_unplug = keeps_cordon or (bool(sizes.lost) and settings.on_unplug == "cordon")
     scheduling = plan_scheduling(node, sizes.state, fence=fence, lifting=lifts, for_unplug=for_unplug)
     response = respond(snapshot, sizes, publication.resources, settings)
     awaited = {

@@ -41,8 +41,7 @@ def plan_scheduling(
         if not node.fence:
             changes.append(Change("node", node.name, "fence", "none", fence.kind))
     if cordoned != node.unschedulable and "ours" in (claim, state.cordon):
-        before, after = (str(flag).lower() for flag in (node.unschedulable, cordoned))
-        changes.append(Change("node", node.name, "unschedulable", before, after))
+        changes.append(cordon_change(node, cordoned=cordoned))
     by_taint = fence is not None and fence.kind == "taint" and not lifting
     patch = NodePatch(
         annotations=annotations,
@@ -53,3 +52,7 @@ def plan_scheduling(
     if patch:
         patch = replace(patch, annotations=annotations | node.state_annotation(state))
     return Scheduling(patch, state, tuple(changes))
+
+
+def cordon_change(node: Node, *, cordoned: bool) -> Change:
+    return Change("node", node.name, "unschedulable", str(node.unschedulable).lower(), str(cordoned).lower())
