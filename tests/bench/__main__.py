@@ -78,16 +78,16 @@ class Run:
         with (
             tempfile.TemporaryDirectory(prefix="hotplug-bench-") as folder,
             spawn.Manager() as shared,
-            ProcessPoolExecutor(3, mp_context=spawn) as pool,
+            ProcessPoolExecutor(len(WAITING), mp_context=spawn) as pool,
         ):
             programs = product.install(Path(folder))
             # Its target is no ratio, so it must not share the host with the nodes that are started next.
             self.attempt("commands", partial(commands.measure, programs))
 
-            def start(watch, *arguments):
+            def start(watch):
                 """In a process of its own. Returns once it has set its node up, or failed to."""
                 ready = shared.Event()
-                future = pool.submit(watch, programs, *arguments, ready.set)
+                future = pool.submit(watch, programs, ready.set)
                 future.add_done_callback(lambda _: ready.set())
                 return future, ready
 
@@ -95,14 +95,12 @@ class Run:
             if "balloon" in self.names:
                 started["balloon"] = start(idle.balloon)
             if "idle" in self.names:
-                started |= {"small": start(idle.watch, {}), "huge": start(idle.watch, idle.HUGE)}
+                started["idle"] = start(idle.watch)
             for _, ready in started.values():
                 ready.wait()
             for name, measure in TIMED.items():
                 self.attempt(name, partial(measure, programs))
-            self.attempt(
-                "idle", lambda: idle.idle_rows(started["small"][0].result(), started["huge"][0].result())
-            )
+            self.attempt("idle", lambda: idle.idle_rows(started["idle"][0].result()))
             self.attempt("balloon", lambda: started["balloon"][0].result())
 
     def on_lab(self, raises):

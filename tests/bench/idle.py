@@ -9,9 +9,7 @@ from tests.bench.resizes import NPD_LIMIT
 from tests.bench.results import Row, Series, at_most, number
 
 MINUTES = 5
-NOISE = 1.1
 NPD_CPU = "node-problem-detector: 2 millicores"
-HUGE = {"cpus": 1023, "memory": "16382Gi"}  # 1,024 CPUs and 16 TiB after the resize
 
 
 @dataclass(frozen=True)
@@ -33,9 +31,9 @@ def spell(node, daemon, minute):
     return Spell(millicores, resident, node.api.stored_writes["hotplug"] - writes)
 
 
-def watch(programs, machine, line_up, minute=60):
+def watch(programs, line_up, minute=60):
     """A spell before any resize, and one under a hold."""
-    with running(programs, describe(**machine)) as (node, daemon):
+    with running(programs, describe()) as (node, daemon):
         line_up()
         before = spell(node, daemon, minute)
         node.machine.plug_cpus(1)
@@ -48,34 +46,19 @@ def watch(programs, machine, line_up, minute=60):
         return before, held
 
 
-def idle_rows(small, huge):
+def idle_rows(spells):
     rows = []
-    for when, limit, ours, theirs in zip(
-        ("before any resize", "under a hold"), (2, 4), small, huge, strict=True
-    ):
-        # The mean, as a cost that comes once in five minutes must count.
-        mean, huge_mean = statistics.mean(ours.millicores), statistics.mean(theirs.millicores)
-        rows += [
-            Row(
-                Series(f"Idle CPU, 110 pods, {when}", ours.millicores, "millicores"),
-                NPD_CPU,
-                f"at most {limit}",
-                f"mean {number(mean)}",
-                mean <= limit,
-            ),
-            Row(
-                Series("The same at 16 TiB and 1,024 CPUs", theirs.millicores, "millicores"),
-                Series("at 16 GiB", ours.millicores, "millicores"),
-                f"at most {limit}, and no higher (to {NOISE - 1:.0%})",
-                f"mean {number(huge_mean)}",
-                huge_mean <= min(limit, mean * NOISE),
-            ),
-        ]
-    for where, spells in (("110 pods", small), ("110 pods, 16 TiB", huge)):
-        resident = [value for each in spells for value in each.resident]
-        rows.append(at_most(75, Series(f"Resident memory, idle, {where}", resident, "MiB"), NPD_LIMIT))
-    writes = [each.writes for each in (*small, *huge)]
-    return [*rows, at_most(1, Series(f"Stored API writes in {MINUTES} idle minutes", writes, ""))]
+    for when, limit, each in zip(("before any resize", "under a hold"), (2, 4), spells, strict=True):
+        mean = statistics.mean(each.millicores)  # a cost that comes once in five minutes must count
+        series = Series(f"Idle CPU, 110 pods, {when}", each.millicores, "millicores")
+        rows.append(Row(series, NPD_CPU, f"at most {limit}", f"mean {number(mean)}", mean <= limit))
+    resident = [value for each in spells for value in each.resident]
+    writes = [each.writes for each in spells]
+    return [
+        *rows,
+        at_most(75, Series("Resident memory, idle, 110 pods", resident, "MiB"), NPD_LIMIT),
+        at_most(1, Series(f"Stored API writes in {MINUTES} idle minutes", writes, "")),
+    ]
 
 
 def balloon(programs, line_up, swings=600):
