@@ -1,37 +1,51 @@
 """`hotplug autoscale`. It runs on a laptop too, so it loads nothing that only a node has."""
 
+import math
 import os
 import secrets
 import signal
 import socket
 import threading
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
 import click
 
+from hotplug.cli.autoscale_report import show_plan
 from hotplug.cli.logs import configure_logging
-from hotplug.cli.options import DURATION
-from hotplug.cli.render import say
 from hotplug.cli.resize import load_hypervisors
 from hotplug.cluster.api import Api
 from hotplug.cluster.kubeconfig import admin_kubeconfigs
 from hotplug.daemon.endpoint import Endpoint
 from hotplug.model.quantity import format_binary, parse_memory
-from hotplug.model.settings import Settings, split_address
-from hotplug.model.text import counted, some
-from hotplug.planning.autoscaling.plan import Plan
-from hotplug.planning.autoscaling.snapshot import Explain, Policy, Resize
+from hotplug.model.settings import Duration, Settings, split_address
+from hotplug.planning.autoscaling.snapshot import Policy
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.loop import Autoscaler, Timing
 from hotplug.resize.autoscale.preview import preview
 from hotplug.resize.config import DEFAULT_PATH
 
 _DEFAULTS = Policy()
+_UTILIZATIONS = (0, *range(10, 96))
 
 
 def _reserve(text: str) -> int:
     return 0 if text.strip() == "0" else parse_memory(text)
+
+
+def _shrink_after(text: str) -> float:
+    if text.strip().lower() == "never":
+        return math.inf
+    try:
+        return Duration.parse(text)
+    except ValueError as error:
+        raise ValueError(f"{error} To only grow, write never.") from None
+
+
+def _utilization(text: str) -> int:
+    digits = str(text).strip().removesuffix("%")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 4 and int(digits) in _UTILIZATIONS):
+        raise ValueError(f'"{text}" is not a target. Write a whole percentage from 10 to 95, or 0 for none.')
+    return int(digits)
 
 
 def _address(text: str) -> str:
@@ -46,9 +60,18 @@ def _address(text: str) -> str:
 @click.command(context_settings={"show_default": True})
 @click.option(
     "--shrink-after",
-    type=DURATION,
+    type=_shrink_after,
+    metavar="DURATION",
     default=f"{_DEFAULTS.shrink_after / 60:g}m",
-    help="How long a node must have been too large.",
+    help="How long a node must have been too large. With never, nodes only grow.",
+)
+@click.option(
+    "--target-memory-utilization",
+    "target_utilization",
+    type=_utilization,
+    default=str(_DEFAULTS.target_utilization),
+    metavar="PERCENT",
+    help="A node grows to keep its memory in use under this. With 0, use grows nothing.",
 )
 @click.option(
     "--headroom",
@@ -79,6 +102,7 @@ def _address(text: str) -> str:
     help="The most resizes begun in an hour. By default 12 for each annotated node, and at least 120.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the decisions of one pass, and change nothing.")
+@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="Of --dry-run.")
 @click.option("--hypervisors", "file", metavar="FILE", help=f"By default, {DEFAULT_PATH}.")
 @click.option("--kubeconfig", metavar="FILE", help="Credentials, if not those that kubectl uses.")
 @click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
@@ -94,6 +118,7 @@ def command(
     *,
     shrink_after: float,
     dry_run: bool,
+    output: str,
     file: str | None,
     kubeconfig: str | None,
     context: str | None,
@@ -101,18 +126,19 @@ def command(
     metrics_address: str,
     **limits: int,
 ) -> None:
-    """Grow nodes for pods that wait for room, and give idle capacity back.
+    """Grow nodes for pods that wait or run short of memory, and give idle capacity back.
 
     It resizes only nodes with a hotplug.internal/max-cpus or hotplug.internal/max-memory annotation,
     and never evicts a pod.
     """
+    if output == "json" and not dry_run:
+        raise click.UsageError("-o json is the format of --dry-run. Add that flag, or leave -o out.")
     policy, hypervisors = Policy(shrink_after=shrink_after, **limits), load_hypervisors(file)
     configure_logging(Settings())
     with ExitStack() as stack:
         api = stack.enter_context(closing(Api(admin_kubeconfigs(kubeconfig), context=context)))
         if dry_run:
-            for line in _describe(preview(api, hypervisors, policy), policy):
-                say(line)
+            show_plan(preview(api, hypervisors, policy), json=output == "json")
             return
         identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
         election = Election(api, namespace=lease_namespace, identity=identity)
@@ -125,26 +151,3 @@ def command(
             # In a thread, as the interrupted one may hold the very lock that `stop` needs.
             signal.signal(ending, lambda *_: threading.Thread(target=autoscaler.stop).start())
         autoscaler.run()
-
-
-def _describe(plan: Plan, policy: Policy) -> Iterator[str]:
-    resizes = [step for step in plan.steps if isinstance(step, Resize)]
-    for step in resizes:
-        move = f"from {step.attempt.start} to {step.attempt.to}"
-        if step.resumed:
-            yield f"{step.node} is being resized {move}."
-        elif step.pods:
-            yield f"{step.node} would grow {move}, for {some([pod.label for pod in step.pods])}."
-        else:
-            minutes = policy.shrink_after / 60
-            yield f"{step.node} would shrink {move}, if its requests stay so for {minutes:g} min."
-        if step.warning:
-            yield f"{step.node}: {step.warning.message}"
-    for each in plan.steps:
-        if isinstance(each, Explain):
-            subject = each.subject if isinstance(each.subject, str) else each.subject.label
-            yield f"{subject}: {each.event.message}"
-    for cause, count in sorted(plan.left_alone.items()):
-        yield f"Left alone: {counted(count, 'node')} {cause}."
-    nodes = counted(len(plan.demand), "annotated node")
-    yield f"{nodes}, {counted(len(resizes), 'resize')}. Nothing was changed."

@@ -20,7 +20,7 @@ from hotplug.ops.doctor.context import DoctorContext
 from hotplug.ops.install.release import leave_if_asked
 from hotplug.ops.plan import local_preview
 from hotplug.ops.status import with_kept_limits
-from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
+from hotplug.reconcile.shrinking import RangeWatcher
 from hotplug.reconcile.timers import SettleTimers
 
 log = structlog.get_logger()
@@ -84,17 +84,13 @@ def _cover_next_boot(context: DoctorContext) -> bool:
 
 
 def build_daemon(wiring: Wiring, *, dry_run: bool = False) -> Daemon:
-    timers, ranges, use = (
-        SettleTimers(wiring.settings),
-        RangeWatcher(wiring.sysroot),
-        UseWatcher(wiring.sysroot),
-    )
+    timers, ranges = SettleTimers(wiring.settings), RangeWatcher(wiring.sysroot)
 
     def examine() -> Examination:
         context = wiring.context()
-        readiness, saw_node = examine_from_daemon(context, ranges, use)
+        readiness, saw_node = examine_from_daemon(context, ranges)
         if not dry_run and _cover_next_boot(context):
-            readiness, saw_node = examine_from_daemon(wiring.context(), ranges, use)
+            readiness, saw_node = examine_from_daemon(wiring.context(), ranges)
         return with_kept_limits(readiness, wiring.observer), saw_node
 
     def plan(request: PlanRequest) -> Preview:

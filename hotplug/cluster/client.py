@@ -110,6 +110,10 @@ class Cluster:
             answer = self.api.request("PATCH", path, body=body, content_type=JSON_PATCH, as_user=as_user)
         return self.nodes.note(answer)
 
+    def annotate(self, annotations: Mapping[str, str]) -> None:
+        """For one that has a single writer and rests on nothing else. No conflict can delay it."""
+        self.nodes.note(self._send(NodePatch(annotations=annotations), resource_version=None))
+
     def dry_run(self, patch: NodePatch) -> Node:
         """The Node as the API server's admission would leave it."""
         return read_node(self._send(patch, resource_version=None, query=_DRY_RUN))

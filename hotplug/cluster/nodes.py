@@ -115,6 +115,7 @@ def read_node(raw: bytes) -> Node:
             if each.type in ("Ready", PENDING, UNPLUGGED)
         },
         condition_types=tuple(each.type for each in status.conditions or []),
+        pressure_changed=_pressure_changed(status.conditions or []),
         markers=frozenset(name for name in status.allocatable if name.startswith(MARKER_PREFIX)),
         unschedulable=wire.spec.unschedulable,
         cordoned_by_other=any(manager != FIELD_MANAGER for manager in cordoned_by),
@@ -125,6 +126,11 @@ def read_node(raw: bytes) -> Node:
         system_uuid=info.system_uuid,
         annotators=frozenset(name.partition("/")[0] for name in wire.metadata.annotations or ()),
     )
+
+
+def _pressure_changed(conditions: list[_Condition]) -> float:
+    changed = next((each.last_transition_time for each in conditions if each.type == "MemoryPressure"), None)
+    return changed.timestamp() if changed else 0
 
 
 def _parse(texts: dict[str, str]) -> NodeResources:

@@ -17,6 +17,7 @@ from hotplug.daemon.events import EventOutbox
 from hotplug.daemon.metrics import Metrics
 from hotplug.daemon.readiness import Examination, ReadinessLoop
 from hotplug.daemon.recorder import ErrorRecorder
+from hotplug.daemon.usage import UsageLoop
 from hotplug.daemon.witness import WitnessLoop
 from hotplug.host.sysroot import BusyError
 from hotplug.model.errors import HotplugError
@@ -72,6 +73,7 @@ class Loops:
         self.witness = WitnessLoop(
             observer.witness, self.guarded, self.machine.wake, metrics, dry_run=dry_run
         )
+        self.usage = UsageLoop(observer, self.guarded, dry_run=dry_run)
         self._machine = machine
         self._failures: dict[str, int] = {}
         self._unfinished = 0
@@ -85,6 +87,7 @@ class Loops:
         self._machine.cancel()
         for worker in (self.machine, self.containers.worker, self.readiness.worker, self.witness.worker):
             worker.stop()
+        self.usage.stop()
         self.containers.worker.join(1)
         self.machine.join(self._settings.api_timeout if self._machine.may_be_fenced else 1)
         try:
@@ -147,6 +150,7 @@ class Loops:
             and not state.stopped
         )
         self.readiness.notice(result.snapshot)
+        self.usage.notice(result.snapshot)
         # On a busy node the containers' pass would take the CPU from the proof. The lift wakes it at once.
         delay = self._settings.tick if node and node.awaits_witness else 0
         inputs = self._timers.containers_size, plan.sizes.kubelet_reported, node and node.paused

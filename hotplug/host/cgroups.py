@@ -1,7 +1,9 @@
 """The kubepods cgroup, and the pods' use of memory beneath it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from hotplug.host.probes import read_ids
 from hotplug.host.sysroot import HostError, Sysroot
@@ -9,7 +11,7 @@ from hotplug.host.systemd import Property, Systemd
 from hotplug.model.errors import HotplugError
 from hotplug.model.idset import IdSet
 from hotplug.model.kubelet import KubeletConfig
-from hotplug.model.machine import Kubepods
+from hotplug.model.machine import Kubepods, MemoryUse
 from hotplug.model.pod import Pod
 
 MOUNT = "/sys/fs/cgroup"
@@ -19,6 +21,8 @@ _NUMERIC_PROPERTIES = {
     "memory.swap.max": "MemorySwapMax",
     "cpu.weight": "CPUWeight",
 }
+_USE_FIELDS = re.compile(r"\n(anon|file|active_file|inactive_file|slab_reclaimable) ([0-9]+)")
+_POD_CGROUP = re.compile(r"(^|-)pod[0-9a-f]")
 _INFINITY = (1 << 64) - 1
 
 
@@ -39,6 +43,17 @@ def require_v2(sysroot: Sysroot) -> None:
 def read_limit(sysroot: Sysroot, name: str) -> int | None:
     """None is `max`."""
     return None if sysroot.read(name) == "max" else sysroot.read_number(name)
+
+
+def _read_stat(sysroot: Sysroot, path: str) -> Counter[str]:
+    text = sysroot.read_optional(f"{path}/memory.stat") or ""
+    return Counter({name: int(count) for name, count in _USE_FIELDS.findall("\n" + text)})
+
+
+def machine_use(sysroot: Sysroot) -> MemoryUse:
+    """As the kubelet counts it for the root, which has no memory.current: without the kernel's own."""
+    stat = _read_stat(sysroot, MOUNT)
+    return MemoryUse(max(0, stat["anon"] + stat["file"] - stat["inactive_file"]), stat["active_file"])
 
 
 class KubepodsGroup:
@@ -96,6 +111,24 @@ class KubepodsGroup:
                 if self._sysroot.exists(f"{path}/memory.current"):
                     raise
         return used
+
+    def use(self) -> MemoryUse:
+        return self._use(self.path)
+
+    def limited_pods(self) -> dict[str, tuple[MemoryUse, int]]:
+        """The use and the limit of each pod that has one, by the name of its cgroup."""
+        found = {}
+        for parent in (self.path, self._path("burstable")):
+            for name in filter(_POD_CGROUP.search, self._sysroot.names(parent)):
+                with suppress(HostError):  # it has just ended
+                    if limit := read_limit(self._sysroot, f"{parent}/{name}/memory.max"):
+                        found[name] = self._use(f"{parent}/{name}"), limit
+        return found
+
+    def _use(self, path: str) -> MemoryUse:
+        stat = _read_stat(self._sysroot, path)
+        working_set = max(0, self._sysroot.read_number(f"{path}/memory.current") - stat["inactive_file"])
+        return MemoryUse(working_set, stat["active_file"] + stat["slab_reclaimable"])
 
     def write(self, values: Mapping[str, str], systemd: Systemd) -> None:
         """Set cgroup files, and read them back."""

@@ -35,6 +35,7 @@ class _Fields(msgspec.Struct, rename="camel"):
     system_reserved: dict[str, _Scalar] = {}
     qos_reserved: dict[str, _Scalar] = {}
     eviction_hard: dict[str, _Scalar] = {}
+    eviction_soft: dict[str, _Scalar] = {}
     feature_gates: dict[str, bool] = {}
     reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
     reserved_memory: list[_ReservedMemory] = []
@@ -78,7 +79,7 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
     reserved_cpus = read("reservedSystemCPUs", IdSet.parse, str(fields.reserved_cpus), _MOST_CPUS)
     if reserved_cpus:
         reserved[CPU] = len(reserved_cpus) * 1000
-    gates = fields.feature_gates
+    gates, soft = fields.feature_gates, fields.eviction_soft.get("memory.available")
     return KubeletConfig(
         reserved=reserved,
         eviction={
@@ -86,6 +87,7 @@ def interpret(document: Mapping[str, Any], *, source: str) -> KubeletConfig:
             for signal, resource in _SIGNALS.items()
             if signal in fields.eviction_hard
         },
+        soft_memory_eviction=read("evictionSoft.memory.available", _threshold, str(soft)) if soft else None,
         ignore_eviction=fields.ignore_eviction,
         reserved_cpus=reserved_cpus,
         enforce_pods=fields.enforce_node_allocatable is None or "pods" in fields.enforce_node_allocatable,

@@ -63,6 +63,7 @@ _FIELDS: dict[str, tuple[str, Callable[[list[str]], object]]] = {
     "kube-reserved": ("kubeReserved", _pairs),
     "system-reserved": ("systemReserved", _pairs),
     "qos-reserved": ("qosReserved", _pairs),
+    "eviction-soft": ("evictionSoft", lambda values: _pairs(values, "<")),
     "eviction-hard": ("evictionHard", lambda values: _pairs(values, "<")),
     "feature-gates": ("featureGates", lambda values: {k: is_true(v) for k, v in _pairs(values).items()}),
     "reserved-cpus": ("reservedSystemCPUs", _last),

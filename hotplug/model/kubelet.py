@@ -48,6 +48,7 @@ class KubeletConfig:
     """kubeReserved plus systemReserved, by resource."""
     eviction: Mapping[str, Threshold] = field(default_factory=dict)
     """Hard thresholds, by the resource they guard."""
+    soft_memory_eviction: Threshold | None = None
     ignore_eviction: bool = False
     reserved_cpus: IdSet = NONE
     enforce_pods: bool = True

@@ -46,6 +46,17 @@ class Parts:
         return " and ".join(f"{noun}{'s' * (len(ids) > 1)} {ids}" for noun, ids in named if ids)
 
 
+@dataclass(frozen=True, slots=True)
+class MemoryUse:
+    working_set: int
+    cache: int = 0
+    """The part of it that the kernel could reclaim."""
+
+    @property
+    def without_cache(self) -> int:
+        return max(0, self.working_set - self.cache)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Kubepods:
     """The cgroup that holds every pod."""

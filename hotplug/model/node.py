@@ -12,6 +12,7 @@ from hotplug.model.node_resources import NodeResources
 from hotplug.model.request import REQUEST, Request, decode_request
 from hotplug.model.state import STATE, State, decode_state
 from hotplug.model.stored import Stored, decode, encode_over
+from hotplug.model.text import is_off
 
 PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
@@ -119,6 +120,8 @@ class Node:
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     condition_types: tuple[str, ...] = ()
     """Those of every writer's conditions, in their order."""
+    pressure_changed: float = 0
+    """When the kubelet's condition MemoryPressure last did."""
     markers: frozenset[str] = frozenset()
     unschedulable: bool = False
     cordoned_by_other: bool = False
@@ -138,7 +141,7 @@ class Node:
 
     @property
     def paused(self) -> bool:
-        return self.annotations.get(PAUSED, "false").strip().lower() not in ("false", "no", "off", "0")
+        return not is_off(self.annotations.get(PAUSED, "false"))
 
     @property
     def is_autoscaled(self) -> bool:

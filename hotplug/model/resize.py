@@ -97,6 +97,8 @@ class Wanted:
     memory: Amount | None = None
     only: Literal["grow", "shrink"] | None = None
     """The one direction allowed, for a size that was decided from an earlier look at the machine."""
+    urgent: bool = False
+    """Running pods need the memory, so it is plugged even while the Node cannot be raised."""
 
     @classmethod
     def exactly(
@@ -105,8 +107,14 @@ class Wanted:
         cpus: int | None = None,
         memory: int | None = None,
         only: Literal["grow", "shrink"] | None = None,
+        urgent: bool = False,
     ) -> "Wanted":
-        return cls(cpus=Amount(cpus) if cpus else None, memory=Amount(memory) if memory else None, only=only)
+        return cls(
+            cpus=Amount(cpus) if cpus else None,
+            memory=Amount(memory) if memory else None,
+            only=only,
+            urgent=urgent,
+        )
 
     @property
     def resources(self) -> frozenset[str]:

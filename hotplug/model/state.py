@@ -96,6 +96,13 @@ class Verdict(Stored, frozen=True, omit_defaults=False):
     cure: str = ""
 
 
+class PodsPerCore(Stored, frozen=True, kw_only=True):
+    """The kubelet's podsPerCore, under which more CPUs let a node run more pods, and its maxPods."""
+
+    count: Positive
+    most: Count
+
+
 class ResizeCapabilities(Stored, frozen=True, kw_only=True):
     verdict: Verdict
     policy: str = ""
@@ -103,8 +110,7 @@ class ResizeCapabilities(Stored, frozen=True, kw_only=True):
     range: SizeRange | None = None
     eviction_percent: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0
     """The share of any new memory that the kubelet would keep from pods."""
-    memory_in_use: Count = 0
-    """The most that the pods have used of late. Only on a Node that the autoscaler may shrink."""
+    pods_per_core: PodsPerCore | None = None
     movable_memory: bool = False
     """Whether new memory would go where it can leave again."""
     resizable: tuple[str, ...] | None = None

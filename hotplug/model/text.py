@@ -39,3 +39,7 @@ def some(names: Sequence[str], limit: int = 5) -> str:
     """The first few names: a condition or an event must stay short on a full node."""
     more = len(names) - limit
     return ", ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")
+
+
+def is_off(annotation: str) -> bool:
+    return annotation.strip().lower() in ("false", "no", "off", "0")

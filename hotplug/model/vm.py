@@ -8,6 +8,9 @@ from hotplug.model.idset import NONE, IdSet
 from hotplug.model.stored import Stored
 from hotplug.model.text import counted, human_bytes
 
+Host = tuple[str, str]
+"""A hypervisor, and the name of one of its hosts."""
+
 
 class HypervisorError(HotplugError):
     """A driver's call has failed. Unless it is a MachineError, the hypervisor as a whole is in trouble."""

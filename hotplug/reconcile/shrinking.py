@@ -1,6 +1,5 @@
 """What only a shrink needs to know, and how far the machine can be resized."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -9,7 +8,6 @@ from hotplug.cluster.api import ApiError
 from hotplug.cluster.budgets import shared_budgets
 from hotplug.cluster.client import Cluster
 from hotplug.cluster.policy import can_probe, in_force
-from hotplug.host.cgroups import KubepodsGroup
 from hotplug.host.layout import read_layout
 from hotplug.host.nominal import nominal_memory
 from hotplug.host.numa import read_topology
@@ -30,8 +28,6 @@ from hotplug.planning.restarts.reserved_cpus import packed
 from hotplug.planning.shrinking.memory import removable_bytes
 from hotplug.planning.sizes.nominal import rounded
 from hotplug.planning.snapshot import NodeSnapshot, ShrinkFacts
-
-_USE_SAMPLES, _USE_STEP = 12, 64 << 20
 
 
 def read_shrink_facts(
@@ -105,16 +101,3 @@ class RangeWatcher:
         if self._marks != (mark, mark):
             self._range, self._marks = read_range(sysroot, config), (self._marks[1], mark)
         return self._range
-
-
-class UseWatcher:
-    """For the daemon: the pods' peak working set. It seldom changes, as each change is a write."""
-
-    def __init__(self, sysroot: Sysroot) -> None:
-        self._sysroot = sysroot
-        self._samples: deque[int] = deque(maxlen=_USE_SAMPLES)
-
-    def read(self, config: KubeletConfig) -> int:
-        group = KubepodsGroup.find(self._sysroot, config)
-        self._samples.append(group.read().working_set if group else 0)
-        return -(-max(self._samples) // _USE_STEP) * _USE_STEP

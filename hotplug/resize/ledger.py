@@ -8,8 +8,8 @@ until a figure arrives that must include it.
 import threading
 from dataclasses import dataclass, field
 
-Host = tuple[str, str]
-"""A hypervisor, and the name of one of its hosts."""
+from hotplug.model.vm import Host
+
 _FIGURE_LAG = 20
 """Proxmox gathers its figures every 10 s."""
 
@@ -22,6 +22,8 @@ class _Account:
     """The figure from before the recent changes, less those changes."""
     changed_at: float = float("-inf")
     claims: dict[str, int] = field(default_factory=dict)
+    given_back: list[tuple[float, int]] = field(default_factory=list)
+    """When, and how much."""
 
     @property
     def free(self) -> int:
@@ -39,12 +41,22 @@ class HostLedger:
             if asked_at >= account.reported_at:
                 account.reported, account.reported_at = free, asked_at
             if not account.claims and asked_at > account.changed_at + _FIGURE_LAG:
-                account.counted = None
+                account.counted, account.given_back = None, []
 
     def free(self) -> dict[Host, int]:
         """Without the claims, for a planner that counts the growth under way by itself."""
         with self._lock:
             return {host: account.free for host, account in self._accounts.items()}
+
+    def returning(self, now: float) -> dict[Host, int]:
+        """What has just been given back, and is not yet in the figure. It is promised only once it is."""
+        with self._lock:
+            return {
+                host: min(recent, account.counted - account.free)
+                for host, account in self._accounts.items()
+                if account.counted is not None
+                and (recent := sum(amount for at, amount in account.given_back if now - at < _FIGURE_LAG))
+            }
 
     def unclaimed(self, host: Host) -> tuple[int | None, bool]:
         """What a growth could claim, and whether another growth there is under way."""
@@ -75,3 +87,5 @@ class HostLedger:
             account = self._accounts.get(host)
             if account and account.claims.pop(claimant, None) is not None and account.counted is not None:
                 account.counted, account.changed_at = account.counted - taken, now
+                if taken < 0:
+                    account.given_back.append((now, -taken))

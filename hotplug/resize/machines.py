@@ -109,8 +109,10 @@ class MachineCache:
         except HotplugError as error:
             return error
 
-    def read(self, node: str, found: Found, *, version: object, refresh: bool = True) -> LastReading:
-        """The machine as it was last read. It is read again whenever `version` changes."""
+    def read(
+        self, node: str, found: Found, *, version: object, refresh: bool = True, max_age: float = math.inf
+    ) -> LastReading:
+        """The machine as it was last read. It is read again when `version` changes, or after `max_age`."""
         poller = self._pollers[found.hypervisor]
         with self._lock:
             entry = self._entries[node]
@@ -119,7 +121,8 @@ class MachineCache:
                 entry.version = version, self._clock.uptime()
             since = entry.version[1]
             if refresh:
-                poller.ask(answer, lambda driver: driver.read(found.machine), since=since)
+                wanted = max(since, self._clock.uptime() - max_age)
+                poller.ask(answer, lambda driver: driver.read(found.machine), since=wanted)
             fails = answer.error is not None or poller.hangs(answer)
             return LastReading(answer.value, is_current=answer.asked_at >= since, fails=fails)
 

@@ -80,9 +80,13 @@ class Pods:
                 self._vacate(pod)
                 self._schedule()
 
-    def set_memory_use(self, name: str, size: Amount, *, inactive_file: Amount = 0) -> None:
+    def set_memory_use(
+        self, name: str, size: Amount, *, inactive_file: Amount = 0, active_file: Amount = 0
+    ) -> None:
         with self._lock:
-            self._kubelet.runner.set_memory_use(self.get(name), parse_whole(size), parse_whole(inactive_file))
+            self._kubelet.runner.set_memory_use(
+                self.get(name), parse_whole(size), parse_whole(inactive_file), parse_whole(active_file)
+            )
 
     def set_ready(self, name: str, ready: bool = True) -> None:
         with self._lock:

@@ -42,8 +42,11 @@ autoscaler:
   hypervisorsSecret: ""
   # Its image has the hypervisors' libraries. By default it is image.repository with -autoscaler added.
   image: {repository: "", tag: "", digest: ""}
+  # Or never.
   shrinkAfter: 10m
-  # Percent.
+  # Percent. A node grows to keep its memory in use under this. With 0, use grows nothing.
+  targetMemoryUtilization: 75
+  # Percent, above the peak of requests.
   headroom: 20
   hostReserve: 2Gi
   maxConcurrent: 10

@@ -166,12 +166,12 @@ def decide(kubeconfig):
         "usual": {},
         "lifted": {"max_concurrent": len(nodes), "max_per_hour": len(nodes)},
     }.items():
-        demand, clock, cpu = {}, [], []
+        timers, clock, cpu = {}, [], []
         for _ in range(ROUNDS):
             began = time.monotonic(), time.process_time()
             snapshot = view.snapshot(time.time(), nodes, reader.read(nodes))
-            decided = plan(snapshot, Policy(**limit), demand)
-            demand = decided.demand
+            decided = plan(snapshot, Policy(**limit), timers)
+            timers = decided.timers
             clock.append(time.monotonic() - began[0])
             cpu.append(time.process_time() - began[1])
         timings[name] = {"clock": clock, "cpu": cpu}

@@ -172,7 +172,7 @@ class Week:
             running={each.name: each.attempt for each in guests if each.attempt},
         )
         decided = plan(snapshot, self.policy, self.demand)
-        self.demand = decided.demand
+        self.demand = decided.timers
         for step in decided.steps:
             match step:
                 case Resize():

@@ -97,7 +97,7 @@ def test_a_pod_binds_where_a_node_was_chosen_and_nowhere_if_none_was(api):
     view = ClusterView(api)
     view.refresh()
     nodes = view.nodes.items()
-    inventory = Inventory(machines={each.name: machine(each) for each in nodes if each.scaling})
+    inventory = Inventory(machines={each.name: machine(each) for each in nodes if each.policy})
     policy = Policy(max_concurrent=COUNT, max_per_hour=COUNT)
     steps = plan(view.snapshot(time.time(), nodes, inventory), policy, {}).steps
     chosen = {each.name: step for step in steps if isinstance(step, Resize) for each in step.pods}

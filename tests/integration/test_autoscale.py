@@ -79,6 +79,10 @@ def metric(autoscaler, name, **labels):
     return autoscaler.metrics.registry.get_sample_value(f"hotplug_autoscaler_{name}", labels)
 
 
+def usage(rig):
+    return json.loads(rig.api.annotations.get("hotplug.internal/usage", "{}"))
+
+
 @pytest.fixture
 def scaled(build):
     with ExitStack() as stack:
@@ -142,7 +146,7 @@ def test_a_guest_that_keeps_new_memory_is_announced_before_it_grows(build):
 
 def test_memory_in_use_is_not_given_back(scaled):
     pods = scaled.rig.pods
-    autoscaler = scaled.autoscaler(shrink_after=0.1)
+    autoscaler = scaled.autoscaler(shrink_after=0.1, target_utilization=0)
     pods.add(Pod("hungry", requests={"memory": "64Mi"}))
     pods.add(Pod("large", requests={"memory": "3Gi"}))
     scaled.wait_running("large")
@@ -151,27 +155,13 @@ def test_memory_in_use_is_not_given_back(scaled):
     pods.delete("large")
 
     def declined_or_foreseen():
-        foreseen = scaled.rig.state()["readiness"].get("memory_in_use", 0) >= 3 * GIB
+        foreseen = usage(scaled.rig).get("peak", 0) >= 3 * GIB
         return foreseen or metric(autoscaler, "resizes_total", direction="shrink", result="refused")
 
     scaled.rig.wait_for(declined_or_foreseen, 30)
     assert scaled.size == grown
     assert not pods.evictions
     assert not scaled.rig.node.kubelet.evicted
-
-
-def test_the_daemon_publishes_the_peak_of_use_only_where_it_may_be_shrunk(build):
-    def published():
-        return rig.state()["readiness"].get("memory_in_use")
-
-    rig = build(settings={"verdict_interval": "100ms"})
-    rig.pods.set_memory_use("web", "1000Mi")
-    rig.start()
-    assert published() is None
-    rig.api.annotate("hotplug.internal/max-memory", "8Gi")
-    rig.wait_for(lambda: published() == GIB)
-    rig.pods.set_memory_use("web", "100Mi")
-    rig.wait_for(lambda: published() == 128 << 20)
 
 
 def test_a_pod_that_arrives_in_mid_shrink_wins(scaled, logged):
@@ -299,15 +289,26 @@ def test_it_outlasts_an_outage_of_the_api_server(scaled, logged):
 def test_a_dry_run_prints_the_decisions_and_writes_nothing(scaled):
     scaled.rig.pods.add(BIG)
     scaled.rig.pods.add(Pod("huge", requests={"cpu": "9"}))
+    scaled.rig.wait_for(lambda: usage(scaled.rig))
     scaled.rig.stop()  # so that every request is the command's
     state = scaled.rig.state() | {"stopped": False}
     scaled.rig.api.annotate("hotplug.internal/state", json.dumps(state))
     scaled.rig.api.requests.clear()
     assert hotplug("autoscale", "--dry-run", *scaled.flags).stdout.splitlines() == [
         "sim would grow from 2 CPUs and 2 GiB to 3 CPUs and 3.12 GiB, for default/big.",
+        "  DEMAND           CPUS    MEMORY  DECIDES",
+        "  requests            1  1.08 GiB",
+        "  minimum             2     2 GiB",
+        "  peak memory use     -   456 MiB",
+        "  waiting pods        3  3.12 GiB  CPUs and memory",
         "default/huge: No node can grow for this pod: 1 node limited by max-cpus.",
-        "1 annotated node, 1 resize. Nothing was changed.",
+        "1 autoscaled node, 1 resize. Nothing was changed.",
     ]
+    report = json.loads(hotplug("autoscale", "--dry-run", "-o", "json", *scaled.flags).stdout)
+    [node], [event] = report["nodes"], report["events"]
+    assert node["desired_cpus"] == {"amount": 3, "decided_by": "waiting pods", "shrinks_in_seconds": None}
+    assert (node["resize"]["action"], node["resize"]["pods"]) == ("grow", ["default/big"])
+    assert (event["name"], event["reason"]) == ("default/huge", "NoNodeCanGrow")
     # The daemon's last probe of the policy may still be on its way.
     assert {method for method, url in scaled.rig.api.requests if "dryRun=All" not in url} == {"GET"}
     assert scaled.size == (2, 2 * GIB)
@@ -318,6 +319,8 @@ def test_a_dry_run_prints_the_decisions_and_writes_nothing(scaled):
     [
         ("--host-reserve 2GB", "Write 2G or 2Gi"),
         ("--shrink-after soon", "Write it like"),
+        ("--target-memory-utilization 0.75", "a whole percentage from 10 to 95"),
+        ("-o json", "the format of --dry-run"),
         ("--metrics-address nowhere", "is not an address"),
         ("--hypervisors /nonexistent", "List your hypervisors there"),
     ],

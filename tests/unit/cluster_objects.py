@@ -42,8 +42,16 @@ def node_status(cpus, memory, *, eviction_percent=0, pods=110, extra=None):
     }
 
 
+def usage(status, used=0, **more):
+    """A daemon's report, for a Node with that status. Unless it is given, the peak is the present use."""
+    figures = {"total": status["capacity"]["memory"], "allocatable": status["allocatable"]["memory"]}
+    report = {"version": 1, "boot": "b", "used": used} | {name: int(text) for name, text in figures.items()}
+    peak = more.pop("peak", used)
+    return json.dumps(report | {"peak": peak, "peak_without_cache": peak - more.get("cache", 0)} | more)
+
+
 def node(name, cpus=2, memory="4Gi", *, most=("8", "16Gi"), labels=None, spec=None, annotations=None, **more):
-    """`most` is its max-cpus and max-memory. `state` and `readiness` change what its daemon says."""
+    """`most` is its max-cpus and max-memory. `state`, `readiness` and `use` change what its daemon says."""
     size, ready = parse_whole(memory), more.pop("ready", True)
     # By default the daemon's heartbeat never grows old, however much time a test lets pass.
     pending = {"type": "HotPlugPending", "status": "False"}
@@ -58,6 +66,12 @@ def node(name, cpus=2, memory="4Gi", *, most=("8", "16Gi"), labels=None, spec=No
     state = {"version": 1, "boot": "b", "actual": extent, "accepted": extent, "seen": {}, "daemon": "1"}
     state |= {"overhead": KERNEL, "block_size": BLOCK, "readiness": readiness} | more.pop("state", {})
     ours = {"state": json.dumps(state), "max-cpus": most[0], "max-memory": most[1], **(annotations or {})}
+    status, use = (
+        node_status(cpus, size, **{k: v for k, v in more.items() if k != "use"}),
+        more.get("use", {}),
+    )
+    if use is not None:
+        ours["usage"] = usage(status, **use)
     return {
         "metadata": {
             "name": name,
@@ -65,7 +79,7 @@ def node(name, cpus=2, memory="4Gi", *, most=("8", "16Gi"), labels=None, spec=No
             "annotations": {OURS + key: text for key, text in ours.items() if text is not None},
         },
         "spec": spec or {},
-        "status": node_status(cpus, size, **more)
+        "status": status
         | {
             "conditions": [{"type": "Ready", "status": str(ready)}, pending],
             "nodeInfo": {"bootID": "b", "systemUUID": f"uuid-{name}", "kubeletVersion": "v1.34.3"},
@@ -111,17 +125,17 @@ def read(reader, objects):
 
 
 class World:
-    """Passes of the planner. Only the histories that they store, and the nodes' demand, carry over."""
+    """Passes of the planner. Only the histories that they store, and the timers, carry over."""
 
     def __init__(self, nodes, pods=(), *, machines=None, free_memory=None, **policy):
         self.nodes, self.pods = {each["metadata"]["name"]: each for each in nodes}, list(pods)
         self.machines, self.free_memory, self.policy = machines or {}, free_memory or {}, Policy(**policy)
         self.claims, self.volumes, self.classes, self.namespaces = [], [], [], []
-        self.now, self.running, self._demand = NOW, {}, {}
+        self.now, self.running, self._timers = NOW, {}, {}
 
     def snapshot(self):
         nodes = read(read_cluster_node, self.nodes.values())
-        managed = [each for each in nodes if each.scaling and each.scaling.node]
+        managed = [each for each in nodes if each.policy and each.scaling.node]
         return Snapshot(
             now=self.now,
             nodes=nodes,
@@ -141,8 +155,8 @@ class World:
     def plan(self, *, after=0):
         """Gives the size in CPUs and GiB of each node that begins a resize."""
         self.now += after
-        self.last = plan(replace(self.snapshot(), running=dict(self.running)), self.policy, self._demand)
-        self._demand = self.last.demand
+        self.last = plan(replace(self.snapshot(), running=dict(self.running)), self.policy, self._timers)
+        self._timers = self.last.timers
         for step in self.steps(Store):
             self.annotations(step.node)[f"{OURS}autoscaler"] = encode(step.history)
         for step in self.steps(Resize):
@@ -153,6 +167,17 @@ class World:
 
     def annotations(self, name):
         return self.nodes[name]["metadata"]["annotations"]
+
+    def use(self, name, used, **more):
+        self.annotations(name)[f"{OURS}usage"] = usage(self.nodes[name]["status"], used, **more)
+
+    def desired(self, name):
+        """For the CPUs and for the memory in GiB: the amount, and the demand that has decided it."""
+        desired = self.last.sizings[name].desired
+        return (desired.cpus.amount, desired.cpus.demand), (
+            desired.memory.amount / GIB,
+            desired.memory.demand,
+        )
 
     def abandon(self, name, **status):
         """Leave a node's resize as a leader that dies in the middle of it would."""

@@ -150,17 +150,18 @@ def test_an_unfinished_unplug_is_picked_up_after_the_backoff_and_holds_no_pod_me
     assert [(step.node, step.resumed) for step in world.steps(Resize)] == [("a", True)]
 
 
-def test_a_burst_of_use_counts_as_a_request_does():
-    def using(amount):
-        world.nodes["a"] = node("a", 8, "16Gi", annotations=kept, readiness={"memory_in_use": amount})
-
-    world = large()
-    kept = FLOOR | {"autoscaler": world.nodes["a"]["metadata"]["annotations"][f"{OURS}autoscaler"]}
-    using(4 * GIB)
-    assert world.plan(after=300) == {}
-    using(0)
-    assert world.plan(after=1) == {}
-    assert world.plan(after=300) == {"a": (1, 5.375)}  # 4 GiB and a quarter, and the 380 MiB
+@pytest.mark.parametrize(
+    ("target", "size"),
+    [
+        (75, 6.25),  # 4 GiB are 75% of 5.33, and a tenth more keeps the next byte from growing it again
+        (0, 5.375),  # with no target, use counts as a request does: 4 GiB and a quarter
+    ],
+)
+def test_the_peak_of_use_is_kept_with_room_above_it(target, size):
+    world = large(target_utilization=target)
+    world.use("a", 0, peak=4 * GIB)
+    assert world.plan(after=600) == {"a": (1, size)}
+    assert world.desired("a") == ((1, "requests"), (size, "peak memory use"))
 
 
 def test_growths_do_not_use_up_the_shrinks_share_of_the_hour():

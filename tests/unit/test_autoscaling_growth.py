@@ -7,7 +7,19 @@ import pytest
 from hotplug.model.resize import ResizeReason, Wanted
 from hotplug.model.vm import Range
 from hotplug.planning.autoscaling.snapshot import Resize
-from tests.unit.cluster_objects import GIB, HOSTNAME, NOW, OURS, REQUIRED, ZONE, World, container, node, pod
+from tests.unit.cluster_objects import (
+    GIB,
+    HOSTNAME,
+    NOW,
+    OURS,
+    REQUIRED,
+    ZONE,
+    World,
+    container,
+    node,
+    pod,
+    stamp,
+)
 
 SIDECAR = {"restartPolicy": "Always"}
 PORT = {"containers": [container("main", "2", ports=[{"containerPort": 80, "hostPort": 80}])]}
@@ -19,6 +31,12 @@ def term(app, key=HOSTNAME, **more):
 
 def affinity(kind, *terms):
     return {"affinity": {kind: {REQUIRED: list(terms)}}}
+
+
+def leaving(name, cpu=None, memory=None, *, on="a", within=30):
+    made = pod(name, cpu, memory, on=on)
+    made["metadata"]["deletionTimestamp"] = stamp(NOW + within)
+    return made
 
 
 def spread(app, **more):
@@ -128,7 +146,12 @@ def test_the_higher_priority_gets_the_last_room():
             pod("p", "2"),
             "being resized",
         ),
-        (node("a"), [pod("first", "1", status={"nominatedNodeName": "a"})], pod("p", "2"), "preemption"),
+        (
+            node("a"),
+            [leaving("victim"), pod("first", "1", priority=1, status={"nominatedNodeName": "a"})],
+            pod("p", "2"),
+            "preemption",
+        ),
     ],
 )
 def test_a_pod_that_no_growth_would_help_moves_nothing_and_is_told_why(only, more, waiting, cause):
@@ -339,11 +362,11 @@ def test_the_hourly_limit_is_read_from_the_nodes():
 def test_growth_that_cannot_be_undone_is_announced_once(only, facts, why):
     world = World([only], [pod("p", memory="5Gi")], machines={"a": facts})
     world.plan()
-    assert why in world.steps(Resize)[0].warning.message
+    assert why in world.steps(Resize)[0].events[0].message
     world.end("a")
     world.pods = [pod("larger", memory="9Gi")]
     assert world.plan(after=1)
-    assert world.steps(Resize)[0].warning is None
+    assert world.steps(Resize)[0].events == ()
 
 
 @pytest.mark.parametrize(

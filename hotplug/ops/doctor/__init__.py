@@ -11,13 +11,12 @@ from hotplug.host.zones import read_kernel_zone
 from hotplug.model.errors import HotplugError
 from hotplug.model.hints import for_pod
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.node import MAX_MEMORY
-from hotplug.model.state import ResizeCapabilities, Verdict
+from hotplug.model.state import PodsPerCore, ResizeCapabilities, Verdict
 from hotplug.ops.doctor import cluster, fence, kubelet, machine, pod, runtime, service, shrinking
 from hotplug.ops.doctor.context import DoctorContext, UnknownError
 from hotplug.ops.doctor.findings import Check, Finding, fail, skip, verdict_of
 from hotplug.planning.sizes.rules import managed_statically
-from hotplug.reconcile.shrinking import RangeWatcher, UseWatcher
+from hotplug.reconcile.shrinking import RangeWatcher
 
 __all__ = ["Check", "Verdict", "examine", "examine_from_daemon", "verdict_of"]
 
@@ -71,22 +70,21 @@ def examine(context: DoctorContext) -> list[Check]:
     return [Check(name, found[name]) for name in checks]
 
 
-def examine_from_daemon(
-    context: DoctorContext, ranges: RangeWatcher, use: UseWatcher
-) -> tuple[ResizeCapabilities, bool]:
+def examine_from_daemon(context: DoctorContext, ranges: RangeWatcher) -> tuple[ResizeCapabilities, bool]:
     """Only what the verdict depends on, and whether the Node could be read."""
     context.watching = True
     names = (name for name in _CHECKS if name not in (*_NO_PART_IN_VERDICT, "daemon"))
     checks = [Check(name, _make(_CHECKS[name], context)) for name in names]
     verdict = verdict_of(checks)
     verdict = structs.replace(verdict, cure=for_pod(verdict.cure, context.settings.pod))
-    limits, percent, movable, in_use = None, 0.0, False, 0
+    limits, percent, movable, per_core = None, 0.0, False, None
     with suppress(HotplugError):  # the verdict says what cannot be read
         config = context.kubelet.config
         if not config.ignore_eviction and MEMORY in config.eviction:
             percent = config.eviction[MEMORY].percent
         limits, movable = ranges.read(config), shrinking.adds_movable_memory(context)
-        in_use = use.read(config) if MAX_MEMORY in context.node.annotations else 0
+        if config.pods_per_core > 0:
+            per_core = PodsPerCore(count=config.pods_per_core, most=config.max_pods)
     boot_memory, kernel_zone = None, None
     with suppress(HotplugError):
         kernel_zone = read_kernel_zone(context.sysroot, context.settings)
@@ -98,7 +96,7 @@ def examine_from_daemon(
         range=limits,
         resizable=_resizable(checks, context),
         eviction_percent=percent,
-        memory_in_use=in_use,
+        pods_per_core=per_core,
         movable_memory=movable,
         boot_memory=boot_memory,
         kernel_zone=kernel_zone,

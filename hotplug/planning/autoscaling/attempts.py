@@ -12,6 +12,7 @@ def wanted_by(attempt: Attempt) -> Wanted:
         cpus=attempt.to.cpus if attempt.to.cpus != attempt.start.cpus else None,
         memory=attempt.to.memory if attempt.to.memory != attempt.start.memory else None,
         only="grow" if attempt.grows else "shrink",
+        urgent=attempt.urgent,
     )
 
 
@@ -25,8 +26,8 @@ def left_behind(info: NodeInfo) -> Attempt | None:
         start, to = Size.of(record.status.before), Size.of(record.spec.target)
     # The node may have written the record itself.
     to = Size(
-        min(to.cpus, max(info.scaling.cpus.most or 0, machine.size.cpus)),
-        min(to.memory, max(info.scaling.memory.most or 0, machine.size.memory)),
+        min(to.cpus, max(info.most_cpus, machine.size.cpus)),
+        min(to.memory, max(info.most_memory, machine.size.memory)),
     )
     cpu, memory = record.status.allocatable or (info.offered_cpu, info.offered_memory)
     more_cpu, more_memory = info.gain(start, to)

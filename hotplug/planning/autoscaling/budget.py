@@ -2,14 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from hotplug.model.resize import ResizeReason
+from hotplug.model.vm import Host
+from hotplug.planning.autoscaling import nodeinfo
 from hotplug.planning.autoscaling.history import HOUR, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
 
+HOST_IS_SHORT = "on a host that is short of memory"
+_UNLIMITED = 1 << 62
 _FAILING_TOGETHER = 3
 """So many of a hypervisor's nodes must fail in the hypervisor before it is in backoff itself."""
+
+
+class Ceiling(NamedTuple):
+    amount: int
+    cause: str
 
 
 class Budget:
@@ -18,6 +28,7 @@ class Budget:
         self._free = {
             host: free - policy.host_reserve for host, free in snapshot.inventory.free_memory.items()
         }
+        self.short_hosts: set[Host] = set()
         self.hourly_limit = policy.hourly_limit(len(infos))
         self._under_way: Counter[str] = Counter()
         self._running = self._shrinking = self.last_hour = self._shrinks_last_hour = 0
@@ -34,21 +45,51 @@ class Budget:
                 failing[hypervisor] += 1
             if attempt and info.counted_on and not attempt.ended:
                 self._count(hypervisor, shrinks=not attempt.grows)
-            self._spend(info, _memory_to_come(info, now))
+            self.spend(info, _memory_to_come(info, now))
         # A slow resize gives up its slot. But where all are slow, more of them would only make that worse.
         slow = sum(attempt.slow for attempt in snapshot.running.values())
         self._running += max(0, slow - policy.max_concurrent)
         self.in_backoff = {name for name, count in failing.items() if name and count >= _FAILING_TOGETHER}
         """Hypervisors."""
 
-    def obstacle(self, info: NodeInfo, size: Size) -> str:
-        """Why this node cannot grow that far."""
+    def obstacle(self, info: NodeInfo, size: Size, *, obtainable: int = 0) -> str:
+        """Why this node cannot grow that far, even if its host gets `obtainable` back."""
         assert info.size
-        return self.host_obstacle(info, size.memory - info.size.memory) or self.rate_limit_reason(info)
+        more = size.memory - info.size.memory
+        return self.host_obstacle(info, more, obtainable=obtainable) or self.rate_limit_reason(info)
 
-    def host_obstacle(self, info: NodeInfo, more: int) -> str:
-        short = more and info.machine and more > self._free.get(info.machine.host, more)
-        return "on a host that is short of memory" if short else ""
+    def ceilings(self, info: NodeInfo, *, of_host: bool = True) -> tuple[Ceiling, Ceiling]:
+        """The most CPUs and the most memory that the node may get, for a demand that takes what it can."""
+        assert info.machine
+        assert info.size
+        limits = info.machine.limits
+        cpus = [Ceiling(info.most_cpus, nodeinfo.MAX_CPUS), Ceiling(limits.cpus.most, nodeinfo.CPU_CEILING)]
+        most_memory = info.policy.memory.most if info.is_short_of_memory else info.most_memory
+        memory = [
+            Ceiling(most_memory or 0, nodeinfo.MAX_MEMORY),
+            Ceiling(limits.memory.most, nodeinfo.MEMORY_CEILING),
+        ]
+        if of_host:
+            memory.append(Ceiling(info.size.memory + max(0, self.host_room(info)), HOST_IS_SHORT))
+        return min(cpus), min(memory)
+
+    def host_room(self, info: NodeInfo) -> int:
+        """It is negative once memory has been promised that donors have yet to give back."""
+        return self._free.get(info.machine.host, _UNLIMITED) if info.machine else _UNLIMITED
+
+    def is_short(self, info: NodeInfo, size: Size) -> bool:
+        assert info.size
+        return bool(self.host_obstacle(info, size.memory - info.size.memory))
+
+    def host_obstacle(self, info: NodeInfo, more: int, *, obtainable: int = 0) -> str:
+        if not more or more <= (room := self.host_room(info)):
+            return ""
+        self.note_short_host(info)
+        return HOST_IS_SHORT if more > room + obtainable else ""
+
+    def note_short_host(self, info: NodeInfo) -> None:
+        assert info.machine
+        self.short_hosts.add(info.machine.host)
 
     def rate_limit_reason(self, info: NodeInfo) -> str:
         """Why no resize of this node can begin now, unless it has one already."""
@@ -75,11 +116,18 @@ class Budget:
             slots -= 1
         return "held by the limit of resizes under way" if self._running >= slots else ""
 
+    def grow(self, info: NodeInfo, size: Size) -> None:
+        """For a pod, which needs all of it. If the host lacks that for now, the growth waits."""
+        if self.is_short(info, size):
+            info.await_host()
+        self.note(info, size)
+        info.grow(size)
+
     def note(self, info: NodeInfo, size: Size) -> None:
         """Before the node is given that size."""
         assert info.machine
         assert info.size
-        self._spend(info, max(0, size.memory - info.size.memory))
+        self.spend(info, max(0, size.memory - info.size.memory))
         if not (info.grows or info.attempt):
             shrinks = size.cpus < info.size.cpus or size.memory < info.size.memory
             self._count(info.machine.hypervisor, shrinks=shrinks)
@@ -91,7 +139,7 @@ class Budget:
         self._running += 1
         self._shrinking += shrinks
 
-    def _spend(self, info: NodeInfo, memory: int) -> None:
+    def spend(self, info: NodeInfo, memory: int) -> None:
         if info.machine and (host := info.machine.host) in self._free:
             self._free[host] -= memory
 

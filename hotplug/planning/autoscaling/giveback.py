@@ -1,76 +1,130 @@
-"""When a node has been larger than its pods need for long enough, and what size it returns to."""
+"""From a node's demands to its one desired size, and to when each resource may fall to that.
 
-from dataclasses import dataclass
-from math import ceil
+Each resource has a timer of its own, so CPUs that come and go do not keep idle memory from going back.
+"""
 
-from hotplug.planning.autoscaling.history import Size
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hotplug.model.peaks import Peak, slide
+from hotplug.planning.autoscaling import skipping
+from hotplug.planning.autoscaling.demands import REQUESTS, SPARE
+from hotplug.planning.autoscaling.history import Desired, Goal, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
-from hotplug.planning.autoscaling.snapshot import Policy
+from hotplug.planning.autoscaling.snapshot import Attempt, Demand
 from hotplug.planning.resizing import limits as resize_limits
-from hotplug.planning.resizing.limits import round_cpus, round_memory
 
-_Peaks = tuple[tuple[int, float], ...]
-"""Amounts in falling order, each with the last time that it was requested. The last is the present one."""
+_FOLLOW_PODS = (REQUESTS, SPARE)
+"""These demands count by their peak. The daemon keeps the peak of use, and the others have none."""
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """A node's requests and use of late. It is not stored, so a new leader only shrinks later."""
-
+class Timer(NamedTuple):
     since: float
-    size: Size | None
-    cpu: _Peaks
-    memory: _Peaks
+    amount: int
+    """What the machine has had since then."""
+    peaks: tuple[Peak[str], ...]
 
 
-def observe(old: Demand | None, info: NodeInfo, now: float, policy: Policy) -> Demand:
-    """Any resize, and any time in which the node is left alone, starts the wait again."""
-    if (
-        old is None
-        or info.skip_reason
-        or info.attempt
-        or old.size != info.base
-        or old.since < info.history.ended
-    ):
-        old = Demand(now, info.base, (), ())
-    start = now - info.history.idle_time(policy.shrink_after)
-    return Demand(
-        old.since,
-        old.size,
-        _slide(old.cpu, info.cpu, start, now),
-        _slide(old.memory, max(info.memory, info.scaling.memory_in_use), start, now),
+class Timers(NamedTuple):
+    """They are not stored, so a new leader only shrinks later. None starts at the next pass."""
+
+    cpus: Timer | None = None
+    memory: Timer | None = None
+    stored_at: float = -math.inf
+    """When the desired size was last written."""
+
+    def without(self, attempt: Attempt) -> "Timers":
+        start, to = attempt.start, attempt.to
+        return Timers(
+            self.cpus if start.cpus == to.cpus else None,
+            self.memory if start.memory == to.memory else None,
+            self.stored_at,
+        )
+
+
+def observe(old: Timers, info: NodeInfo, now: float) -> Timers:
+    """A resize of a resource starts its wait again. So does any time in which the node is left alone."""
+    if skipping.is_left_alone(info):
+        return Timers(stored_at=old.stored_at)
+    timers, history = old, info.history
+    if info.base and info.machine:
+        followed = [each for each in info.demands if each.name in _FOLLOW_PODS]
+        cpus = max(Peak(each.cpus, now, each.name) for each in followed)
+        memory = max(Peak(each.memory, now, each.name) for each in followed)
+        timers = Timers(
+            _advance(old.cpus, info.base.cpus, cpus, history.cpus.idle_time(info.shrink_after)),
+            _advance(old.memory, info.base.memory, memory, history.memory.idle_time(info.shrink_after)),
+            old.stored_at,
+        )
+    return timers.without(info.attempt) if info.attempt else timers
+
+
+def _advance(timer: Timer | None, amount: int, demand: Peak[str], wait: float) -> Timer:
+    if timer is None or timer.amount != amount:
+        return Timer(demand.at, amount, (demand,))
+    return Timer(timer.since, amount, slide(timer.peaks, demand, window=wait if wait < math.inf else 0))
+
+
+def desired_size(info: NodeInfo, timers: Timers) -> Desired:
+    assert info.machine
+    assert info.base
+    machine, base, history = info.machine, info.base, info.history
+    cpus = _goal(
+        [(each.cpus, each) for each in info.demands],
+        base.cpus,
+        timers.cpus,
+        wait=history.cpus.idle_time(info.shrink_after),
+        rounded=machine.round_cpus,
     )
-
-
-def _slide(peaks: _Peaks, amount: int, start: float, now: float) -> _Peaks:
-    # The amount seen last may have lasted until just now.
-    known = (*peaks[:-1], *((last, now) for last, _ in peaks[-1:]))
-    return (*(each for each in known if each[0] > amount and each[1] > start), (amount, now))
-
-
-def smaller_size(demand: Demand, info: NodeInfo, now: float, policy: Policy) -> Size | None:
-    machine, size, scaling, refusals = info.machine, info.size, info.scaling, info.history.refusals
-    if not (machine and size) or now - demand.since < info.history.idle_time(policy.shrink_after):
-        return None
-    first, factor = info.history.first or size, 1 + policy.headroom_percent / 100
-    cpus, memory, limits = size.cpus, size.memory, machine.limits
-    if scaling.cpus.most:
-        spare = max(0, info.offered_cpu - ceil(demand.cpu[0][0] * factor)) // 1000
-        cpus = min(cpus, max(cpus - spare, scaling.cpus.least or first.cpus, limits.cpus.least))
-    if scaling.memory.most:
-        spare = info.bytes_for(max(0, info.offered_memory - ceil(demand.memory[0][0] * factor)))
-        memory = min(memory, max(memory - spare, scaling.memory.least or first.memory, limits.memory.least))
-    if (cpus, memory) == (size.cpus, size.memory):
-        return None
-    # Only the node knows what memory is in use, and which CPUs are pinned. While it declines, ask for less.
-    less = size.memory - memory
-    wishes = ((cpus, less), (size.cpus, less // 2), (cpus, 0), (size.cpus, less // 4))
-    sizes = dict.fromkeys(
-        Size(round_cpus(count, machine.vm), round_memory(size.memory - amount, machine.vm, limits.block_size))
-        for count, amount in wishes
+    memory = _goal(
+        [(each.memory, each) for each in info.demands],
+        base.memory,
+        timers.memory,
+        wait=history.memory.idle_time(info.shrink_after),
+        rounded=machine.round_memory,
     )
-    smaller = [each for each in sizes if each != size]
-    return smaller[refusals % len(smaller)] if smaller else None
+    return Desired(cpus=cpus, memory=memory, blocked=info.blocked or skipping.lasting_reason(info))
+
+
+def _goal(
+    demands: Sequence[tuple[int, Demand]],
+    present: int,
+    timer: Timer | None,
+    *,
+    wait: float,
+    rounded: Callable[[int], int],
+) -> Goal:
+    if more := [(amount, each.name) for amount, each in demands if each.grows and amount > present]:
+        amount, name = max(more)
+        return Goal(rounded(amount), name)
+    if timer is None:
+        amount, name = max((amount, each.name) for amount, each in demands)
+        return Goal(rounded(min(amount, present)), name)
+    kept = max((amount, each.name) for amount, each in demands if each.name not in _FOLLOW_PODS)
+    due, name = timer.since + wait, kept[1]
+    for peak in timer.peaks:
+        amount, name = max((peak.amount, peak.cause), kept)
+        if amount < present and (smaller := rounded(amount)) < present:
+            return Goal(smaller, name, shrink_at=due if due < math.inf else None)
+        due = max(due, peak.at + wait)
+    return Goal(present, name)
+
+
+def size_due(info: NodeInfo, desired: Desired, now: float) -> Size | None:
+    """The smaller size, if a timer has run out."""
+    assert info.machine
+    assert info.size
+    size, history = info.size, info.history
+    cpus = desired.cpus.amount if desired.cpus.is_due(now) else size.cpus
+    memory = desired.memory.amount if desired.memory.is_due(now) else size.memory
+    # Only the node knows which CPUs are pinned, and which memory can leave. While it declines, ask for less.
+    if memory < size.memory and history.memory.refusals:
+        part = (size.memory - memory) >> history.memory.refusals % 3
+        if (larger := info.machine.round_memory(size.memory - part)) < size.memory:
+            memory = larger
+        cpus = size.cpus
+    return Size(cpus, memory) if (cpus, memory) != (size.cpus, size.memory) else None
 
 
 def why_one_way(info: NodeInfo, size: Size) -> str:

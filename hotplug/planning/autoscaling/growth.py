@@ -3,21 +3,24 @@
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from msgspec import structs
 
-from hotplug.planning.autoscaling.budget import Budget
+from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
 from hotplug.planning.autoscaling.filters import NodeFilters
 from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import BYTES_PER_MILLICORE, NodeInfo
+from hotplug.planning.autoscaling.nodes import PRESSURE_TAINT, ClusterNode
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
+from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
 
 _COMPARED = 16
 """Of the nodes that lack the least, so many are compared by their growth in the hypervisor's steps."""
+_LAST_RESORT = 1 << 62
 
 
 def urgency(pod: Pod) -> tuple[object, ...]:
@@ -43,9 +46,13 @@ class _Search:
 
 
 class Packer:
-    def __init__(self, snapshot: Snapshot, infos: Mapping[str, NodeInfo], budget: Budget) -> None:
-        self._snapshot, self._infos, self._budget = snapshot, infos, budget
-        self._filters = NodeFilters(snapshot.nodes)
+    def __init__(
+        self, snapshot: Snapshot, infos: Mapping[str, NodeInfo], budget: Budget, donors: Donors
+    ) -> None:
+        self._snapshot, self._infos, self._budget, self._donors = snapshot, infos, budget, donors
+        self._filters = NodeFilters([_as_it_will_be(node) for node in snapshot.nodes])
+        self._under_pressure = frozenset(node.name for node in snapshot.nodes if node.is_under_pressure)
+        self._freeing = [info for info in infos.values() if info.leaving_pods]
         self._managed = frozenset(name for name, info in infos.items() if info.managed)
         self._placed: list[Pod] = []
         self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[NodeInfo]]] = {}
@@ -60,7 +67,7 @@ class Packer:
         """With no more growth."""
         search, spec = self._search_for(pod), pod.spec
         return info.name in search.names and not (
-            any(info.lacks(spec.cpu, spec.memory)) or self._obstacle(search, spec, info)
+            any(info.lacks_for(spec)) or self._obstacle(search, spec, info)
         )
 
     def put(self, pod: Pod, info: NodeInfo) -> None:
@@ -71,9 +78,26 @@ class Packer:
             self._topology.add(self._placed[-1])
         if search.rules:
             search.rules.place(info.name)
-        if search.ranked:
-            search.ranked.remove(info)
-            insort(search.ranked, info, key=_shortfall(pod.spec))
+        if search.ranked is not None:
+            if info in search.ranked:
+                search.ranked.remove(info)
+            insort(search.ranked, info, key=self._rank_of(pod.spec))
+
+    def place_after_others(self, pod: Pod) -> NodeInfo | None:
+        """The node, if any, that will have room for the pod once its terminating pods have gone."""
+        spec = pod.spec
+        for info in self._freeing:
+            cpu, memory = info.lacks(spec.cpu, spec.memory)
+            if cpu > info.leaving_cpu or memory > info.leaving_memory or info.name in self._under_pressure:
+                continue
+            search, had_room = self._search_for(pod), not (cpu or memory or info.obstacle(spec))
+            if had_room or info.name not in search.names or info.obstacle(spec, leaving=info.leaving_pods):
+                continue
+            if not (search.rules and search.rules.obstacle(info.name)):
+                info.count_on_leaving(spec)
+                self.put(pod, info)
+                return info
+        return None
 
     def place(self, pod: Pod) -> NodeInfo | Counter[str]:
         """The pod's node, or else how many of those that may be resized each cause rules out."""
@@ -82,27 +106,42 @@ class Packer:
             return search.failure
         if search.ranked is None:
             self._rank(search, spec)
-        assert search.ranked is not None
+        choices, causes = self._choices(search, spec, with_donors=False)
+        if not choices and HOST_IS_SHORT in causes:
+            choices, causes = self._choices(search, spec, with_donors=True)
+        if not choices:
+            search.failure = search.excluded + search.unmovable + Counter(causes)
+            return search.failure
+        info, size = min(choices, key=_preference)
+        if size:
+            self._budget.grow(info, size)
+        self.put(pod, info)
+        info.placed.append(pod)
+        if info.awaits_host:
+            self._donors.make_room(info)
+        return info
+
+    def _choices(
+        self, search: _Search, spec: PodSpec, *, with_donors: bool
+    ) -> tuple[list[tuple[NodeInfo, Size | None]], list[str]]:
         causes: list[str] = []
         choices: list[tuple[NodeInfo, Size | None]] = []
-        for info in search.ranked:
-            outcome = self._try(search, spec, info)
+        for info in search.ranked or ():
+            obtainable = self._donors.obtainable(info) if with_donors and info.machine else 0
+            outcome = self._try(search, spec, info, obtainable)
             if not isinstance(outcome, str):
                 choices.append((info, outcome))
                 if len(choices) == _COMPARED:
                     break
             elif info.managed:
                 causes.append(outcome)
-        if not choices:
-            search.failure = search.excluded + search.unmovable + Counter(causes)
-            return search.failure
-        info, size = min(choices, key=_preference)
-        if size:
-            self._budget.note(info, size)
-            info.grow(size)
-        self.put(pod, info)
-        info.placed.append(pod)
-        return info
+        return choices, causes
+
+    def _rank_of(self, spec: PodSpec) -> Callable[[NodeInfo], int]:
+        shortfall, under_pressure = _shortfall(spec), self._under_pressure
+        if not under_pressure:
+            return shortfall
+        return lambda info: shortfall(info) + (_LAST_RESORT if info.name in under_pressure else 0)
 
     def _rank(self, search: _Search, spec: PodSpec) -> None:
         """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
@@ -123,17 +162,19 @@ class Packer:
             ranked += kept
             if cause:
                 search.unmovable[cause] = len(infos) - len(kept)
-        search.ranked = sorted(ranked, key=shortfall)
+        search.ranked = sorted(ranked, key=self._rank_of(spec))
 
-    def _try(self, search: _Search, spec: PodSpec, info: NodeInfo) -> Size | str | None:
+    def _try(self, search: _Search, spec: PodSpec, info: NodeInfo, obtainable: int) -> Size | str | None:
         """The size that makes room, None if there is room already, or the obstacle."""
-        cpu, memory = info.lacks(spec.cpu, spec.memory)
-        if cause := self._budget.host_obstacle(info, memory):  # it spares the rounding
+        cpu, memory = info.lacks_for(spec)
+        if cause := self._budget.host_obstacle(info, memory, obtainable=obtainable):  # it spares the rounding
             return cause
         size = info.size_with(cpu, memory) if cpu or memory else None
         if isinstance(size, str):
             return size
-        return self._obstacle(search, spec, info) or (size and self._budget.obstacle(info, size)) or size
+        if cause := self._obstacle(search, spec, info):
+            return cause
+        return (size and self._budget.obstacle(info, size, obtainable=obtainable)) or size
 
     def _obstacle(self, search: _Search, spec: PodSpec, info: NodeInfo) -> str:
         return info.obstacle(spec) or (search.rules.obstacle(info.name) if search.rules else "")
@@ -162,6 +203,13 @@ class Packer:
         return self._search
 
 
+def _as_it_will_be(node: ClusterNode) -> ClusterNode:
+    """Growth ends a node's memory pressure, though the kubelet keeps the taint for five minutes more."""
+    if not (node.policy and node.is_under_pressure):
+        return node
+    return replace(node, taints=tuple(each for each in node.taints if each != PRESSURE_TAINT))
+
+
 def _shortfall(spec: PodSpec) -> Callable[[NodeInfo], int]:
     """What a node lacks for the pod, as one figure."""
     cpu, memory = spec.cpu, spec.memory
@@ -173,7 +221,12 @@ def _shortfall(spec: PodSpec) -> Callable[[NodeInfo], int]:
     return of
 
 
-def _preference(choice: tuple[NodeInfo, Size | None]) -> tuple[int, bool, bool]:
-    """Among equals, spare a shrink, and then spare a resize."""
+def _preference(choice: tuple[NodeInfo, Size | None]) -> tuple[bool, int, bool, bool]:
+    """A node under pressure comes last. Among equals, spare a shrink, and then spare a resize."""
     info, size = choice
-    return info.cost(size) if size else 0, info.shrinking, info.grows != bool(size)
+    return (
+        info.node.is_under_pressure,
+        info.cost(size) if size else 0,
+        info.shrinking,
+        info.grows != bool(size),
+    )

@@ -1,25 +1,24 @@
 """What the autoscaler remembers of a node. It is on the Node, so that a new leader knows it too.
 
-It is history only. A resize that is under way has its own record.
+No decision rests on the desired size that is stored here: it is for `status`. A resize has its own record.
 """
 
 from typing import Annotated
 
 import msgspec
 
-from hotplug.model.hold import PREFIX
 from hotplug.model.resize import ResizeReason
-from hotplug.model.state import Positive
-from hotplug.model.stored import Stored, decode
+from hotplug.model.state import Count, Positive
+from hotplug.model.stored import Seconds, Stored, decode
 from hotplug.model.text import counted, human_bytes
+from hotplug.model.usage import HISTORY, UsageWatch
 from hotplug.model.vm import VmSize
 from hotplug.planning.resizing.options import Result
 
-HISTORY = f"{PREFIX}autoscaler"
 VERSION = 1
 HOUR = 3600
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 60, 1800
-_PAUSE = 5
+_PAUSE, _LONGEST_URGENT_BACKOFF = 5, 60
 _PASSING = (
     ResizeReason.NO_DAEMON,
     ResizeReason.DAEMON_STARTING,
@@ -48,6 +47,60 @@ class Size(Stored, frozen=True):
         return cls(size.cpus, size.memory_bytes)
 
 
+class Goal(Stored, frozen=True):
+    """The desired amount of one resource, as the hypervisor counts."""
+
+    amount: Count
+    demand: str
+    """The name of the demand that has decided it."""
+    shrink_at: Seconds | None = None
+    """When the machine will fall to it, if nothing changes."""
+
+    def is_due(self, now: float) -> bool:
+        return self.shrink_at is not None and self.shrink_at <= now
+
+
+class Desired(Stored, frozen=True, kw_only=True):
+    cpus: Goal
+    memory: Goal
+    blocked: str = ""
+    """Why the machine does not get that size. It completes the words "The node is"."""
+
+
+class Pace(Stored, frozen=True, kw_only=True):
+    """How the last shrinks of one resource have fared."""
+
+    asked: bool = False
+    """One is under way."""
+    refusals: Count = 0
+    """Those in a row that the node has declined."""
+    shrunk: Seconds = 0
+    """When the last was made, unless the resource has grown since."""
+    reverted_shrinks: Count = 0
+    """Those in a row that a growth soon reversed, as for a job that runs every quarter of an hour."""
+
+    def idle_time(self, shrink_after: float) -> float:
+        """How long the node must have had too much of it."""
+        return shrink_after * (1 << min(self.refusals + self.reverted_shrinks, 4))
+
+    def grown(self, now: float, shrink_after: float) -> "Pace":
+        if not self.shrunk:
+            return Pace(reverted_shrinks=self.reverted_shrinks)
+        is_soon = now - self.shrunk < self.idle_time(shrink_after)
+        return Pace(reverted_shrinks=self.reverted_shrinks + 1 if is_soon else 0)
+
+    def after(self, result: Result, now: float) -> "Pace":
+        if not self.asked:
+            return self
+        if result.status == "resized":
+            return Pace(shrunk=now, reverted_shrinks=self.reverted_shrinks)
+        return msgspec.structs.replace(self, asked=False, refusals=self.refusals + _was_declined(result))
+
+
+def _was_declined(result: Result) -> bool:
+    return result.status == "refused" and result.reason is ResizeReason.REFUSED
+
+
 class History(Stored, frozen=True, kw_only=True):
     version: int
     serial: int = 0
@@ -55,7 +108,8 @@ class History(Stored, frozen=True, kw_only=True):
     first: Size | None = None
     """The size at which the autoscaler first met the node."""
     ended: float = 0
-    """When the last resize did."""
+    ended_shrink: bool = False
+    """When the last resize did, and whether that was a shrink."""
     reason: str = ""
     """The ResizeReason for which that failed, if it did."""
     recent: tuple[float, ...] = ()
@@ -66,14 +120,15 @@ class History(Stored, frozen=True, kw_only=True):
     """The UIDs of pods that the node has room for, and of those that the scheduler left Pending even so."""
     failures: Annotated[int, msgspec.Meta(ge=0)] = 0
     """In a row."""
-    refusals: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """Shrinks in a row that the node has declined, as when its pods use more than they request."""
-    shrunk: float = 0
-    """When it last gave capacity back, unless it has grown since."""
-    reverted_shrinks: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(default=0, name="regrets")
-    """Shrinks in a row that a growth soon reversed, as for a job that runs every quarter of an hour."""
+    cpus: Pace = Pace()
+    memory: Pace = Pace()
     warned: bool = False
     """An Event has said that growth cannot be undone."""
+    cannot_grow: str = ""
+    """An Event has given this as the reason why the node gets no more memory for its use."""
+    desired: Desired | None = None
+    watch: UsageWatch | None = None
+    """The daemon reads this."""
 
     @property
     def backoff_until(self) -> float:
@@ -81,28 +136,43 @@ class History(Stored, frozen=True, kw_only=True):
             return self.ended + min(_FIRST_BACKOFF << min(self.failures - 1, 16), _LONGEST_BACKOFF)
         return self.ended + _PAUSE if self.reason in _PASSING else 0
 
-    def idle_time(self, shrink_after: float) -> float:
-        """How long the node must have been too large."""
-        return shrink_after * (1 << min(self.refusals + self.reverted_shrinks, 4))
+    @property
+    def urgent_backoff_until(self) -> float:
+        """Running pods cannot wait for minutes, and a failed shrink says little of a growth."""
+        if self.failures and self.ended_shrink:
+            return 0
+        pause = min(_PAUSE << min(self.failures, 16) >> 1, _LONGEST_URGENT_BACKOFF)
+        return min(self.backoff_until, self.ended + pause)
 
     def next(self, **changes: object) -> "History":
         return msgspec.structs.replace(self, serial=self.serial + 1, **changes)
 
-    def growth_begun(self, start: Size, now: float, shrink_after: float) -> "History":
-        reverted = self.reverted_shrinks
-        if self.shrunk:
-            reverted = reverted + 1 if now - self.shrunk < self.idle_time(shrink_after) else 0
+    def growth_begun(self, start: Size, to: Size, now: float, shrink_after: float) -> "History":
         return self.next(
-            first=self.first or start, recent=_with(self.recent, now), shrunk=0, reverted_shrinks=reverted
+            first=self.first or start,
+            recent=_with(self.recent, now),
+            cpus=self.cpus.grown(now, shrink_after) if to.cpus > start.cpus else self.cpus,
+            memory=self.memory.grown(now, shrink_after) if to.memory > start.memory else self.memory,
         )
 
-    def shrink_begun(self, start: Size, now: float) -> "History":
+    def donation_begun(self, start: Size, now: float) -> "History":
+        """The node may soon need that memory back, which is no reason to wait longer the next time."""
         shrinks = _with(self.recent_shrinks, now)
         return self.next(first=self.first or start, recent=_with(self.recent, now), recent_shrinks=shrinks)
 
+    def shrink_begun(self, start: Size, to: Size, now: float) -> "History":
+        return msgspec.structs.replace(
+            self.donation_begun(start, now),
+            cpus=msgspec.structs.replace(self.cpus, asked=to.cpus < start.cpus),
+            memory=msgspec.structs.replace(self.memory, asked=to.memory < start.memory),
+        )
+
     def after(self, result: Result, *, grows: bool, began: float, now: float) -> "History":
         """Once a resize has ended with that result."""
-        ended = self.next(ended=now, reason=result.reason or "")
+        ended = self.next(ended=now, ended_shrink=not grows, reason=result.reason or "")
+        if not grows:
+            paces = {"cpus": self.cpus.after(result, now), "memory": self.memory.after(result, now)}
+            ended = msgspec.structs.replace(ended, **paces)
         if result.reason in _PASSING and not result.unplug_unfinished:
             recent, shrinks = (
                 tuple(at for at in each if at != began) for each in (self.recent, self.recent_shrinks)
@@ -110,12 +180,9 @@ class History(Stored, frozen=True, kw_only=True):
             return msgspec.structs.replace(
                 ended, recent=recent, recent_shrinks=shrinks, failures=0, grown_for=()
             )
-        declined = not grows and result.status == "refused" and result.reason is ResizeReason.REFUSED
-        if result.status in ("failed", "refused") and not declined:
+        if result.status in ("failed", "refused") and (grows or not _was_declined(result)):
             return msgspec.structs.replace(ended, failures=self.failures + 1, grown_for=())
-        refusals = self.refusals + 1 if declined else 0
-        shrunk = now if result.status == "resized" and not grows else self.shrunk
-        return msgspec.structs.replace(ended, failures=0, refusals=refusals, shrunk=shrunk)
+        return msgspec.structs.replace(ended, failures=0)
 
 
 def _with(times: tuple[float, ...], now: float) -> tuple[float, ...]:

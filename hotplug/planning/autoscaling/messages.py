@@ -4,10 +4,15 @@ from collections import Counter
 
 from hotplug.model.fence import TAINT_KEY
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, Event
-from hotplug.model.text import counted
+from hotplug.model.text import counted, human_bytes
+from hotplug.model.usage import Usage
+from hotplug.planning.autoscaling.history import Size
+from hotplug.planning.autoscaling.pods import GROW_FOR
 from hotplug.planning.autoscaling.snapshot import Attempt
 
 GROWING, NOT_GROWING, PASSED_OVER = "NodeGrowing", "NoNodeCanGrow", "NodeGrewInVain"
+AWAITING = "WaitingForRoom"
+OPTED_OUT = Event(NOT_GROWING, f'No node grows for this pod: it is annotated {GROW_FOR}: "false".')
 WAITS_FOR_VOLUME = Event(NOT_GROWING, "No node grows for this pod: it waits for a volume, not for room.")
 HAS_RESOURCE_CLAIMS = Event(
     NOT_GROWING, "No node grows for this pod: hotplug cannot tell where its resource claims can be met."
@@ -29,6 +34,59 @@ def no_node(causes: Counter[str]) -> Event:
         return Event(NOT_GROWING, f"No node can grow: none has a {MAX_CPUS} or {MAX_MEMORY} annotation.")
     listed = "; ".join(f"{counted(count, 'node')} {cause}" for cause, count in sorted(causes.items()))
     return Event(NOT_GROWING, f"No node can grow for this pod: {listed}.")
+
+
+def not_offered(resource: str) -> Event:
+    message = (
+        f"No node grows for this pod: every node is short of {resource}, which none lists as allocatable. "
+        "If a DRA driver provides it, hotplug cannot tell where such resource claims can be met."
+    )
+    return Event(NOT_GROWING, message)
+
+
+def awaits_room(node: str) -> Event:
+    return Event(AWAITING, f"Node {node} will have room for this pod once its terminating pods have gone.")
+
+
+def awaits_relief(node: str) -> Event:
+    message = (
+        f"Node {node} can take this pod once the kubelet lifts its memory pressure taint, which it keeps for "
+        "five minutes by default."
+    )
+    return Event(AWAITING, message)
+
+
+def awaits_donors(node: str) -> Event:
+    return Event(
+        AWAITING, f"Node {node} will grow for this pod once others on its host have given idle memory back."
+    )
+
+
+def growing_for_use(usage: Usage, to: Size) -> Event:
+    rate = f", rising by {human_bytes(usage.rate)} a second" if usage.rate else ""
+    use = f"{human_bytes(usage.used)} of {human_bytes(usage.allocatable)} is in use{rate}"
+    return Event("GrowingForMemoryUse", f"The machine is growing to {human_bytes(to.memory)}: {use}.")
+
+
+def cannot_grow_for_use(cause: str, target_percent: int) -> Event:
+    message = (
+        f"Memory in use is passing {target_percent}% of what the node offers, and the node cannot grow: "
+        f"it is {as_state(cause)}. If use keeps rising, the kubelet will evict pods."
+    )
+    return Event("CannotGrowForMemoryUse", message, warning=True)
+
+
+def as_state(cause: str) -> str:
+    """A cause that completes "1 node", so that it completes "it is"."""
+    return f"a node {cause}" if cause.startswith("with ") else cause
+
+
+def donating(attempt: Attempt, to: str) -> Event:
+    idle = human_bytes(attempt.start.memory - attempt.to.memory)
+    return Event(
+        "SharingHostMemory",
+        f"Giving {idle} of idle memory back now, as its host is too short for {to} to grow.",
+    )
 
 
 def has_room(node: str) -> Event:

@@ -11,34 +11,35 @@ from hotplug.model.machine import CPU, MEMORY, ResourceList
 from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, UNPLUGGED, Node, Taint
 from hotplug.model.quantity import MIB, parse_memory, parse_milli
 from hotplug.model.resize import ResizeRecord, resize_record
-from hotplug.model.state import STATE, State
+from hotplug.model.state import STATE, PodsPerCore, State
 from hotplug.model.text import printable
-from hotplug.model.vm import NodeIdentity, VirtualMachine
-from hotplug.planning.autoscaling.history import HISTORY, NO_HISTORY, History, Size, decode_history
+from hotplug.model.usage import HISTORY, Usage, usage_of
+from hotplug.model.vm import Host, NodeIdentity, VirtualMachine
+from hotplug.planning.autoscaling.history import NO_HISTORY, History, Size, decode_history
 from hotplug.planning.autoscaling.pods import NODE_NAME, Labels
+from hotplug.planning.autoscaling.policy import Bounds, NodePolicy
 from hotplug.planning.resizing.eligibility import Eligibility, eligibility, parts_of, why_unusable
-from hotplug.planning.resizing.limits import Limits
+from hotplug.planning.resizing.limits import Limits, round_cpus, round_memory
 from hotplug.planning.resizing.matching import identity_of
 
 _RANGE = (MIN_CPUS, MAX_CPUS, MIN_MEMORY, MAX_MEMORY)
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+PRESSURE_TAINT = Taint("node.kubernetes.io/memory-pressure", "NoSchedule")
 _MEMORY_NOISE = 100 * MIB
-
-
-@dataclass(frozen=True, slots=True)
-class Bounds:
-    """A resource with no `most` is never moved."""
-
-    least: int | None = None
-    most: int | None = None
+_MOST_ROUNDINGS = 8
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Scaling:
-    """What is known only of a node that has a `max-cpus` or `max-memory` annotation."""
+    """What a Node and its daemon say about resizing it."""
 
-    cpus: Bounds = Bounds()
-    memory: Bounds = Bounds()
+    cpus: Bounds = field(default_factory=Bounds)
+    memory: Bounds = field(default_factory=Bounds)
+    """These two are the range in its annotations."""
+    usable: frozenset[str] = frozenset((CPU, MEMORY))
+    """The resources that its kubelet would follow."""
+    can_widen_kubepods: bool = True
+    """Running pods could use new memory, even if the Node cannot be raised for now."""
     error: str = ""
     """What is wrong with its annotations."""
     unreadable: bool = False
@@ -48,13 +49,20 @@ class Scaling:
     eligibility: Eligibility = field(default_factory=Eligibility)
     obstacle: str = ""
     """Why the autoscaler leaves it alone, though `hotplug resize` might not."""
+    cordoned: bool = False
+    is_shrinking: bool = False
     moving: bool = False
     """Its size is being changed, by whomever."""
     offline: frozenset[str] = frozenset()
     """The resources of which somebody has left parts offline. A growth would bring those up."""
     fenced: bool = False
     eviction_percent: float = 0
-    memory_in_use: int = 0
+    usage: Usage | None = None
+    overhead: int = 0
+    """How far MemTotal falls short of the machine's size."""
+    pressure_changed: float = 0
+    """When its condition MemoryPressure last did."""
+    pods_per_core: PodsPerCore | None = None
     movable_memory: bool = False
     free_slots: int | None = None
     node: Node | None = None
@@ -70,8 +78,14 @@ class ClusterNode:
     allocatable: ResourceList
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off. The fence is not among them, as it is lifted within seconds."""
-    scaling: Scaling | None = None
+    scaling: Scaling = field(default_factory=Scaling)
+    policy: NodePolicy | None = None
+    """A node without one is never resized."""
     identity: NodeIdentity | None = None
+
+    @property
+    def is_under_pressure(self) -> bool:
+        return PRESSURE_TAINT in self.taints
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -79,14 +93,26 @@ class Machine:
     hypervisor: str
     vm: VirtualMachine
     limits: Limits
+    _rounded: dict[int, int] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Trying each set of DIMMs is too slow for every pass."""
 
     @property
     def size(self) -> Size:
         return Size.of(self.vm.size)
 
     @property
-    def host(self) -> tuple[str, str]:
+    def host(self) -> Host:
         return self.hypervisor, self.vm.host
+
+    def round_cpus(self, count: int) -> int:
+        return round_cpus(count, self.vm)
+
+    def round_memory(self, amount: int) -> int:
+        if amount not in self._rounded:
+            if len(self._rounded) >= _MOST_ROUNDINGS:
+                self._rounded.clear()
+            self._rounded[amount] = round_memory(amount, self.vm, self.limits.block_size)
+        return self._rounded[amount]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -97,8 +123,10 @@ class Inventory:
     """By node. One that is still being asked about is left out."""
     problems: Mapping[str, str] = field(default_factory=dict)
     """By node: why it has no machine."""
-    free_memory: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    """By hypervisor and host, for those that tell."""
+    free_memory: Mapping[Host, int] = field(default_factory=dict)
+    """For the hosts that tell."""
+    returning_memory: Mapping[Host, int] = field(default_factory=dict)
+    """What has been given back, and is not yet in that figure."""
     unconfirmed: Set[str] = frozenset()
     """The nodes of which some hypervisor has not said whether it has a machine with their UUID too."""
     unreachable_hypervisors: frozenset[str] = frozenset()
@@ -112,12 +140,14 @@ def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
         for each in node.taints
         if each.effect != "PreferNoSchedule" and each.key not in (TAINT_KEY, _CORDON.key)
     )
+    scaling, is_annotated = _scaling(node, cordoned), node.is_autoscaled or _misspelt(node)
     return ClusterNode(
         name=node.name,
         labels={**node.labels, NODE_NAME: node.name},
         allocatable=allocatable,
         taints=(*taints, _CORDON) if cordoned else tuple(taints),
-        scaling=_scaling(node, cordoned) if node.is_autoscaled or _misspelt(node) else None,
+        scaling=scaling,
+        policy=NodePolicy(cpus=scaling.cpus, memory=scaling.memory) if is_annotated else None,
         identity=identity_of(node),
     )
 
@@ -142,10 +172,6 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
             cpus=cpus, memory=memory, history=history, resize=resize, eligibility=eligibility(node)
         )
     readiness, size = state.readiness, node.resources.size
-    if why_unusable(node, state, CPU):
-        cpus = Bounds()
-    if why_unusable(node, state, MEMORY):
-        memory = Bounds()
     request, limits = node.request, readiness.range
     unanswered = request and not (state.response and state.response.id == request.id and state.response.done)
     # The guest loses a part before its hypervisor stops counting it, so the end of each change counts too.
@@ -156,14 +182,21 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         history=history,
         resize=resize,
         eligibility=eligibility(node),
-        obstacle=_obstacle(node, state, cordoned, usable=bool(cpus.most or memory.most)),
+        usable=frozenset(each for each in (CPU, MEMORY) if not why_unusable(node, state, each)),
+        can_widen_kubepods=not why_unusable(node, state, MEMORY, urgent=True),
+        obstacle=_obstacle(node, state),
+        cordoned=cordoned,
+        is_shrinking=state.shrink is not None,
         moving=bool(unanswered or state.shrink or node.fence_kind)
         or state.size[CPU] != size.get(CPU)
         or abs(state.size[MEMORY] - size.get(MEMORY, 0)) > _MEMORY_NOISE + state.balloon,
         offline=frozenset(each for each in (CPU, MEMORY) if parts_of(state.offline, each)),
         fenced=node.fence_kind is not None,
         eviction_percent=min(readiness.eviction_percent, 99),
-        memory_in_use=readiness.memory_in_use,
+        usage=usage_of(node),
+        overhead=(state.overhead or 0) + state.balloon,
+        pressure_changed=node.pressure_changed,
+        pods_per_core=readiness.pods_per_core,
         movable_memory=readiness.movable_memory,
         free_slots=limits.free_slots if limits else None,
         node=Node(name=node.name, boot=node.boot, annotations={STATE: node.annotations[STATE]}),
@@ -171,14 +204,10 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
     )
 
 
-def _obstacle(node: Node, state: State, cordoned: bool, *, usable: bool) -> str:
-    causes = {
-        "cordoned": cordoned,
-        "with an unplug to accept": UNPLUGGED in node.conditions and node.conditions[UNPLUGGED].active,
-        "capped": state.cap is not None,
-        "unable to use a hot-add": not usable,
-    }
-    return next((cause for cause, holds in causes.items() if holds), "")
+def _obstacle(node: Node, state: State) -> str:
+    if UNPLUGGED in node.conditions and node.conditions[UNPLUGGED].active:
+        return "with an unplug to accept"
+    return "capped" if state.cap else ""
 
 
 def _bounds(node: Node, least_name: str, most_name: str) -> Bounds:

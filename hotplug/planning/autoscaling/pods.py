@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from hotplug.model.hold import PREFIX
 from hotplug.model.machine import ResourceList
 from hotplug.model.node import FENCE_TAINT, Taint
 from hotplug.model.placement import Placement, Requirement
@@ -20,6 +21,7 @@ NOTHING = Requirement("", "In")
 """Nothing meets it."""
 NODE_NAME = " name"
 """A key that no label can have, under which a node's name is matched as if it were one."""
+GROW_FOR = f"{PREFIX}grow-for"
 _CRITICAL = 2_000_000_000
 _ANY_ADDRESS = "0.0.0.0"
 
@@ -35,11 +37,11 @@ class Toleration(NamedTuple):
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Lt", "Gt"):
+            return Requirement(taint.key, self.operator, (self.value,)).met_by({taint.key: taint.value})
+        return self.operator == "Exists" or self.value == taint.value
 
 
 class HostPort(NamedTuple):
@@ -97,6 +99,9 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     since: float = 0
     """When it began to wait."""
     terminating: bool = False
+    gone_by: float = 0
+    """When its grace period ends."""
+    grow_for: bool = True
     has_controller: bool = False
     claims: tuple[str, ...] = ()
     """Its PersistentVolumeClaims, while it is unschedulable."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hotplug.model.node import Event
 from hotplug.model.quantity import GIB
 from hotplug.model.resize import Wanted
+from hotplug.model.usage import DEFAULT_TARGET
 from hotplug.planning.autoscaling.history import History, Size
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory
 from hotplug.planning.autoscaling.pods import Labels, Pod, Storage
@@ -14,7 +16,10 @@ from hotplug.planning.autoscaling.pods import Labels, Pod, Storage
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Policy:
     shrink_after: float = 600
+    """Infinity is never."""
     headroom_percent: int = 20
+    target_utilization: int = DEFAULT_TARGET
+    """The percentage of memory in use that a node grows to stay under. With 0, use grows nothing."""
     host_reserve: int = 2 * GIB
     max_concurrent: int = 10
     max_per_hour: int | None = None
@@ -29,6 +34,16 @@ class Policy:
         return self.max_per_hour or max(120, 12 * nodes)
 
 
+class Demand(NamedTuple):
+    """A size that something asks for, as the hypervisor counts. 0 asks for nothing."""
+
+    name: str
+    cpus: int = 0
+    memory: int = 0
+    grows: bool = False
+    """Without this, it only keeps the machine from shrinking."""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Attempt:
     """A resize of the autoscaler's that is under way, as a plan counts it."""
@@ -40,6 +55,8 @@ class Attempt:
     cpu: int
     memory: int
     """These two are what the Node offers to pods at the larger of the two sizes."""
+    urgent: bool = False
+    """Running pods need its memory."""
     slow: bool = False
     """The daemon or the machine has not answered its first questions, though it should have by now."""
     ended: bool = False
@@ -71,15 +88,20 @@ class Resize:
     attempt: Attempt
     wanted: Wanted
     pods: tuple[Pod, ...] = ()
-    warning: Event | None = None
+    events: tuple[Event, ...] = ()
+    """For the Node."""
     resumed: bool = False
     """It picks up what an earlier leader has left, or an unplug that was not seen to end."""
+    causes: tuple[str, ...] = ()
+    """The names of the demands that a growth is for."""
+    donates_to: str = ""
+    """The node that a shrink makes room for on their host."""
 
 
 @dataclass(frozen=True, slots=True)
 class CancelShrink:
     node: str
-    pod: Pod
+    why: str
 
 
 @dataclass(frozen=True, slots=True)

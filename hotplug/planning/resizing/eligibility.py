@@ -10,7 +10,8 @@ from hotplug.model.resize import RefusedError, ResizeReason
 from hotplug.model.state import State
 from hotplug.planning.node.waiting import SILENT_AFTER, daemon_state
 
-RETRIED = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+_OF_THE_FENCE = (Reason.FENCE_FAILED, Reason.RAISE_UNCONFIRMED)
+RETRIED = (Reason.UNREADABLE, Reason.KUBEPODS_FAILED, *_OF_THE_FENCE)
 """Failures that keep a raise from the Node while the daemon tries again. No resize begins during one."""
 _MESSAGES = {
     ResizeReason.NO_DAEMON: "no daemon has run on {node}. Run `hotplug install` there.",
@@ -57,12 +58,12 @@ def refusal(node: str, obstacle: ResizeReason) -> RefusedError:
     return RefusedError(_MESSAGES[obstacle].format(node=node), obstacle)
 
 
-def why_unusable(node: Node, state: State, resource: str) -> str:
-    """Why the kubelet would not follow a change of `resource`. It is empty if it would."""
+def why_unusable(node: Node, state: State, resource: str, *, urgent: bool = False) -> str:
+    """Why the kubelet would not follow a change of `resource`. An `urgent` one needs only kubepods."""
     readiness = state.readiness
     if readiness and resource not in (readiness.resizable or ()):
         return f"pods could not use the result. {readiness.verdict.message} {readiness.verdict.cure}".rstrip()
-    if node.pending_reason in RETRIED:
+    if node.pending_reason in RETRIED and not (urgent and node.pending_reason in _OF_THE_FENCE):
         return f"{node.name} reports {node.pending_reason}: {node.pending_message}"
     return ""
 

@@ -48,7 +48,7 @@ def resumed(wanted: Wanted, record: ResizeRecord, present: VmSize) -> Wanted | N
             amounts.append(Amount(min(start + asked.value, now)))
         else:
             return None
-    return Wanted(cpus=amounts[0], memory=amounts[1], only=wanted.only)
+    return Wanted(cpus=amounts[0], memory=amounts[1], only=wanted.only, urgent=wanted.urgent)
 
 
 def plan_target(
@@ -78,7 +78,7 @@ def plan_target(
         if amount == present:
             continue
         checks.check_range(vm, resource, amount, present, allowed)
-        if why := why_unusable(node, state, resource):
+        if why := why_unusable(node, state, resource, urgent=wanted.urgent):
             raise RefusedError(why)
         # After an unplug that timed out, libvirt can go on counting CPUs that the guest has given up.
         if not (guest_may_lag or (resource == CPU and amount == seen < present)):

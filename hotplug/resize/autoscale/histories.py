@@ -13,7 +13,8 @@ from hotplug.cluster.retry import Delays, delay_after, is_transient
 from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError
 from hotplug.model.stored import encode
-from hotplug.planning.autoscaling.history import HISTORY, History
+from hotplug.model.usage import HISTORY
+from hotplug.planning.autoscaling.history import History
 from hotplug.planning.autoscaling.nodes import ClusterNode
 
 _WATCH_LAG = 60
@@ -49,7 +50,7 @@ class HistoryWriter:
 
     def overlay(self, nodes: Sequence[ClusterNode]) -> list[ClusterNode]:
         """The nodes, with the histories that the watch has yet to show."""
-        serials = {each.name: each.scaling.history.serial for each in nodes if each.scaling}
+        serials = {each.name: each.scaling.history.serial for each in nodes}
         now = self._clock.uptime()
         with self._lock:
             self._changes = {
@@ -62,7 +63,7 @@ class HistoryWriter:
             histories = {name: change.history for name, change in self._changes.items()}
         return [
             replace(each, scaling=replace(each.scaling, history=histories[each.name]))
-            if each.scaling and each.name in histories
+            if each.name in histories
             else each
             for each in nodes
         ]

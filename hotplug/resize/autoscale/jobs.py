@@ -85,6 +85,8 @@ class Jobs:
         """Begin the resize, or give the one that is running its larger target."""
         facts = {"node": step.node, "size": str(step.attempt.start), "to": str(step.attempt.to)}
         labels = [pod.label for pod in step.pods]
+        if step.causes or step.donates_to:
+            facts["why"] = ", ".join(step.causes) or f"its host is too short for {step.donates_to} to grow"
         if job := self._jobs.get(step.node):
             log.info("new target", **facts, pods=labels)
             job.attempt = step.attempt
@@ -96,12 +98,12 @@ class Jobs:
             threading.Thread(target=self._run, args=(job,), name=step.node, daemon=True).start()
         job.pods |= {pod.uid: pod for pod in step.pods}
 
-    def cancel_shrink(self, node: str, pod: str) -> None:
+    def cancel_shrink(self, node: str, why: str) -> None:
         job = self._jobs[node]
         if not (job.cancelled or job.resumed):  # one that is resumed is being undone already
             job.cancelled = True
             job.reconciler.cancel()
-            log.info("cancelling the shrink", node=node, pod=pod)
+            log.info("cancelling the shrink", node=node, why=why)
 
     def cancel_shrinks(self) -> None:
         """For when nobody would notice a pod that needs the room."""

@@ -19,8 +19,9 @@ from hotplug.cluster.retry import delay_after, retry
 from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError
 from hotplug.model.resize import AUTOSCALER
+from hotplug.model.vm import Host
 from hotplug.planning.autoscaling import messages
-from hotplug.planning.autoscaling.giveback import Demand
+from hotplug.planning.autoscaling.giveback import Timers
 from hotplug.planning.autoscaling.nodes import ClusterNode
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Store
@@ -43,7 +44,9 @@ log = structlog.get_logger()
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Timing:
     batch: float = 1
-    """How long a pass waits after a change, for the pods that come with it."""
+    """How long a pass waits after a change that nobody is waiting on, for those that come with it."""
+    prompt: float = 0.02
+    """The same while a pod waits or memory is short. A later pod enlarges the growth that has begun."""
     tick: float = 5
     duplicate_uuid_wait: float = 5
     """How long a machine that has been found waits for the other hypervisors' answers."""
@@ -86,7 +89,9 @@ class Autoscaler:
         self._watches: list[Worker] = []
         self._behind = set(self._view.reflectors)
         """The watches that have not listed their objects since they started or failed."""
-        self._demand: Mapping[str, Demand] = {}
+        self._timers: Mapping[str, Timers] = {}
+        self._short_hosts: frozenset[Host] = frozenset()
+        self._is_pressing = False
         self._passed_at = self._decided_at = self._rest_until = clock.uptime()
         self._led = self._stopping = False
 
@@ -118,7 +123,8 @@ class Autoscaler:
             self._events.close()
 
     def _changed(self) -> None:
-        self._passes.wake(self._timing.batch)
+        is_urgent = self._is_pressing or self._view.is_urgent
+        self._passes.wake(self._timing.prompt if is_urgent else self._timing.batch)
 
     def _pass(self) -> float:
         began, leads = self._clock.uptime(), self._election.leads
@@ -136,21 +142,23 @@ class Autoscaler:
             # A large cluster never stops changing, and the watches need their share of the time.
             self._rest_until = 2 * self._decided_at - began
         elif not leads or began - self._decided_at > self._timing.blind_for:
-            self._demand = {}
+            self._timers = {}
             self._jobs.cancel_shrinks()
-        return self._timing.tick
+        return min(self._timing.tick, self._timing.batch) if self._is_pressing else self._timing.tick
 
     def _reconcile(self) -> None:
+        self._view.is_urgent = False
         nodes = self._histories.overlay(self._view.nodes.items() or [])
         if ended := self._jobs.take_ended():
             for job in ended:
                 self._remember(job, next((each for each in nodes if each.name == job.node), None))
             nodes = self._histories.overlay(self._view.nodes.items() or [])
         running = self._jobs.attempts(nodes)
-        inventory = self._inventory.read(nodes, resizing=running)
+        inventory = self._inventory.read(nodes, resizing=running, short_hosts=self._short_hosts)
         snapshot = replace(self._view.snapshot(self._clock.now(), nodes, inventory), running=running)
-        decided = plan(snapshot, self._policy, self._demand)
-        self._demand = decided.demand
+        decided = plan(snapshot, self._policy, self._timers)
+        self._timers, self._short_hosts = decided.timers, decided.short_hosts
+        self._is_pressing = decided.is_pressing
         self.metrics.show_pass(snapshot, decided, self._inventory.machines.health())
         if self._election.leads:
             self._execute(decided)
@@ -162,12 +170,12 @@ class Autoscaler:
                 case Resize():
                     self._jobs.start(step)
                     self.metrics.follow(step.pods, step.attempt.since)
-                    if step.warning:
-                        self._events.post(step.node, step.warning)
+                    for event in step.events:
+                        self._events.post(step.node, event)
                     growing = messages.growing(step.node, step.attempt)
                     explanations += [Explain(pod, growing) for pod in step.pods]
                 case CancelShrink():
-                    self._jobs.cancel_shrink(step.node, step.pod.label)
+                    self._jobs.cancel_shrink(step.node, step.why)
                 case Store():
                     self._histories.store(step.node, step.history)
                 case Explain():
@@ -189,10 +197,10 @@ class Autoscaler:
         )
         for warning in result.warnings:
             log.warning("warning", node=job.node, text=warning)
-        self._changed()
+        self._passes.wake(self._timing.prompt)
 
     def _remember(self, job: Job, node: ClusterNode | None) -> None:
-        if not (node and node.scaling and job.result):
+        if not (node and job.result):
             return
         now = self._clock.now()
         history = node.scaling.history.after(job.result, grows=job.attempt.grows, began=job.began, now=now)

@@ -32,6 +32,9 @@ class Metrics:
         self._last_pass = gauge("last_pass_timestamp_seconds", "The last decision.")
         self._waiting = gauge("waiting_pods", "Pods that wait, by whether there will be room.", "room")
         self._left_alone = gauge("nodes_left_alone", "Annotated nodes that cannot be resized now.", "cause")
+        self._cannot_grow = gauge(
+            "node_cannot_grow", "1 if its use needs memory that it cannot get.", "node", "cause"
+        )
         self._usable = gauge("hypervisor_usable", "0 if it fails, hangs or is in backoff.", "hypervisor")
         self._last_hour = gauge("resizes_last_hour", "Resizes begun in the last hour.")
         self._hourly_limit = gauge("max_resizes_per_hour", "The limit on those.")
@@ -52,7 +55,7 @@ class Metrics:
         self._leader.set(leads)
         if not leads:
             self._last_hour.set(0)
-            for gauge in (self._waiting, self._left_alone, self._usable):
+            for gauge in (self._waiting, self._left_alone, self._cannot_grow, self._usable):
                 gauge.clear()
 
     def show_pass(self, snapshot: Snapshot, plan: Plan, health: Mapping[str, bool]) -> None:
@@ -64,6 +67,9 @@ class Metrics:
         self._left_alone.clear()
         for cause, count in plan.left_alone.items():
             self._left_alone.labels(cause).set(count)
+        self._cannot_grow.clear()
+        for name, cause in plan.cannot_grow.items():
+            self._cannot_grow.labels(name, cause).set(1)
         for name, healthy in health.items():
             self._usable.labels(name).set(healthy and name not in plan.in_backoff)
         followed, self._followed = self._followed, {}

@@ -13,7 +13,9 @@ from hotplug.model import pod as model
 from hotplug.model.arithmetic import pod_request
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node_resources import parse_quantity
+from hotplug.model.text import is_off
 from hotplug.planning.autoscaling.pods import (
+    GROW_FOR,
     AffinityTerm,
     HostPort,
     Labels,
@@ -60,6 +62,8 @@ def read_pod(raw: bytes) -> Pod:
         waits=waits,
         since=v1.read_time(cause.last_transition_time) if waits and cause else 0,
         terminating=meta.deletion_timestamp is not None,
+        gone_by=v1.read_time(meta.deletion_timestamp) if meta.deletion_timestamp else 0,
+        grow_for=not is_off((meta.annotations or {}).get(GROW_FOR, "true")),
         has_controller=any(each.controller for each in meta.owner_references or ()),
         claims=claims,
         deferred=deferred,

@@ -1,7 +1,6 @@
 """`--dry-run`: one pass that only reads."""
 
 from contextlib import closing
-from dataclasses import replace
 
 from hotplug.cluster.api import Api
 from hotplug.cluster.clock import ClusterClock
@@ -17,11 +16,11 @@ _LOOK_AGAIN = 0.05
 
 
 def preview(api: Api, hypervisors: list[Hypervisor], policy: Policy) -> Plan:
-    """It cannot wait for a node to stay idle, so it plans as if each had been as it is for long enough."""
+    """Every timer starts now, so no shrink is due. The desired sizes say when one would be."""
     view, clock = ClusterView(api), ClusterClock(api.server_time)
     view.refresh()
     nodes = view.nodes.items() or []
-    expected = sum(bool(each.scaling and each.scaling.node) for each in nodes)
+    expected = sum(bool(each.policy and each.scaling.node) for each in nodes)
 
     def look() -> float:
         inventory = reader.read(nodes)
@@ -36,4 +35,4 @@ def preview(api: Api, hypervisors: list[Hypervisor], policy: Policy) -> Plan:
     with closing(reader.machines):
         worker.run()
         snapshot = view.snapshot(clock.now(), nodes, reader.read(nodes))
-    return plan(snapshot, replace(policy, shrink_after=0), {})
+    return plan(snapshot, policy, {})

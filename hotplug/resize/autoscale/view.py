@@ -13,7 +13,8 @@ from hotplug.cluster.retry import retry
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import printable
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory, Scaling, summarize
-from hotplug.planning.autoscaling.pods import Storage
+from hotplug.planning.autoscaling.pods import Pod, Storage
+from hotplug.planning.autoscaling.policy import NodePolicy
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.resizing.matching import identity_of
 from hotplug.resize.autoscale.pods import read_amounts, read_pod
@@ -56,7 +57,8 @@ def read_cluster_node(raw: bytes) -> ClusterNode:
             name=node.name,
             labels={},
             allocatable={},
-            scaling=scaling if node.is_autoscaled else None,
+            scaling=scaling,
+            policy=NodePolicy() if node.is_autoscaled else None,
             identity=identity_of(node),
         )
 
@@ -91,9 +93,11 @@ def _watch(api: Api, path: str, *, selector: str = "", read: Callable[[bytes], T
 
 class ClusterView:
     def __init__(self, api: Api) -> None:
+        self.is_urgent = False
+        """A pod that waits, or a node that is short of memory, has been read since this was last cleared."""
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        self.nodes = _watch(api, "/api/v1/nodes", read=read_cluster_node)
-        self._pods = _watch(api, "/api/v1/pods", selector=unfinished, read=_skipping("Pod", read_pod))
+        self.nodes = _watch(api, "/api/v1/nodes", read=self._read_node)
+        self._pods = _watch(api, "/api/v1/pods", selector=unfinished, read=_skipping("Pod", self._read_pod))
         self._namespaces = _watch(api, "/api/v1/namespaces", read=_skipping("Namespace", read_namespace))
         self._claims = _watch(api, "/api/v1/persistentvolumeclaims", read=_skipping("Claim", read_claim))
         self._volumes = _watch(api, "/api/v1/persistentvolumes", read=_skipping("Volume", read_volume))
@@ -108,6 +112,19 @@ class ClusterView:
             "volumes": self._volumes,
             "storage-classes": self._classes,
         }
+
+    def _read_node(self, raw: bytes) -> ClusterNode:
+        node = read_cluster_node(raw)
+        usage, watch = node.scaling.usage, node.scaling.history.watch
+        if usage and watch and usage.line(watch.target_percent) > usage.allocatable:
+            self.is_urgent = True
+        return node
+
+    def _read_pod(self, raw: bytes) -> Pod:
+        pod = read_pod(raw)
+        if pod.waits:
+            self.is_urgent = True
+        return pod
 
     def refresh(self) -> None:
         for reflector in self.reflectors.values():

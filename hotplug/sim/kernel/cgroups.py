@@ -28,8 +28,10 @@ class Cgroups:
         self._top = (*filter(None, settings.cgroup_root.split("/")), "kubepods")
         self.kubepods = f"{CGROUPS}/{self.name()}"
         self._values = dict(_UNLIMITED)
-        self.used = self._inactive = 0
+        self.used = self._inactive = self._active = self._system = 0
         self._tree.write(f"{CGROUPS}/cgroup.controllers", _CONTROLLERS)
+        self._tree.write("proc/pressure/memory", _pressure(0))
+        self.set_system_use(0)
         self._tree.write(f"{CGROUPS}/system.slice/memory.swap.max", "max")
         others = {"cgroup.controllers": _CONTROLLERS, "cgroup.events": "populated 1\nfrozen 0"}
         others |= {"cgroup.procs": "", "cpuset.mems": "", "memory.swap.max": "max"}
@@ -50,11 +52,22 @@ class Cgroups:
     def working_set(self) -> int:
         return self.used - self._inactive
 
-    def charge(self, used: int, inactive: int) -> None:
+    def charge(self, used: int, inactive: int, active: int = 0) -> None:
         self.used += used
         self._inactive += inactive
-        for name, text in usage_files(self.used, self._inactive).items():
+        self._active += active
+        for name, text in usage_files(self.used, self._inactive, self._active).items():
             self._tree.write(f"{self.kubepods}/{name}", text)
+        self.set_system_use(self._system)
+
+    def set_system_use(self, used: int) -> None:
+        """What the processes outside kubepods use. The root has a memory.stat, and no memory.current."""
+        self._system = used
+        stat = usage_files(self.used + used, self._inactive, self._active)["memory.stat"]
+        self._tree.write(f"{CGROUPS}/memory.stat", stat)
+
+    def set_stall(self, percent: float) -> None:
+        self._tree.write("proc/pressure/memory", _pressure(percent))
 
     def set(self, name: str, value: object) -> None:
         if name == "memory.max" and isinstance(value, int):
@@ -92,11 +105,18 @@ class Cgroups:
         self._tree.write(f"{self.kubepods}/cpuset.cpus.effective", effective or online)
 
 
-def usage_files(used: int, inactive: int) -> dict[str, str]:
+def usage_files(used: int, inactive: int, active: int = 0) -> dict[str, str]:
+    cache = inactive + active
     return {
         "memory.current": str(used),
-        "memory.stat": f"anon {used - inactive}\nfile {inactive}\nactive_file 0\ninactive_file {inactive}",
+        "memory.stat": f"anon {used - cache}\nfile {cache}\nactive_file {active}\ninactive_file {inactive}",
     }
+
+
+def _pressure(percent: float) -> str:
+    return "\n".join(
+        f"{kind} avg10={percent:.2f} avg60=0.00 avg300=0.00 total=0" for kind in ("some", "full")
+    )
 
 
 def _acceptable(name: str, text: str) -> bool:

@@ -32,7 +32,7 @@ class SimPod:
         self.containers: dict[str, SimContainer] = {}
         self.restarts: Counter[str] = Counter()
         self.memory_use = parse_whole(workload.spec.memory_use)
-        self.inactive_file = 0
+        self.inactive_file = self.active_file = 0
 
     def render(self, runtime_name: str) -> Json:
         members = self.workload.members

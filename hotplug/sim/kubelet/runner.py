@@ -20,9 +20,11 @@ class Runner:
         if not pod.cgroup:
             level = () if pod.workload.qos == "Guaranteed" else (pod.workload.qos.lower(),)
             pod.cgroup = self._cgroups.name(*level, f"pod{pod.runtime_uid}")
-            self._tree.add(f"{CGROUPS}/{pod.cgroup}", usage_files(pod.memory_use, pod.inactive_file))
+            self._tree.add(
+                f"{CGROUPS}/{pod.cgroup}", usage_files(pod.memory_use, pod.inactive_file, pod.active_file)
+            )
             if pod.memory_use:
-                self._cgroups.charge(pod.memory_use, pod.inactive_file)
+                self._cgroups.charge(pod.memory_use, pod.inactive_file, pod.active_file)
             pod.sandbox_id = secrets.token_hex(32)
             self._runtime.add_sandbox(pod.sandbox_id, spec.runtime_handler)
         for member in pod.workload.members:
@@ -46,12 +48,14 @@ class Runner:
             self._runtime.remove_sandbox(pod.sandbox_id)
             self._tree.remove(f"{CGROUPS}/{pod.cgroup}")
             if pod.memory_use:
-                self._cgroups.charge(-pod.memory_use, -pod.inactive_file)
+                self._cgroups.charge(-pod.memory_use, -pod.inactive_file, -pod.active_file)
             pod.cgroup = ""
 
-    def set_memory_use(self, pod: SimPod, used: int, inactive_file: int) -> None:
+    def set_memory_use(self, pod: SimPod, used: int, inactive_file: int, active_file: int = 0) -> None:
         if pod.cgroup:
-            self._cgroups.charge(used - pod.memory_use, inactive_file - pod.inactive_file)
-            for name, text in usage_files(used, inactive_file).items():
+            self._cgroups.charge(
+                used - pod.memory_use, inactive_file - pod.inactive_file, active_file - pod.active_file
+            )
+            for name, text in usage_files(used, inactive_file, active_file).items():
                 self._tree.write(f"{CGROUPS}/{pod.cgroup}/{name}", text)
-        pod.memory_use, pod.inactive_file = used, inactive_file
+        pod.memory_use, pod.inactive_file, pod.active_file = used, inactive_file, active_file

@@ -51,7 +51,7 @@ spec:
             - autoscale
             - --hypervisors=/etc/hotplug/hypervisors.yaml
             - --metrics-address=[$(POD_IP)]:{{ .metricsPort }}
-            {{- range $key, $value := pick . "shrinkAfter" "headroom" "hostReserve" "maxConcurrent" "maxPerHour" }}
+            {{- range $key, $value := pick . "shrinkAfter" "targetMemoryUtilization" "headroom" "hostReserve" "maxConcurrent" "maxPerHour" }}
             - {{ printf "--%s=%s" (kebabcase $key) (toJson $value | trimAll "\"") | quote }}
             {{- end }}
           env:

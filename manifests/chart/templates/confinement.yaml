@@ -39,7 +39,7 @@ spec:
     - expression: >-
         variables.newAnnotations.all(key,
           variables.oldAnnotations[?key] == variables.newAnnotations[?key] ||
-          key.matches('^hotplug[.]internal/(boot-id|stale|target|swap|state|fence|request|plan)$')) &&
+          key.matches('^hotplug[.]internal/(boot-id|stale|target|swap|state|fence|request|plan|usage)$')) &&
         variables.oldAnnotations.all(key, key in variables.newAnnotations ||
           key.startsWith('hotplug.internal/') && !key.matches('/(paused|(min|max)-(cpus|memory))$'))
       message: hotplug may change only its own annotations

@@ -1,0 +1,76 @@
+"""Growth for memory that running pods use, before the kubelet evicts one of them.
+
+It is planned before anything else, so it gets a short host's memory first. No limit on resizes holds it up.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from hotplug.model.usage import Usage
+from hotplug.planning.autoscaling import messages, skipping
+from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
+from hotplug.planning.autoscaling.demands import USE, grow_towards
+from hotplug.planning.autoscaling.nodeinfo import NodeInfo
+from hotplug.planning.autoscaling.sharing import Donors
+from hotplug.planning.autoscaling.snapshot import Attempt, CancelShrink, Demand, Explain, Snapshot
+
+AWAITING_DONORS = "waiting for other nodes to give memory back"
+
+
+def grow_for_use(
+    snapshot: Snapshot, infos: Iterable[NodeInfo], budget: Budget, donors: Donors
+) -> Iterator[CancelShrink | Explain]:
+    watched = [(info, usage) for info in infos if (usage := info.scaling.usage) and info.policy.memory.most]
+    for info, usage in sorted(watched, key=lambda each: each[1].allocatable - each[1].used):
+        running = snapshot.running.get(info.name)
+        line = info.memory_for_use(usage.line(info.target_utilization)) if info.target_utilization else 0
+        if running and not (running.grows or running.ended) and _is_threatened(usage, line, running):
+            yield CancelShrink(info.name, "the pods' use of memory is rising")
+        heading = running.to if running and running.grows and not running.ended else info.base
+        if line > (heading.memory if heading else info.memory_for_use(usage.allocatable)):
+            _grow(snapshot, info, usage, budget, donors)
+        yield from _say_once(info, line)
+
+
+def _is_threatened(usage: Usage, line: int, shrink: Attempt) -> bool:
+    return line > shrink.to.memory or (usage.rising and shrink.to.memory < shrink.start.memory)
+
+
+def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, donors: Donors) -> None:
+    running = snapshot.running.get(info.name)
+    demand = Demand(USE, memory=info.memory_for_use(usage.needs(info.target_utilization)), grows=True)
+    info.demands.append(demand)
+    info.is_short_of_memory = True
+    info.blocked = skipping.urgent_skip_reason(info, snapshot)
+    if running and not running.grows:
+        info.blocked = info.blocked or skipping.BEING_RESIZED
+    if not (info.machine and info.size):
+        return
+    if info.blocked in skipping.PASSING:  # its turn comes in a moment, and no pod may take the memory first
+        budget.spend(info, max(0, min(demand.memory, info.most_memory) - info.size.memory))
+    if info.blocked:
+        return
+    if not info.counted_on or not running:  # an unfinished resize of a dead leader's gives way to this one
+        info.restart_from(running.to if running else info.machine.size)
+    cause = grow_towards(info, demand, budget)
+    if cause == HOST_IS_SHORT:
+        most = budget.ceilings(info, of_host=False)[1].amount
+        lacking = info.memory_towards(demand.memory, most) - info.size.memory
+        if lacking and (obtainable := donors.obtainable(info)):
+            budget.spend(info, lacking)
+            donors.make_room(info)
+            cause = AWAITING_DONORS if obtainable + budget.host_room(info) + lacking > 0 else cause
+    info.is_urgent, info.blocked = info.grows, cause
+
+
+def _say_once(info: NodeInfo, line: int) -> Iterator[Explain]:
+    """That the node is over its line and gets no more."""
+    is_stuck = info.is_short_of_memory and not info.grows
+    if is_stuck and info.blocked not in (*skipping.PASSING, AWAITING_DONORS):
+        info.cannot_grow = info.blocked
+        if info.history.cannot_grow != info.blocked:
+            yield Explain(info.name, messages.cannot_grow_for_use(info.blocked, info.target_utilization))
+            info.history = structs.replace(info.history, cannot_grow=info.blocked)
+    elif info.history.cannot_grow and info.base and line <= info.base.memory:
+        info.history = structs.replace(info.history, cannot_grow="")
