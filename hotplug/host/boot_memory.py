@@ -20,7 +20,8 @@ from hotplug.host.parts import AUTO_ONLINE, BLOCKS, Inventory, auto_onlining, bl
 from hotplug.host.probes import CPUS
 from hotplug.host.sysroot import HostError, Sysroot, replace_file
 from hotplug.host.zones import has_virtio_mem, kernel_argument, zone_at_boot
-from hotplug.model.guest_memory import ONLINE_ARGUMENT, BootMemory
+from hotplug.model.guest_memory import MOVABLE_PER_KERNEL, ONLINE_ARGUMENT, BootMemory
+from hotplug.model.idset import IdSet
 from hotplug.model.settings import Settings
 
 PATH = "/etc/tmpfiles.d/hotplug-memory.conf"
@@ -37,11 +38,12 @@ def keep_file(sysroot: Sysroot, settings: Settings) -> str:
     """Write or remove the file, as the settings ask. Returns what it did, if anything. Raises HostError."""
     if not block_size(sysroot) or not _keeps_files(sysroot):
         return ""
-    if _kernel_onlines(sysroot):
+    # Whoever wants movable DIMMs may have the next boot leave them to the file, which must be there by then.
+    if _kernel_onlines(sysroot) and not _wants_movable_dimms(sysroot, settings):
         return remove_file(sysroot)
     if not settings.online_memory:
         # Pods may depend on it, and a setting is easily lost in an upgrade.
-        return "" if sysroot.exists(PATH) and hotplugged_bytes(sysroot) else remove_file(sysroot)
+        return "" if sysroot.exists(PATH) and _may_be_needed(sysroot) else remove_file(sysroot)
     text = _text(sysroot, settings)
     if sysroot.read_optional(PATH) == text.strip():
         return ""
@@ -85,11 +87,41 @@ def hotplugged_bytes(sysroot: Sysroot) -> int:
     return len(layout.movable | layout.kernel) * layout.block_size
 
 
+def keeps_movable(sysroot: Sysroot, settings: Settings) -> bool:
+    """Whether the file brings the DIMMs that are movable now online as movable again."""
+    comes_first = _keeps_files(sysroot) and not (_kernel_onlines(sysroot) or onlining_rule(sysroot, "memory"))
+    return comes_first and _wants_movable_dimms(sysroot, settings)
+
+
+def _wants_movable_dimms(sysroot: Sysroot, settings: Settings) -> bool:
+    return settings.online_memory and settings.memory_zone == "online_movable" and not has_virtio_mem(sysroot)
+
+
+def _may_be_needed(sysroot: Sysroot) -> bool:
+    """A machine with no slots may have been prepared to get them, and DIMMs, at its next start."""
+    layout = read_layout(sysroot, Inventory(sysroot).present().blocks)
+    return bool(layout.movable | layout.kernel) or not layout.is_known
+
+
 def _text(sysroot: Sysroot, settings: Settings) -> str:
-    # Never online_movable: a Proxmox guest's kernel would be left with 1 GiB, whatever its size.
+    movable = _movable_blocks(sysroot) if _wants_movable_dimms(sysroot, settings) else IdSet()
+    orders = [(f"{BLOCKS}/memory{block}/state", "online_movable") for block in movable]
+    # Never online_movable for all: a Proxmox guest's kernel would be left with 1 GiB, whatever its size.
     zone = "online_kernel" if settings.memory_zone == "online_kernel" else "online"
+    orders += [(target, zone) for target in _targets(sysroot)]
     # `!` is only at boot, and `-` lets pass the error for a block that is online already.
-    return _HEADER + "".join(f"w!- {target} - - - - {zone}\n" for target in _targets(sysroot))
+    return _HEADER + "".join(f"w!- {target} - - - - {order}\n" for target, order in orders)
+
+
+def _movable_blocks(sysroot: Sysroot) -> IdSet:
+    """Those of the last movable DIMMs, which leave first, as far as the kernel keeps its share."""
+    present, blocks = Inventory(sysroot).present().blocks, IdSet()
+    layout = read_layout(sysroot, present)
+    most = len(present) * MOVABLE_PER_KERNEL // (MOVABLE_PER_KERNEL + 1)
+    for dimm in reversed(layout.dimms):
+        if not dimm.blocks - layout.movable and len(blocks) + len(dimm.blocks) <= most:
+            blocks |= dimm.blocks
+    return blocks
 
 
 def _targets(sysroot: Sysroot) -> list[str]:

@@ -9,7 +9,11 @@ from hotplug.model.text import human_bytes
 
 ONLINE_ARGUMENT = "memhp_default_state=online"
 MOVABLE_ARGUMENT = "memory_hotplug.online_policy=auto-movable"
-ZONE_ADVICE = f"Boot with {MOVABLE_ARGUMENT}. Without virtio-mem, also set `memory_zone: online_movable`."
+ZONE_ADVICE = f"With virtio-mem, boot with {MOVABLE_ARGUMENT}. Without it, set `memory_zone: online_movable`."
+MOVABLE_PER_KERNEL = 4
+"""The most that the kernel's documentation calls usually safe."""
+_TOTAL_PER_BOOT_MEMORY = 24
+"""A DIMM's page map is a 64th of it. This leaves about half of the boot memory for the rest of a boot."""
 _Bytes = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -23,6 +27,11 @@ class BootMemory(Stored, frozen=True, kw_only=True):
     cure: str = ""
     all_movable: bool = False
     """The kernel would get none of that memory for itself."""
+
+    @property
+    def onlines_late(self) -> bool:
+        """The kernel then maps every DIMM while it still has only its boot memory."""
+        return self.onlined_by != "kernel"
 
     @property
     def loss(self) -> str:
@@ -42,3 +51,11 @@ class KernelZone(Stored, frozen=True, kw_only=True):
     size_bytes: _Bytes
     grows: bool = False
     """Whether it gets a share of new memory."""
+
+
+def most_that_boots(boot_memory: int) -> tuple[int, str]:
+    """The most boot memory and DIMMs with which a guest that `onlines_late` is sure to start, and why."""
+    return _TOTAL_PER_BOOT_MEMORY * boot_memory, (
+        f"Its kernel maps all DIMMs in its first {human_bytes(boot_memory)} before any comes online, and "
+        f"might not boot with more. Boot it with {ONLINE_ARGUMENT}."
+    )

@@ -18,6 +18,8 @@ PENDING, UNPLUGGED = "HotPlugPending", "HotUnplugDetected"
 PAUSED = f"{PREFIX}paused"
 LEAVING = f"{PREFIX}leaving"
 """Names the pod that is to release the Node when it stops, because its DaemonSet is being uninstalled."""
+BOOT_MEMORY = f"{PREFIX}boot-memory"
+"""The bytes that are not in DIMMs from the machine's next start on, which its guest cannot see beforehand."""
 MIN_CPUS, MAX_CPUS = f"{PREFIX}min-cpus", f"{PREFIX}max-cpus"
 MIN_MEMORY, MAX_MEMORY = f"{PREFIX}min-memory", f"{PREFIX}max-memory"
 HEARTBEAT = 300

@@ -11,6 +11,8 @@ class Headroom:
     max_memory_bytes: int | None = None
     guest_doubt: str = ""
     """Why the guest is not known to bring hot-pluggable memory online at boot, with the cure."""
+    guest_onlines_late: bool = False
+    """It is not the guest's kernel that does so, but a program."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +31,5 @@ class Preparation:
     """Those that power-cycle the machine."""
     notes: tuple[str, ...] = ()
     """Sentences on what could not be checked."""
+    boot_memory_bytes: int | None = None
+    """All that stays boot memory, where the changes turn the rest into DIMMs."""

@@ -6,23 +6,24 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec import structs
 
 from hotplug.cluster.api import Api
+from hotplug.cluster.client import Cluster
 from hotplug.cluster.clock import ClusterClock
 from hotplug.cluster.retry import retry
 from hotplug.cluster.worker import Worker
 from hotplug.model.errors import HotplugError, InputError
-from hotplug.model.node import Node
+from hotplug.model.node import BOOT_MEMORY, Node, NodePatch
 from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.resize import RefusedError, ResizeRecord, Wanted, readable_record, resize_under_way
 from hotplug.model.vm import HypervisorError, VirtualMachine
 from hotplug.planning.resizing.checks import other_managers
 from hotplug.planning.resizing.limits import Limits, limits_of
-from hotplug.planning.resizing.machines import MachineReport, guest_doubt, report_machine
+from hotplug.planning.resizing.machines import MachineReport, report_machine, with_guests_word
 from hotplug.planning.resizing.matching import identity_of
 from hotplug.planning.resizing.options import Options, Result
 from hotplug.planning.resizing.snapshot import Found
@@ -94,9 +95,15 @@ class Fleet:
         if resize_under_way(node, now):  # both would write the machine's saved definition
             raise RefusedError(f"a resize of {name} is under way. Try again when it has ended.")
         found = self._find(node)
-        vm, wanted = self._read(found), replace(wanted, guest_doubt=guest_doubt(node, now=now))
+        vm, wanted = self._read(found), with_guests_word(wanted, node, now=now)
         connections = self._machines.connections(found.hypervisor)
-        return vm, connections.write(lambda driver: driver.prepare(vm, wanted, dry_run=dry_run))
+        planned = connections.write(lambda driver: driver.prepare(vm, wanted, dry_run=True))
+        if dry_run:
+            return vm, planned
+        if planned.boot_memory_bytes:  # first, so that no uninstall can miss what the next start will need
+            patch = NodePatch(annotations={BOOT_MEMORY: str(planned.boot_memory_bytes)})
+            retry(partial(Cluster(self._api, name).update, lambda _: patch))
+        return vm, connections.write(lambda driver: driver.prepare(vm, wanted, dry_run=False))
 
     def _read(self, found: Found) -> VirtualMachine:
         try:

@@ -6,6 +6,7 @@ last `pvestatd()`, has containers in it, and knows nothing of a host that has ju
 
 import hashlib
 import json
+import socket
 import ssl
 import threading
 import time
@@ -144,8 +145,12 @@ class Machine:
 
 
 class Proxmox(ThreadingHTTPServer):
-    def __init__(self, certificate, key):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, certificate, key, *, make_socket=socket.socket):
+        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = make_socket()
+        self.server_bind()
+        self.server_activate()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate, key)
         self.socket = tls.wrap_socket(self.socket, server_side=True)

@@ -262,6 +262,7 @@ class TestProxmox(DriverContract):
             ({"memory": "50176"}, {}, "max_mem_regions"),
             ({}, {"max_memory_bytes": 600 * GIB}, "phys-bits"),
             ({}, {"guest_doubt": "No daemon says so."}, "start with only 1 GiB.*No daemon says so"),
+            ({"memory": "25600"}, {"guest_onlines_late": True}, "over 24 GiB.*memhp_default_state=online"),
             ({"lock": "backup"}, {}, "locked for backup"),
         ],
     )

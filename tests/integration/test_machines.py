@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from hotplug.sim import Pod
 from tests.contract import fake_proxmox
 from tests.contract.drivers import GIB, MIB, certificate
 from tests.integration.rig import Rig, hotplug
@@ -14,9 +15,9 @@ PREPARE = "machines prepare sim --max-cpus 8 --max-memory 16Gi"
 
 
 class Site:
-    def __init__(self, stack, folder, **description):
+    def __init__(self, stack, folder, dimms=2, **description):
         self.rig = rig = Rig(stack, **{"cpus": 2, "max_cpus": 8, "memory": "1Gi", "pods": ()} | description)
-        for _ in range(2):
+        for _ in range(dimms):
             rig.machine.plug_memory("512Mi", online=True)
         self.server = stack.enter_context(fake_proxmox.Proxmox(*certificate(folder)))
         plain = {"sockets": 1, "cores": 2, "vcpus": None, "numa": 0, "hotplug": None}
@@ -81,6 +82,26 @@ def test_no_memory_is_added_and_no_hot_plug_turned_on_that_a_reboot_would_lose(s
     site.vm.config |= {"hotplug": "cpu,memory", "numa": 1}
     assert "memhp_default_state=online" in site.run("resize sim --memory +1Gi", code=4).stderr
     assert (site.only("machines")["reboot_safe"], site.server.tasks) == (False, {})
+
+
+def test_an_uninstall_knows_what_a_start_that_is_only_prepared_will_need(site):
+    site = site(memory="2Gi", dimms=0, auto_online=False, settings={"online_memory": True})
+    site.rig.start()
+    site.rig.pods.add(Pod("web", {"memory": "1200Mi"}))
+    site.run(f"{PREPARE} --dry-run")
+    assert "memhp_default_state" not in site.rig.run("uninstall --dry-run").output
+    site.run(PREPARE)
+    assert "and fail default/web" in site.rig.run("uninstall --dry-run", code=1).stderr
+
+
+def test_dimms_stop_where_a_kernel_that_leaves_them_offline_might_not_boot(site):
+    site = site(auto_online=False, settings={"online_memory": True})
+    site.rig.start()
+    assert "only to 24 GiB" in site.run("machines prepare sim --max-memory 64Gi").stdout
+    site.vm.power_cycle()
+    assert site.only("machines")["max"]["memory_bytes"] == 24 * GIB
+    site.vm.config["memory"] = "25600"
+    assert site.only("machines")["reboot_safe"] is False
 
 
 def test_a_guest_that_boots_with_movable_node_is_not_prepared(site):

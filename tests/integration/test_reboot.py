@@ -1,5 +1,7 @@
 """A reboot keeps the size, on a kernel that leaves hot-plugged memory offline."""
 
+import re
+
 import pytest
 
 from hotplug.ops.install.release import leave_if_asked
@@ -43,6 +45,24 @@ def test_the_kubelet_measures_the_grown_machine_with_no_daemon_there(grown, virt
     rig.stop()
     rig.node.reboot()
     assert (rig.capacity("memory"), rig.pods.get("big").phase) == (before, "Running")
+
+
+def test_the_last_movable_dimms_stay_movable_as_far_as_the_kernel_keeps_a_fifth(build):
+    settings = {"online_memory": True, "memory_zone": "online_movable"}
+    rig = build(memory="1Gi", auto_online=False, settings=settings, pods=())
+    rig.start()
+    _, *last = (rig.machine.plug_memory("2Gi") for _ in range(3))
+    rig.wait_for(lambda: boot_memory(rig).get("bytes_at_stake") == 6 << 30)
+    *movable, rest = (rig.node.sysroot / FILE).read_text().splitlines()[1:]
+    blocks = [int(re.fullmatch(r"w!- \S+/memory(\d+)/state[ -]+online_movable", e)[1]) for e in movable]
+    assert (blocks, rest.split()[-1]) == ([*last[0], *last[1]], "online")
+
+
+def test_the_file_is_ready_for_a_boot_that_newly_leaves_movable_dimms_to_it(build):
+    rig = build(settings={"online_memory": True, "memory_zone": "online_movable"}, pods=())
+    rig.start()
+    rig.wait_for(lambda: (rig.node.sysroot / FILE).exists())
+    assert boot_memory(rig)["onlined_by"] == "kernel"
 
 
 def test_memory_that_somebody_took_offline_stays_so_when_the_daemon_starts_again(grown):

@@ -19,10 +19,15 @@ POLICY = "sys/module/memory_hotplug/parameters/online_policy"
 @pytest.mark.parametrize(
     ("files", "zone", "most", "cure"),
     [
-        ({"proc/cmdline": "quiet movable_node"}, "online", 5, "auto-movable"),
-        ({"proc/cmdline": "quiet movable_node"}, "online_kernel", 5, "auto-movable"),  # at the next boot
-        ({"proc/cmdline": "memhp_default_state=online_movable"}, "online", 5, "auto-movable"),
-        ({}, "online_movable", 5, "a reboot gives the kernel more"),
+        ({"proc/cmdline": "quiet movable_node"}, "online", 5, "in place of any movable_node"),
+        (
+            {"proc/cmdline": "quiet movable_node"},
+            "online_kernel",
+            5,
+            "in place of any movable_node",
+        ),  # at the next boot
+        ({"proc/cmdline": "memhp_default_state=online_movable"}, "online", 5, "in place of any movable_node"),
+        ({}, "online_movable", 5, "reboot with memhp_default_state=online"),
         ({"proc/cmdline": "movable_node", POLICY: "auto-movable"}, "online", 20, "several steps"),
         ({}, "online", 20, "several steps"),
     ],

@@ -1,10 +1,11 @@
 """Could this machine give anything back? A hot-add does not depend on it, so nothing here is a failure."""
 
+from hotplug.host.boot_memory import keeps_movable
 from hotplug.host.layout import read_layout
 from hotplug.host.onlining import onlining_rule
 from hotplug.host.parts import Inventory, auto_onlining, block_size
 from hotplug.host.zones import has_virtio_mem, zone_at_boot, zone_of_new_memory
-from hotplug.model.guest_memory import MOVABLE_ARGUMENT, ONLINE_ARGUMENT, ZONE_ADVICE
+from hotplug.model.guest_memory import ONLINE_ARGUMENT, ZONE_ADVICE
 from hotplug.model.memory import SizeRange
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.ops.doctor.context import DoctorContext
@@ -54,8 +55,10 @@ def memory_zone(context: DoctorContext) -> Finding:
     if zone_at_boot(sysroot) == "movable":
         return warn(
             "all hot-plugged memory is movable at boot, which starves the kernel of a large machine.",
-            f"Boot with {ONLINE_ARGUMENT} {MOVABLE_ARGUMENT}, and without movable_node.",
+            f"Boot with {ONLINE_ARGUMENT}, and without movable_node. {ZONE_ADVICE}",
         )
+    if keeps_movable(sysroot, context.settings):
+        return ok("new memory is movable, and stays so through a reboot.")
     if zone == "movable":
         return ok("new memory is movable until the next reboot.")
     if zone == "auto":

@@ -26,6 +26,7 @@ from hotplug.ops.install.node import Tell
 from hotplug.ops.install.release import UnsafeError, release
 from hotplug.planning.node.release import (
     Obstacle,
+    bytes_kept_by_file,
     loss_at_reboot,
     obstacles_to_release,
     stored_state,
@@ -147,7 +148,7 @@ class ChartRemoval:
             state = stored_state(node)
             boot = state.readiness.boot_memory if state and state.readiness else None
             pods = []
-            if moves or (boot and boot.bytes_at_stake):
+            if moves or bytes_kept_by_file(node, boot):
                 pods = retry(Cluster(self.api, node.name).pods.refresh, clock=self.clock)
             loss, harms = loss_at_reboot(node, boot, pods)
             if loss:

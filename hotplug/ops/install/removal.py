@@ -28,7 +28,13 @@ from hotplug.ops.install.release import (
 from hotplug.ops.install.units import DAEMON, DEVICES
 from hotplug.ops.requests import RequestClient
 from hotplug.ops.restart import Restarter
-from hotplug.planning.node.release import Obstacle, is_shrinking, loss_at_reboot, own_annotations
+from hotplug.planning.node.release import (
+    Obstacle,
+    bytes_kept_by_file,
+    is_shrinking,
+    loss_at_reboot,
+    own_annotations,
+)
 from hotplug.reconcile.node import LOCK
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
@@ -123,8 +129,9 @@ def _check(observer: Observer, *, force: bool, restarting: bool, note: Tell) -> 
             "the DaemonSet's pod would carry on here, but without the repair hook, so a kubelet started "
             "after a resize would crash-loop. Keep the unit on this node, or give --force."
         )
-    if cluster and (boot := boot_memory.read_boot_memory(sysroot, observer.settings)) and boot.bytes_at_stake:
-        loss, harms = loss_at_reboot(cluster.fetch_node(), boot, cluster.pods.refresh())
+    boot = boot_memory.read_boot_memory(sysroot, observer.settings) if cluster else None
+    if cluster and bytes_kept_by_file(node := cluster.fetch_node(), boot):
+        loss, harms = loss_at_reboot(node, boot, cluster.pods.refresh())
         if harms and not force:
             raise UnsafeError(f"nothing was changed. {loss} Then give --force, or reboot it first.")
         if loss:

@@ -7,10 +7,12 @@ after that, so whatever is half done stays half done.
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from msgspec import structs
+
 from hotplug.model.errors import HotplugError
 from hotplug.model.guest_memory import ONLINE_ARGUMENT, BootMemory
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.node import MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, PAUSED, Node
+from hotplug.model.node import BOOT_MEMORY, MAX_CPUS, MAX_MEMORY, MIN_CPUS, MIN_MEMORY, PAUSED, Node
 from hotplug.model.node_resources import NodeResources
 from hotplug.model.pod import Pod
 from hotplug.model.resize import resize_under_way
@@ -52,10 +54,20 @@ def obstacles_to_release(
     return found
 
 
+def bytes_kept_by_file(node: Node, boot: BootMemory | None) -> int:
+    """The memory that only hotplug's file brings online at the next start, a prepared one included."""
+    if not (boot and boot.onlined_by == "hotplug"):
+        return 0
+    left = node.annotations.get(BOOT_MEMORY, "")
+    prepared = node.resources.size[MEMORY] - int(left) if left.isdecimal() and len(left) < 20 else 0
+    return max(boot.bytes_at_stake, prepared)
+
+
 def loss_at_reboot(node: Node, boot: BootMemory | None, pods: Iterable[Pod]) -> tuple[str, bool]:
     """What the next boot would lose without hotplug's file, if anything, and whether pods need that."""
-    if not (boot and boot.onlined_by == "hotplug" and boot.bytes_at_stake):
+    if not (boot and (at_stake := bytes_kept_by_file(node, boot))):
         return "", False
+    boot = structs.replace(boot, bytes_at_stake=at_stake)
     allocatable = node.resources.allocatable
     left = allocatable | {MEMORY: max(0, allocatable.get(MEMORY, 0) - boot.bytes_at_stake)}
     failing = [pod.label for pod in refused(pods, left)]

@@ -8,7 +8,7 @@ from hotplug.model.node import Node
 from hotplug.model.quantity import MIB
 from hotplug.model.state import State
 from hotplug.model.vm import Range, VirtualMachine, VmSize
-from hotplug.planning.resizing.guest_memory import most_memory
+from hotplug.planning.resizing.guest_memory import most_at_boot, most_memory
 from hotplug.planning.sizes.nominal import rounded
 
 TOLERANCE = 64 * MIB
@@ -55,6 +55,9 @@ def limits_of(node: Node, vm: VirtualMachine) -> Limits:
             memory = _at_most(_at_least(memory, vm.size.memory_bytes, why), vm.size.memory_bytes, why)
     if state and (safe := most_memory(state, vm.size.memory_bytes)):
         memory = _at_most(memory, *safe)
+    if bootable := most_at_boot(state, vm):
+        most, why = bootable
+        memory = _at_most(memory, max(most, vm.size.memory_bytes), why)
     return Limits(cpus=cpus, memory=memory, block_size=(state.block_size if state else 0) or 1)
 
 

@@ -1,12 +1,14 @@
 """What `hotplug machines` says of a node: how far it can be resized, and what it still lacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hotplug.model.guest_memory import MOVABLE_ARGUMENT, ONLINE_ARGUMENT
+from hotplug.model.guest_memory import ONLINE_ARGUMENT
 from hotplug.model.node import Node
+from hotplug.model.preparation import Headroom
 from hotplug.model.state import ResizeCapabilities
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.node.waiting import daemon_state
+from hotplug.planning.resizing.guest_memory import most_at_boot
 from hotplug.planning.resizing.limits import limits_of
 
 _NO_DAEMON = "No daemon reports from it. Install the chart, or run `hotplug install` there."
@@ -39,6 +41,9 @@ def report_machine(node: Node, hypervisor: str, vm: VirtualMachine, *, now: floa
     if boot:
         reboot_safe = not (boot.problem and boot.bytes_at_stake)
         missing.append(boot.problem)
+    if guest and (bootable := most_at_boot(node.current_state, vm)) and vm.size.memory_bytes > bootable[0]:
+        reboot_safe = False
+        missing.append(bootable[1])
     if vm.next_start.cpus < vm.size.cpus or vm.next_start.memory_bytes < vm.size.memory_bytes:
         reboot_safe = False
         missing.append(f"A power cycle would give it only {vm.next_start}. Resize it to its present size.")
@@ -60,9 +65,14 @@ def report_machine(node: Node, hypervisor: str, vm: VirtualMachine, *, now: floa
     )
 
 
-def guest_doubt(node: Node, *, now: float) -> str:
-    """Why the guest might not survive a start at which most of its memory is in DIMMs."""
+def with_guests_word(wanted: Headroom, node: Node, *, now: float) -> Headroom:
     guest = _daemons_word(node, now)
+    late = bool(guest and guest.boot_memory and guest.boot_memory.onlines_late)
+    return replace(wanted, guest_doubt=_doubt(guest), guest_onlines_late=late)
+
+
+def _doubt(guest: ResizeCapabilities | None) -> str:
+    """Why the guest might not survive a start at which most of its memory is in DIMMs."""
     if guest is None:
         return _NO_DAEMON
     if guest.boot_memory is None:
@@ -70,7 +80,7 @@ def guest_doubt(node: Node, *, now: float) -> str:
     if guest.boot_memory.all_movable:
         return (
             "It would make all of that movable, which starves its kernel. "
-            f"Boot with {ONLINE_ARGUMENT} {MOVABLE_ARGUMENT}, and without movable_node."
+            f"Boot with {ONLINE_ARGUMENT}, and without movable_node."
         )
     return guest.boot_memory.problem
 

@@ -43,6 +43,11 @@ class Config:
         return VmSize(cpus=int(self.options.get("vcpus") or self.max_cpus), memory_bytes=memory * MIB)
 
     @property
+    def fixed_memory(self) -> int:
+        """What is not in DIMMs, once memory hot-plug is on."""
+        return self._layout()[0]
+
+    @property
     def balloon(self) -> int:
         """The least that Proxmox leaves to the guest. With 0, it takes nothing."""
         return int(self.options.get("balloon", 0)) * MIB

@@ -6,6 +6,7 @@ which qemu-server refuses to start a VM is checked here first.
 
 import re
 
+from hotplug.model.guest_memory import most_that_boots
 from hotplug.model.preparation import Headroom, Preparation, SettingChange
 from hotplug.model.quantity import GIB, MIB
 from hotplug.model.resize import RefusedError
@@ -48,10 +49,12 @@ def plan_room(
         options["hotplug"] = ",".join(dict.fromkeys(hotplug))
     before = {name: str(value) for name, value in next_start.options.items()}
     changes = (SettingChange(name, before.get(name), str(value)) for name, value in options.items())
+    makes_dimms = "memory" in hotplug and "memory" not in running.hotplug
     return Preparation(
         changes=tuple(each for each in changes if each.before != each.after),
         commands=(f"qm reboot {machine.id}",),
         notes=tuple(notes),
+        boot_memory_bytes=next_start.fixed_memory if makes_dimms else None,
     )
 
 
@@ -83,7 +86,8 @@ def _check_memory(
     refusal = f"{machine.name} would not start with memory hot-plug"
     if conflicts := [name for name in config.options if re.fullmatch(r"(numa|virtiofs)\d+", name)]:
         raise RefusedError(f"{refusal}, beside {some(conflicts)}. Remove that, or leave out --max-memory.")
-    fixed = allowed.steps[0][0]
+    fixed = config.fixed_memory
+    bootable, why_no_more = most_that_boots(fixed)
     if (aligned := allowed.round_up(max(present, fixed))) != present:
         raise RefusedError(
             f"{refusal}, as {present // MIB} MiB is not a whole number of DIMMs. "
@@ -109,7 +113,14 @@ def _check_memory(
                 f"with memory hot-plug, {machine.name} would start with only {human_bytes(fixed)}, unless "
                 f"the guest brings the rest online. {wanted.guest_doubt}"
             )
+        if wanted.guest_onlines_late and present > bootable:
+            raise RefusedError(
+                f"{machine.name} is too large for memory hot-plug, with over {human_bytes(bootable)}. "
+                f"{why_no_more}"
+            )
     notes = []
+    if wanted.guest_onlines_late and most > bootable:
+        notes.append(f"It will grow only to {human_bytes(bootable)}. {why_no_more}")
     if config.has_virtio_nic and most > VHOST_LIMIT:
         notes.append(f"{VHOST_CURE} The API does not tell whether it has.")
     if most > _FEWEST_ADDRESSABLE:
