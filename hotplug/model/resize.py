@@ -177,7 +177,10 @@ class ResizeRecord(Stored, frozen=True, kw_only=True):
     def is_unfinished(self) -> bool:
         """Whether it is under way, or has left work for the next resize."""
         status = self.status
-        return bool(self.spec.holder or status.shrink) or status.reason == ResizeReason.INTERRUPTED
+        unfollowed = status.reason == ResizeReason.DAEMON_SILENT and status.after not in (None, status.before)
+        return (
+            bool(self.spec.holder or status.shrink or unfollowed) or status.reason == ResizeReason.INTERRUPTED
+        )
 
 
 class _Version1(Stored, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ from tests.bench import (
     lab_policy,
     lab_raises,
     lab_resize,
+    lab_use,
     latency,
     product,
     resize_command,
@@ -49,10 +50,12 @@ TIMED = {
 WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
 LAB["lab-autoscale"] = lab_autoscale.measure
+LAB["lab-use"] = lab_use.measure
 LAB["lab-busy"] = lab_busy.measure
 LAB["lab-witness"] = lab_raises.measure_chart
 VARIANTS = {
     "lab-autoscale": lab_autoscale.VARIANT,
+    "lab-use": lab_use.VARIANT,
     "lab-busy": lab_busy.VARIANT,
     "lab-witness": lab_raises.CHART_VARIANT,
 }

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from xml.etree import ElementTree
 
 from tests.e2e.chart import NAMESPACE, REPOSITORY, build_image
 from tests.e2e.machine import RUN
@@ -15,6 +16,9 @@ from tests.e2e.tools import apt_install
 HYPERVISORS = (
     'hypervisors: [{name: lab, driver: libvirt, uri: "qemu+tcp://127.0.0.1:16509/session", only: "k8s-*"}]'
 )
+_VIRTIO_MEM = """<memory model='virtio-mem'><target>
+<size unit='GiB'>{}</size><node>0</node><block unit='MiB'>2</block><requested unit='MiB'>0</requested>
+</target></memory>"""
 
 
 def build_autoscaler_image(folders):
@@ -39,6 +43,19 @@ def libvirt_for_pods(lab):
         yield
     finally:
         lab.nodelab("ssh", "-O", "cancel", *forward, check=False)
+
+
+def give_virtio_mem(lab, gib):
+    """From its next start the guest has that much virtio-mem to give. With none, it grows by DIMMs alone."""
+    root = ElementTree.fromstring(lab.virsh("dumpxml", "--inactive", "k8s-lab"))
+    devices = root.find("devices")
+    for each in devices.findall("memory"):
+        devices.remove(each)
+    if gib:
+        devices.append(ElementTree.fromstring(_VIRTIO_MEM.format(gib)))
+    ElementTree.register_namespace("qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
+    (file := RUN / "libvirt/edited.xml").write_bytes(ElementTree.tostring(root))
+    lab.virsh("define", file)
 
 
 def autoscaler_values(chart, archive):

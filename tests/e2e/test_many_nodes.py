@@ -130,7 +130,7 @@ def test_dead_daemons_and_machines_that_hang_hold_up_no_healthy_node(rig):
             one_cpu_too_many(rig, name)
         wait_for("the healthy nodes' pods", lambda: len(rig.running) == len(healthy))
         print(f"the healthy nodes' pods ran after {time.monotonic() - began:.1f} s")
-        wait_for("the sick nodes to be given up", lambda: ended(autoscaler, "refused") >= 5)
+        wait_for("the sick nodes to be given up", lambda: ended(autoscaler, "refused", "failed") >= 5)
         cause = "with no hotplug daemon that reports"
         wait_for(
             "the dead to be left alone", lambda: metric(autoscaler, "nodes_left_alone", cause=cause) == 3

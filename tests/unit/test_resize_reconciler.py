@@ -258,3 +258,24 @@ def test_credentials_that_may_not_write_fail_at_once():
     world.api_faults[2] = 403
     assert (world.run(world.reconciler(GROW)).reason, world.machine.size) == (ResizeReason.API_FAILED, START)
     assert world.clock.seconds < 1
+
+
+def test_the_autoscalers_growth_plugs_with_no_round_trip_and_is_left_unfinished_for_a_dead_daemon():
+    world = World()
+    world.daemon_runs = False
+    reconciler = world.reconciler(Wanted.exactly(cpus=5, only="grow"))
+    world.run(reconciler, until=lambda: world.machine.changes)
+    assert world.clock.seconds < 1
+    assert world.run(reconciler).reason is ResizeReason.DAEMON_SILENT
+    assert world.clock.seconds < 60
+    assert eligibility(world.node).obstacle_at(world.clock.now()) is ResizeReason.DAEMON_SILENT
+    assert world.record.is_unfinished
+
+
+@pytest.mark.parametrize(("urgent", "memory"), [(False, 4), (True, 6)])
+def test_only_memory_that_running_pods_need_is_plugged_while_the_fence_fails(urgent, memory):
+    world = World()
+    world.failure = "FenceFailed"
+    reconciler = world.reconciler(Wanted.exactly(memory=6 * GIB, only="grow", urgent=urgent))
+    world.run(reconciler, until=lambda: world.clock.seconds > 5)
+    assert world.machine.size.memory_bytes == memory * GIB

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.resize import AUTOSCALER, RefusedError, ResizePhase, Wanted
+from hotplug.model.resize import AUTOSCALER, RefusedError, ResizePhase, ResizeReason, Wanted
 from hotplug.model.text import some
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.resizing import checks, parts, shrinking
@@ -24,17 +24,26 @@ def check(planner: Planner) -> None:
         if vm:
             shrinking.pick_up(planner, vm)
         return
-    if not progress.within.answered:
+    # A pod waits for the autoscaler's growth, and that can only add. So it goes by the Node as it is.
+    needs_ping = planner.snapshot.wanted.only != "grow" or progress.within.doubted
+    if needs_ping and not progress.within.answered:
         progress.within.answered = planner.ask(PING) is not None
-    if not (vm and progress.within.answered):
+    if not vm or (needs_ping and not progress.within.answered):
         return
     wanted = progress.resumed or planner.snapshot.wanted
     if wanted.resources and not progress.resumed:
         progress.before = vm.size
     if waits_for_host(planner, vm, wanted):
         return
-    target = settle_target(planner, vm, wanted)
-    progress.target = target.size
+    try:
+        target = settle_target(planner, vm, wanted)
+    except RefusedError as error:
+        if needs_ping or error.reason is not ResizeReason.REFUSED:
+            raise
+        progress.within.doubted = True
+        planner.ask(PING)
+        return
+    progress.target, progress.daemon_unheard = target.size, not needs_ping
     if target.shrinks and not _try_shrink(planner, vm, target.size):
         return
     for line in target.rounding:

@@ -5,7 +5,7 @@ resize may have got no further.
 """
 
 from hotplug.model.machine import CPU, MEMORY
-from hotplug.model.request import Request, Verb
+from hotplug.model.request import ANSWER_SECONDS, Request, Verb
 from hotplug.model.resize import RefusedError, ResizeError, ResizePhase, Wanted
 from hotplug.model.vm import SizeChangedError, UnfinishedError, VirtualMachine, VmChange, VmSize
 from hotplug.planning.node.waiting import judge
@@ -91,6 +91,8 @@ def wait(planner: Planner) -> None:
     """Until the Node offers what is awaited, with no fence. It serves after a shrink too."""
     progress, options, state = planner.progress, planner.options, planner.state
     growing = progress.awaited.only == "grow"
+    if state.response and state.response.id.startswith(planner.snapshot.holder):
+        progress.daemon_unheard = False
     if growing and _take_larger_target(planner):
         return
     cpus, memory = progress.awaited.cpus, progress.awaited.memory
@@ -105,6 +107,8 @@ def wait(planner: Planner) -> None:
         _go_on(planner, growing=growing)
         return
     planner.stop_if_cancelled()
+    if progress.daemon_unheard and progress.request:
+        planner.require_answer_within(ANSWER_SECONDS)
     within, why = progress.within, verdict.blocked or verdict.waiting_for
     is_answered = _is_answered(planner)
     if not verdict.blocked or planner.node.pending_reason in RETRIED:

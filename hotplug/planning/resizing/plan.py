@@ -157,9 +157,9 @@ def _conclude(planner: Planner) -> ResizePlan:
         return ResizePlan(progress=progress, result=result)
     if snapshot.node is None:
         return ResizePlan(progress=progress, result=None if failure else result)
-    # A ping that is left unanswered shows everybody that the daemon is dead, for as long as it is.
-    silent = result.reason is ResizeReason.DAEMON_SILENT and progress.request and progress.request.dry_run
-    withdraw = _has_own_request(planner) and not silent
+    # An unanswered request shows everybody that the daemon is dead, for as long as it is.
+    is_harmless = progress.request and (progress.request.dry_run or progress.daemon_unheard)
+    withdraw = _has_own_request(planner) and not (result.reason is ResizeReason.DAEMON_SILENT and is_harmless)
     record = None
     if progress.record and not ownership.loss_of_record(planner):
         progress.record = record = ownership.record_of(planner, renewed=snapshot.now)

@@ -54,6 +54,8 @@ class PhaseProgress:
     """The change or the save that this phase has made."""
     answered: bool = False
     """The daemon has answered what this phase first asks of it."""
+    doubted: bool = False
+    """A check has failed on a state that may be out of date."""
     next_request: float = 0
     announced: bool = False
     aborted: bool = False
@@ -97,6 +99,8 @@ class Progress:
     """The one that it awaits the daemon's answer to."""
     requests_sent: int = 0
     asking_since: float | None = None
+    daemon_unheard: bool = False
+    """It has gone ahead with no ping, and the daemon has not answered anything since."""
 
     asked: str = ""
     resumed: Wanted | None = None

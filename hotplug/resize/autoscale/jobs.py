@@ -140,7 +140,8 @@ class Jobs:
     def _is_slow(self, job: Job) -> bool:
         progress = job.reconciler.progress
         checks = progress.phase is ResizePhase.CHECKING and (progress.claimed or not progress.rival)
-        return checks and job.reconciler.elapsed - progress.within.entered > self._slow_after
+        unheard = progress.phase is ResizePhase.WAITING and progress.daemon_unheard
+        return (checks or unheard) and job.reconciler.elapsed - progress.within.entered > self._slow_after
 
     def _run(self, job: Job) -> None:
         try:
