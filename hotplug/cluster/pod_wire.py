@@ -149,6 +149,7 @@ class PodCondition(_Wire):
     type: str = ""
     status: str = ""
     reason: str | None = None
+    message: str | None = None
     last_transition_time: str | None = None
 
 
@@ -166,6 +167,7 @@ class PodStatus(_Wire):
 
 class OwnerReference(_Wire):
     kind: str = ""
+    uid: str = ""
     controller: bool | None = None
 
 

@@ -75,6 +75,11 @@ def _resize_infeasible(status: v1.PodStatus) -> bool:
     return status.resize == "Infeasible" or ("PodResizePending", "Infeasible") in conditions
 
 
+def _resize_message(status: v1.PodStatus) -> str:
+    messages = (each.message for each in status.conditions or [] if each.type == "PodResizePending")
+    return next(messages, None) or ""
+
+
 def _placement(spec: v1.PodSpec) -> Placement:
     selector = tuple(Requirement(key, "In", (value,)) for key, value in (spec.node_selector or {}).items())
     affinity = spec.affinity.node_affinity if spec.affinity else None
@@ -110,6 +115,7 @@ def read_pod(raw: bytes) -> Pod:
         memory_limit=_amounts(spec.resources.limits).get(MEMORY, 0),
         overhead=_amounts(spec.overhead),
         resize_infeasible=_resize_infeasible(status),
+        resize_message=_resize_message(status),
         spec_changed=meta.generation > 1,
         has_claims=bool(spec.resource_claims),
         labels=v1.read_labels(meta.labels),

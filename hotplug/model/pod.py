@@ -37,6 +37,8 @@ class Pod:
     desired_requests: ResourceList = field(default_factory=dict)
     """The CPU and memory that its spec asks for in all, whether or not a resize has been granted."""
     resize_infeasible: bool = False
+    resize_message: str = ""
+    """The kubelet's reason for that, which it gives from 1.33."""
     spec_changed: bool = False
     """Whether its spec has changed since it was created, as it does in an in-place resize."""
     has_claims: bool = False

@@ -1,6 +1,6 @@
 """Why the Node does not show the whole machine, each reason with its cure."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hotplug.model.fence import TAINT_KEY
 from hotplug.model.idset import IdSet
@@ -8,7 +8,7 @@ from hotplug.model.kubelet import KubeletConfig
 from hotplug.model.machine import CPU, Parts, ResourceList
 from hotplug.model.node import PAUSED, Node, Problem, Reason
 from hotplug.model.resources import describe_move
-from hotplug.model.text import human_bytes, some
+from hotplug.model.text import human_bytes, printable, some
 from hotplug.planning.steps import BringOnline, PatchStatus, SetKubepods, SetZone, StepFailure
 
 ORDER_UNKNOWN = " It may fail others instead, as it admits pods created in the same second in no fixed order."
@@ -17,6 +17,8 @@ NO_TAINT_CURE = (
     "Run `hotplug install --cluster` as a cluster admin. Or set `fence: cordon`, to which some database "
     "operators react with a switchover."
 )
+
+_LACK_OF_CAPACITY = "enough capacity"
 
 
 def _move(old: ResourceList, new: ResourceList, names: Collection[str]) -> str:
@@ -140,12 +142,23 @@ def offline_at_start(blocks: IdSet, block_size: int) -> Problem:
     )
 
 
-def resize_infeasible(pods: Sequence[str]) -> Problem:
-    return Problem(
-        Reason.POD_RESIZE_INFEASIBLE,
-        f"The kubelet refuses to resize {some(pods)} in place beyond the size that it started with. Run "
-        "`hotplug run --once --restart-kubelet`, which lifts that limit, or recreate the pod.",
-    )
+def resize_infeasible(reasons: Mapping[str, str]) -> Problem:
+    """`reasons` has the kubelet's for each pod. A restart cures only a lack of capacity."""
+    others = {pod: text for pod, text in reasons.items() if text and _LACK_OF_CAPACITY not in text}
+    sentences = []
+    if too_large := sorted(reasons.keys() - others.keys()):
+        sentences.append(
+            f"The kubelet refuses to resize {some(too_large)} in place beyond the size that it started with. "
+            "Run `hotplug run --once --restart-kubelet`, which lifts that limit, or recreate the pod."
+        )
+    if others:
+        pods = sorted(others)
+        reason = printable(others[pods[0]], 200).rstrip(".")
+        sentences.append(
+            f'The kubelet refuses to resize {some(pods)} in place: "{reason}". '
+            "Restarting it would not help. Recreate the pod with its new requests."
+        )
+    return Problem(Reason.POD_RESIZE_INFEASIBLE, " ".join(sentences))
 
 
 def bad_cap(error: str) -> Problem:

@@ -63,7 +63,7 @@ def boot(lab):
 
 
 def arrive(lab, arrivals):
-    """Creates pods at those seconds from now. Gives when each was created, refused and bound, and the Nodes."""
+    """Creates pods at those seconds from now. Gives their creation, refusal and binding, and the Nodes."""
     created, began = {}, time.monotonic()
     with TimedRecorder(lab.api, "/api/v1/nodes") as nodes, TimedRecorder(lab.api, PODS) as seen:
 

@@ -81,7 +81,10 @@ class Guest:
 
     def run(self, made):
         """Hand a bound pod to the kubelet, under its real UID."""
-        name, requests = made["metadata"]["name"], made["spec"]["containers"][0]["resources"]["requests"]
+        name, requests = (
+            made["metadata"]["name"],
+            made["spec"]["containers"][0]["resources"].get("requests", {}),
+        )
         pod = SimPod(Workload(Pod(name, requests=requests)), name, self.node.clock.stamp())
         pod.uid = pod.runtime_uid = made["metadata"]["uid"]
         pod.node_name = self.name
@@ -207,6 +210,17 @@ class ManyNodes:
         container = {"name": "main", "image": "none", "resources": {"requests": requests}}
         body = {"metadata": {"name": name}, "spec": {"containers": [container], "nodeSelector": selector}}
         self.api.request("POST", "/api/v1/namespaces/default/pods", body=body)
+
+    def use(self, name, amount):
+        """Have a running pod use so many bytes."""
+        pod = next(each for each in list(self._running.values()) if each.name == name)
+        node = self.guests[pod.node_name].node
+        with node.lock:
+            node.kubelet.runner.set_memory_use(pod, amount, 0)
+
+    def delete_pod(self, name):
+        self.api.request("DELETE", f"/api/v1/namespaces/default/pods/{name}", body={"gracePeriodSeconds": 0})
+        wait_for("the pod to go", lambda: name not in self.running)
 
     def delete_pods(self):
         self.api.request("DELETE", "/api/v1/namespaces/default/pods", body={"gracePeriodSeconds": 0})

@@ -1,4 +1,4 @@
-"""Growth on memory in use, on the real node. `lab-use` among the benchmarks does it at length, by the chart."""
+"""Growth on memory in use, on the real node. The benchmark `lab-use` does it at length, by the chart."""
 
 import pytest
 

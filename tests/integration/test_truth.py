@@ -106,20 +106,30 @@ def test_a_second_daemon_exits_and_names_the_first(rig):
     assert rig.api.stored_writes["hotplug"] == writes
 
 
-@pytest.mark.parametrize(("cpus", "named"), [("3", True), ("9", False)])
-def test_a_resize_that_only_the_kubelets_first_size_forbids_is_named(build, cpus, named):
+@pytest.mark.parametrize(
+    ("cpus", "reason", "said"),
+    [
+        ("3", "Node didn't have enough capacity: cpu, requested: 3000, capacity: 1800", "--restart-kubelet"),
+        ("3", "In-place resize of containers with swap is not supported.", "with swap is not supported"),
+        ("9", "Node didn't have enough capacity: cpu, requested: 9000, capacity: 1800", ""),
+    ],
+)
+def test_a_resize_beyond_the_kubelets_first_size_is_named_with_its_cure(build, cpus, reason, said):
     rig = build(pods=(Pod("web", {"cpu": "1"}),))
     rig.machine.plug_cpus(2)
     rig.run("run --once")
     pod = rig.as_admin("GET", "/api/v1/namespaces/default/pods/web")
     pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = cpus
     pod["status"]["containerStatuses"][0]["allocatedResources"] = {"cpu": "1"}
-    pod["status"]["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
+    pod["status"]["conditions"] = [
+        {"type": "PodResizePending", "status": "True", "reason": "Infeasible", "message": reason}
+    ]
     rig.api.pods.put("default/web", pod)
     rig.run("run --once")
     found = rig.condition()
-    assert (found["reason"] == "PodResizeInfeasible") == named
-    assert ("default/web" in found["message"] and "--restart-kubelet" in found["message"]) == named
+    assert (found["reason"] == "PodResizeInfeasible") == ("default/web" in found["message"]) == bool(said)
+    assert said in found["message"]
+    assert ("--restart-kubelet" in found["message"]) == (said == "--restart-kubelet")
 
 
 def test_kubepods_that_cannot_come_down_is_work_undone(build):

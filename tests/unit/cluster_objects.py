@@ -1,6 +1,7 @@
 """A cluster for the autoscaler's planner. Its objects are as the API server sends them, and are read so."""
 
 import json
+from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,8 +11,8 @@ from hotplug.model.stored import encode
 from hotplug.model.vm import Range, VirtualMachine, VmSize
 from hotplug.planning.autoscaling.nodes import Inventory, Machine
 from hotplug.planning.autoscaling.plan import plan
-from hotplug.planning.autoscaling.pods import Storage
 from hotplug.planning.autoscaling.snapshot import Explain, Policy, Resize, Snapshot, Store
+from hotplug.planning.autoscaling.storage import Storage
 from hotplug.planning.resizing.limits import limits_of
 from hotplug.planning.resizing.options import Result
 from hotplug.resize.autoscale.pods import read_pod
@@ -128,8 +129,9 @@ class World:
     """Passes of the planner. Only the histories that they store, and the timers, carry over."""
 
     def __init__(self, nodes, pods=(), *, machines=None, free_memory=None, **policy):
-        self.nodes, self.pods = {each["metadata"]["name"]: each for each in nodes}, list(pods)
+        self.nodes, self.pods = {each["metadata"]["name"]: deepcopy(each) for each in nodes}, list(pods)
         self.machines, self.free_memory, self.policy = machines or {}, free_memory or {}, Policy(**policy)
+        self.returning_memory = {}
         self.claims, self.volumes, self.classes, self.namespaces = [], [], [], []
         self.now, self.running, self._timers = NOW, {}, {}
 
@@ -143,11 +145,13 @@ class World:
             inventory=Inventory(
                 machines={each.name: machine(each, **self.machines.get(each.name, {})) for each in managed},
                 free_memory=self.free_memory,
+                returning_memory=self.returning_memory,
             ),
             storage=Storage(
                 claims=dict(read(read_claim, self.claims)),
                 volumes=dict(read(read_volume, self.volumes)),
                 classes=dict(read(read_storage_class, self.classes)),
+                pods=read(read_pod, self.pods),
             ),
             namespaces=dict(read(read_namespace, self.namespaces)),
         )

@@ -1,4 +1,4 @@
-"""Pods and their volumes, cut down to what the scheduler's filters read.
+"""Pods, cut down to what the scheduler's filters read.
 
 A large cluster has 150,000 pods, so replicas share one `PodSpec` and one mapping of labels.
 """
@@ -104,7 +104,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     grow_for: bool = True
     has_controller: bool = False
     claims: tuple[str, ...] = ()
-    """Its PersistentVolumeClaims, while it is unschedulable."""
+    ephemeral_claims: tuple[str, ...] = ()
+    """Its PersistentVolumeClaims, and which of them must be its own."""
     deferred: tuple[int, int] = (0, 0)
     """How much of its CPU and memory requests the kubelet has yet to grant."""
 
@@ -126,30 +127,3 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """Whether the scheduler would judge the two alike, as it does replicas."""
         mine = (self.namespace, self.labels, self.claims, self.spec)
         return mine == (other.namespace, other.labels, other.claims, other.spec)
-
-
-class Claim(NamedTuple):
-    volume: str
-    """Empty until it is bound."""
-    storage_class: str = ""
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Storage:
-    claims: Mapping[tuple[str, str], Claim] = field(default_factory=dict)
-    """By namespace and name."""
-    volumes: Mapping[str, Placement] = field(default_factory=dict)
-    classes: Mapping[str, Placement | None] = field(default_factory=dict)
-    """Where each makes a volume for a pod that has been given a node. None if it does not wait for that."""
-
-    def placements(self, pod: Pod) -> tuple[Placement, ...] | None:
-        """Where each of the pod's volumes can be. None if the pod waits for one, whatever the nodes' size."""
-        found = []
-        for name in pod.claims:
-            if (claim := self.claims.get((pod.namespace, name))) is None:
-                return None
-            where = self.volumes.get(claim.volume) if claim.volume else self.classes.get(claim.storage_class)
-            if where is None:
-                return None
-            found.append(where)
-        return tuple(found)

@@ -10,7 +10,8 @@ from hotplug.model.resize import Wanted
 from hotplug.model.usage import DEFAULT_TARGET
 from hotplug.planning.autoscaling.history import History, Size
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory
-from hotplug.planning.autoscaling.pods import Labels, Pod, Storage
+from hotplug.planning.autoscaling.pods import Labels, Pod
+from hotplug.planning.autoscaling.storage import Storage
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -40,11 +40,11 @@ def infeasible_resizes(snapshot: NodeSnapshot, sizes: Assessment, node: Node) ->
     """Of pods that the Node has room for, and a kubelet of its first size would not."""
     first = sizes.kubelet_reported.allocatable if sizes.kubelet_reported else {}
     shown = node.resources.allocatable
-    names = sorted(
-        pod.label
+    pods = [
+        pod
         for pod in snapshot.pods or ()
         if pod.resize_infeasible
         and all(count <= shown.get(name, count) for name, count in pod.desired_requests.items())
         and any(count > first.get(name, count) for name, count in pod.desired_requests.items())
-    )
-    return (problems.resize_infeasible(names),) if names else ()
+    ]
+    return (problems.resize_infeasible({pod.label: pod.resize_message for pod in pods}),) if pods else ()

@@ -46,8 +46,8 @@ class Trend:
     peaks: Peaks = ()
     peaks_without_cache: Peaks = ()
     troughs: Peaks = ()
-    """Of the last minute, negated."""
-    rose_at: float = -math.inf
+    """Negated, and only those since the last rise."""
+    rising_until: float = -math.inf
     stalled_at: float = -math.inf
 
 
@@ -66,14 +66,14 @@ def nearest_signal(pods: MemoryUse, machine: MemoryUse, total: int, config: Kube
     return MemoryUse(used, used - without_cache)
 
 
-def resumed_from(report: Usage | None, now: float) -> Trend:
+def resumed_from(report: Usage | None, now: float, watch: UsageWatch) -> Trend:
     """A daemon that starts does not know how old the reported peak is, so it takes it for new."""
     if report is None:
         return Trend()
     return Trend(
         peaks=(Peak(report.peak, now, None),),
         peaks_without_cache=(Peak(report.peak_without_cache, now, None),),
-        rose_at=now if report.rising else -math.inf,
+        rising_until=now + min(watch.window, _LATELY) if report.rising else -math.inf,
     )
 
 
@@ -82,15 +82,19 @@ def follow(trend: Trend, sample: Sample, watch: UsageWatch) -> Trend:
         return slide(peaks, Peak(-(-amount // _GRAIN) * _GRAIN, sample.at, None), window=window)
 
     use, samples = sample.use, (*trend.samples, sample)
-    troughs = with_sample(trend.troughs, -use.without_cache, min(watch.window, _LATELY))
-    has_risen = use.without_cache + troughs[0].amount > max(_LEAST_CHANGE, sample.allocatable // 50)
+    troughs, rising_until = with_sample(trend.troughs, -use.without_cache, watch.window), trend.rising_until
+    step = max(_LEAST_CHANGE, sample.allocatable // 50)
+    if use.without_cache + troughs[0].amount > step:
+        # A slow leak counts as rising until its next step is overdue. That is measured from here.
+        began = max(each.at for each in troughs if troughs[0].amount - each.amount < step / 4)
+        lasts = min(max(2 * (sample.at - began), _LATELY), watch.window)
+        troughs, rising_until = troughs[-1:], max(rising_until, sample.at + lasts)
     return Trend(
         samples=samples[_earlier(samples, _earlier(samples, len(samples) - 1)) :],
         peaks=with_sample(trend.peaks, use.working_set, watch.window),
         peaks_without_cache=with_sample(trend.peaks_without_cache, use.without_cache, watch.window),
-        # The next rise is measured from here, so that one which has ended stops counting after a minute.
-        troughs=troughs[-1:] if has_risen else troughs,
-        rose_at=sample.at if has_risen else trend.rose_at,
+        troughs=troughs,
+        rising_until=rising_until,
         stalled_at=sample.at if sample.stall_percent >= _STALL_PERCENT else trend.stalled_at,
     )
 
@@ -122,7 +126,7 @@ def _rate(samples: tuple[Sample, ...]) -> int:
 
 def report(trend: Trend, watch: UsageWatch, boot: str) -> Usage:
     sample, lately = trend.samples[-1], min(watch.window, _LATELY)
-    rising = sample.at - trend.rose_at < lately
+    rising = sample.at < trend.rising_until
     return Usage(
         version=VERSION,
         boot=boot,

@@ -35,12 +35,10 @@ def read_pod(raw: bytes) -> Pod:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     conditions = {each.type: each for each in status.conditions or ()}
     node, waits, cause = spec.node_name, _waits(wire, conditions), conditions.get("PodScheduled")
+    volumes = spec.volumes or ()
+    ephemeral = tuple(f"{meta.name}-{each.name}" for each in volumes if each.ephemeral)
     claims = tuple(
-        each.persistent_volume_claim.claim_name
-        if each.persistent_volume_claim
-        else f"{meta.name}-{each.name}"
-        for each in ((spec.volumes or ()) if waits == "unschedulable" else ())
-        if each.persistent_volume_claim or each.ephemeral
+        each.persistent_volume_claim.claim_name for each in volumes if each.persistent_volume_claim
     )
     if node:
         cause = conditions.get("PodResizePending")
@@ -65,7 +63,8 @@ def read_pod(raw: bytes) -> Pod:
         gone_by=v1.read_time(meta.deletion_timestamp) if meta.deletion_timestamp else 0,
         grow_for=not is_off((meta.annotations or {}).get(GROW_FOR, "true")),
         has_controller=any(each.controller for each in meta.owner_references or ()),
-        claims=claims,
+        claims=claims + ephemeral,
+        ephemeral_claims=ephemeral,
         deferred=deferred,
     )
 

@@ -13,9 +13,10 @@ from hotplug.cluster.retry import retry
 from hotplug.model.errors import HotplugError
 from hotplug.model.text import printable
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory, Scaling, summarize
-from hotplug.planning.autoscaling.pods import Pod, Storage
+from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.policy import NodePolicy
 from hotplug.planning.autoscaling.snapshot import Snapshot
+from hotplug.planning.autoscaling.storage import Storage
 from hotplug.planning.resizing.matching import identity_of
 from hotplug.resize.autoscale.pods import read_amounts, read_pod
 from hotplug.resize.autoscale.volumes import read_claim, read_namespace, read_storage_class, read_volume
@@ -131,15 +132,17 @@ class ClusterView:
             retry(reflector.refresh)
 
     def snapshot(self, now: float, nodes: list[ClusterNode], inventory: Inventory) -> Snapshot:
+        pods = _readable(self._pods)
         return Snapshot(
             now=now,
             nodes=nodes,
-            pods=_readable(self._pods),
+            pods=pods,
             inventory=inventory,
             namespaces=dict(_readable(self._namespaces)),
             storage=Storage(
                 claims=dict(_readable(self._claims)),
                 volumes=dict(_readable(self._volumes)),
                 classes=dict(_readable(self._classes)),
+                pods=pods,
             ),
         )
