@@ -54,14 +54,15 @@ def test_two_nodes_take_turns_at_needing_most_of_their_hosts_memory(rig):
 
 def test_a_pod_that_leaks_gets_nothing_evicted_on_its_neighbour(rig):
     with rig.autoscaler(host_reserve=RESERVE) as autoscaler:
-        run(rig, "job", SECOND, memory="6Gi")
         run(rig, "steady", SECOND)
-        rig.use("steady", 2 * GIB)
+        wait_for("the neighbour's use to be watched", lambda: rig.annotation(SECOND, "autoscaler"))
+        rise(rig, "steady", SECOND, 1536 * MIB)
+        run(rig, "job", SECOND, memory="6Gi")
         rig.delete_pod("job")
 
         def is_steady():
             usage = rig.annotation(SECOND, "usage")
-            return usage.get("peak", 0) >= 2 * GIB and not usage.get("rising")
+            return usage.get("peak", 0) > GIB and not usage.get("rising")
 
         wait_for("the neighbour's use to count as steady", is_steady)
         run(rig, "leak", FIRST)
@@ -70,5 +71,5 @@ def test_a_pod_that_leaks_gets_nothing_evicted_on_its_neighbour(rig):
         assert metric(autoscaler, "node_cannot_grow", node=FIRST, cause=cause) == 1
     assert [rig.guests[name].node.kubelet.evicted for name in NODES] == [["default/leak"], []]
     assert rig.running == {"steady": SECOND}
-    assert 2 * GIB / 0.75 < rig.guests[SECOND].size[1] < 4 * GIB
-    assert rig.guests[FIRST].size[1] > 6 * GIB
+    assert 2.5 * GIB < rig.guests[SECOND].size[1] < 5 * GIB
+    assert rig.guests[FIRST].size[1] > 5 * GIB

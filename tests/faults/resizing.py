@@ -105,6 +105,8 @@ class ResizingTrial(Trial):
 
     def _settled(self):
         super()._settled()
+        grown = sum(each["reason"] == "GrowingForMemoryUse" for each in self.node.api.events)
+        self.referee.applied["the autoscaler grew a node for its use"] = grown
         self.story.may_online.clear()
         self.story.may_evict = False
 
@@ -237,7 +239,7 @@ ACTIONS = actions.ACTIONS | {
 
 
 def draw(seed):
-    rng = random.Random(seed)
+    rng, of_use = random.Random(seed), random.Random(f"use {seed}")
 
     def step(action):
         return Step(action, rng.randrange(420), "now")
@@ -253,7 +255,15 @@ def draw(seed):
             steps.append(step("spoil_change"))
         if rng.random() < 0.35:
             steps += [step("add_waiting_pods")] * (rng.random() < 0.7)
-            steps += [step("autoscale"), *interruptions(), step("autoscale"), step("delete_pod")]
+            use = [Step("use_memory", of_use.randrange(420), "now") for _ in range(2)]
+            steps += [
+                step("autoscale"),
+                use[0],
+                *interruptions(),
+                step("autoscale"),
+                use[1],
+                step("delete_pod"),
+            ]
         else:
             steps += [step("resize"), *interruptions()]
             steps += [step("await_phase"), step("resize_again")] * (rng.random() < 0.6)

@@ -269,6 +269,12 @@ def test_use_takes_what_the_host_has_while_the_donors_work():
     assert on_a_full_host(node("a", use=HIGH), idle(), free=300 * MIB).plan() == {"a": (2, 4.25), "b": (2, 2)}
 
 
+@pytest.mark.parametrize(("free", "gives"), [(4, True), (6, False)])
+def test_during_a_rise_donors_begin_before_the_host_runs_out(free, gives):
+    world = on_a_full_host(node("a", use=HIGH | {"rate": 100 * MIB}), idle(), free=free * GIB)
+    assert world.plan() == {"a": (2, 6.125)} | ({"b": (2, 2)} if gives else {})
+
+
 def test_a_donor_that_declines_is_left_in_peace_and_the_next_is_asked():
     world = on_a_full_host(node("a", use=HIGH), idle("b"), idle("c", use={"used": 3 * GIB}))
     world.plan()

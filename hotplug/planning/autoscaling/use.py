@@ -16,6 +16,7 @@ from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Attempt, CancelShrink, Demand, Explain, Snapshot
 
 AWAITING_DONORS = "waiting for other nodes to give memory back"
+_DONORS_LEAD = 30
 
 
 def grow_for_use(
@@ -54,14 +55,18 @@ def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, dono
     if not info.counted_on or not running:  # an unfinished resize of a dead leader's gives way to this one
         info.restart_from(running.to if running else info.machine.size)
     cause = grow_towards(info, demand, budget)
-    if cause == HOST_IS_SHORT:
-        most = budget.ceilings(info, of_host=False)[1].amount
-        lacking = info.memory_towards(demand.memory, most) - info.size.memory
-        if lacking and (obtainable := donors.obtainable(info)):
-            budget.spend(info, lacking)
-            donors.make_room(info)
-            cause = AWAITING_DONORS if obtainable + budget.host_room(info) + lacking > 0 else cause
     info.is_urgent, info.blocked = info.grows, cause
+    # Donors need longer than a growth does, so during a rise they begin a step ahead.
+    foreseen = demand.memory + min(usage.rate * _DONORS_LEAD, demand.memory)
+    most = budget.ceilings(info, of_host=False)[1].amount
+    lacking = info.memory_towards(foreseen, most) - info.size.memory
+    if lacking and lacking > (room := budget.host_room(info)) and (obtainable := donors.obtainable(info)):
+        budget.note_short_host(info)
+        budget.spend(info, lacking)
+        donors.make_room(info)
+        budget.spend(info, 0 if cause else -lacking)  # what is only foreseen is not kept from others
+        if cause == HOST_IS_SHORT and room + obtainable > 0:
+            info.blocked = AWAITING_DONORS
 
 
 def _say_once(info: NodeInfo, line: int) -> Iterator[Explain]:
