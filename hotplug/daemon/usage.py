@@ -68,7 +68,7 @@ class UsageLoop:
         node = cluster.cached_node()
         last = usage_of(node) if node else None
         sample = self._sample(kubelet)
-        trend = self._trend or planning.resumed_from(last, sample.at, watch)
+        trend = self._trend or planning.resumed_from(last, sample.at)
         if self._group and planning.is_steep(trend, sample):
             sample = replace(sample, limited=self._group.limited_pods())
         self._trend = trend = planning.follow(trend, sample, watch)

@@ -52,6 +52,12 @@ def is_request(patch):
     return bool(only_those) and not (patch.get("spec") or patch.get("status"))
 
 
+def _is_usage(patch):
+    """The daemon's report of memory in use, which no pass makes."""
+    names = isinstance(patch, dict) and list(patch["metadata"].get("annotations", {}))
+    return names == [f"{PREFIX}usage"] and not (patch.get("spec") or patch.get("status"))
+
+
 def guard_of(patch):
     """What tells a write from those of other passes: the version that it names, or what it tests."""
     return json.dumps(patch) if isinstance(patch, list) else patch["metadata"].get("resourceVersion")
@@ -196,7 +202,7 @@ class Referee:
 
     def _node_written(self, patch, before, after):
         self.trace.append(f"      {version(after)} node {_brief(patch)}")
-        if is_request(patch):
+        if is_request(patch) or _is_usage(patch):
             return
         guard = guard_of(patch)
         story, window = self._story, self._window("machine", guard)

@@ -87,7 +87,7 @@ def test_a_peak_counts_for_the_window_and_a_rise_for_a_minute():
 def test_a_daemon_that_restarts_keeps_the_peak():
     _, last = reports(lambda _: 2000, 1)[0][0]
     sample = planning.Sample(at=500, total=OFFERED, allocatable=OFFERED, use=MemoryUse(0))
-    trend = planning.follow(planning.resumed_from(last, 500, WATCH), sample, WATCH)
+    trend = planning.follow(planning.resumed_from(last, 500), sample, WATCH)
     assert planning.report(trend, WATCH, "boot").peak == 2000 * MIB
 
 

@@ -66,14 +66,14 @@ def nearest_signal(pods: MemoryUse, machine: MemoryUse, total: int, config: Kube
     return MemoryUse(used, used - without_cache)
 
 
-def resumed_from(report: Usage | None, now: float, watch: UsageWatch) -> Trend:
+def resumed_from(report: Usage | None, now: float) -> Trend:
     """A daemon that starts does not know how old the reported peak is, so it takes it for new."""
     if report is None:
         return Trend()
     return Trend(
         peaks=(Peak(report.peak, now, None),),
         peaks_without_cache=(Peak(report.peak_without_cache, now, None),),
-        rising_until=now + min(watch.window, _LATELY) if report.rising else -math.inf,
+        rising_until=now + _LATELY if report.rising else -math.inf,
     )
 
 
@@ -87,14 +87,14 @@ def follow(trend: Trend, sample: Sample, watch: UsageWatch) -> Trend:
     if use.without_cache + troughs[0].amount > step:
         # A slow leak counts as rising until its next step is overdue. That is measured from here.
         began = max(each.at for each in troughs if troughs[0].amount - each.amount < step / 4)
-        lasts = min(max(2 * (sample.at - began), _LATELY), watch.window)
+        lasts = max(2 * (sample.at - began), _LATELY)
         troughs, rising_until = troughs[-1:], max(rising_until, sample.at + lasts)
     return Trend(
         samples=samples[_earlier(samples, _earlier(samples, len(samples) - 1)) :],
         peaks=with_sample(trend.peaks, use.working_set, watch.window),
         peaks_without_cache=with_sample(trend.peaks_without_cache, use.without_cache, watch.window),
         troughs=troughs,
-        rising_until=rising_until,
+        rising_until=min(rising_until, sample.at + watch.window),
         stalled_at=sample.at if sample.stall_percent >= _STALL_PERCENT else trend.stalled_at,
     )
 
@@ -113,6 +113,8 @@ def _slope(earlier: Sample, later: Sample) -> float:
 def _rate(samples: tuple[Sample, ...]) -> int:
     """A rise counts only if it has lasted for two periods, so that a single jump has no rate."""
     first, middle, last = samples[0], samples[_earlier(samples, len(samples) - 1)], samples[-1]
+    if middle.at - first.at < _SLOPE_SECONDS:
+        return 0
     rate = min(_slope(first, middle), _slope(middle, last))
     start = next((each for each in samples if each.limited), last)
     if rate > 0 and start is not last:
