@@ -100,6 +100,8 @@ class Container:
     has_hooks: bool = False
     """Whether its OCI spec has hooks that run on the host before it starts."""
     started_at: float = 0
+    start_ticks: int | None = None
+    """When its main process started, in clock ticks since boot. Setting the clock does not move that."""
     created_score: int | None = None
     requested: Mapping[str, int | None] = field(default_factory=dict)
     """The score and limits that the kubelet asked for, before any NRI plugin. Only containerd tells."""

@@ -57,6 +57,11 @@ def process_stat(sysroot: Sysroot, pid: int) -> list[str]:
     return (sysroot.read_optional(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
 
 
+def start_ticks(sysroot: Sysroot, pid: int) -> int | None:
+    stat = process_stat(sysroot, pid)
+    return int(stat[19]) if stat[19:] else None
+
+
 def by_container_id(sysroot: Sysroot) -> dict[str, str]:
     """Every cgroup that is named after a container, and not inside another."""
     found = {}

@@ -173,6 +173,7 @@ class Containers:
             env_names=frozenset(filter(is_telling_variable, status.env_names)),
             has_hooks=status.has_host_hooks,
             started_at=status.started_at / 1e9,
+            start_ticks=cgroup.start_ticks(self._sysroot, status.pid) if status.pid else None,
             created_score=status.oom_score_adj,
             requested=requested,
         )

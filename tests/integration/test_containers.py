@@ -265,9 +265,11 @@ def test_what_a_plugin_set_is_left_alone_and_listed(rig, added):
     assert (values(rig), rig.condition()["reason"]) == ((100, 1 << 26), "UpToDate")
 
 
-def test_values_from_a_kubelet_that_hotplug_never_saw_are_corrected(rig):
+@pytest.mark.parametrize("clock_jump", [0, -3600])
+def test_values_from_a_kubelet_that_hotplug_never_saw_are_corrected(rig, clock_jump):
     rig.machine.plug_memory("2Gi")
     rig.node.clock.advance(5)
+    rig.node.clock.jump(clock_jump)
     rig.node.kubelet.restart()
     rig.node.kubelet.step()
     rig.run("run --once")

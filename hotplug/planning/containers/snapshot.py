@@ -55,6 +55,7 @@ class ContainerSnapshot:
     size_is_stored: bool = True
     """Whether the history on the Node has the present size."""
     kubelet_started_at: float = 0
+    kubelet_start_ticks: int | None = None
     paused: bool = False
     page_size: int
     config: KubeletConfig
@@ -85,7 +86,9 @@ class ContainerSnapshot:
         return not (self.resized or self._kubelet_differs(CPU))
 
     def predates_kubelet(self, container: Container) -> bool:
-        return container.started_at < self.kubelet_started_at
+        if container.start_ticks is None or self.kubelet_start_ticks is None:
+            return container.started_at < self.kubelet_started_at
+        return container.start_ticks < self.kubelet_start_ticks
 
     def _kubelet_differs(self, resource: str) -> bool:
         return self.kubelet_size.get(resource, self.size[resource]) != self.size[resource]

@@ -53,6 +53,7 @@ class ContainerObserver:
             history=joined(next_history(state, node, kubelet_size, size), followed, *stored),
             size_is_stored=_is_in_history(size, node),
             kubelet_started_at=kubelet.started_at,
+            kubelet_start_ticks=kubelet.process.start if kubelet.process else None,
             paused=node.paused,
             page_size=machine.page_size,
             config=kubelet.config,
