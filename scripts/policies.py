@@ -9,6 +9,7 @@ MANIFESTS = Path(__file__).parents[1] / "manifests"
 # Copies and not links, which Flux drops when it takes a chart from Git.
 CHART_FILES = {
     "policy.yaml": "policy-v1.yaml",
+    "resizepool-crd.yaml": "resizepool-crd.yaml",
     "alerts.yaml": "alerts.yaml",
     "dashboard.json": "grafana-dashboard.json",
 }

@@ -99,7 +99,7 @@ def _address(text: str) -> str:
     "--max-per-hour",
     type=click.IntRange(1),
     metavar="N",
-    help="The most resizes begun in an hour. By default 12 for each annotated node, and at least 120.",
+    help="The most resizes begun in an hour. By default 12 for each autoscaled node, and at least 120.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the decisions of one pass, and change nothing.")
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="Of --dry-run.")
@@ -128,8 +128,8 @@ def command(
 ) -> None:
     """Grow nodes for pods that wait or run short of memory, and give idle capacity back.
 
-    It resizes only nodes with a hotplug.internal/max-cpus or hotplug.internal/max-memory annotation,
-    and never evicts a pod.
+    It resizes only nodes that are in a ResizePool, or have a hotplug.internal/max-cpus or
+    hotplug.internal/max-memory annotation. It never evicts a pod.
     """
     if output == "json" and not dry_run:
         raise click.UsageError("-o json is the format of --dry-run. Add that flag, or leave -o out.")

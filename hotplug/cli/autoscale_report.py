@@ -39,6 +39,7 @@ class _Resize:
 @dataclass(frozen=True, kw_only=True, slots=True)
 class _Node:
     node: str
+    pools: list[str]
     size: VmSize | None
     demands: list[_Demand]
     desired_cpus: _Desired | None
@@ -93,6 +94,7 @@ def _node(name: str, sizing: Sizing, step: Resize | None, now: float) -> _Node:
     ]
     return _Node(
         node=name,
+        pools=list(sizing.pools),
         size=_vm_size(sizing.size) if sizing.size else None,
         demands=demands,
         desired_cpus=desired(sizing.desired.cpus) if sizing.desired else None,

@@ -1,7 +1,10 @@
 import sys
+import time
+from dataclasses import replace
 
 import click
 
+from hotplug.cli import status_resizing
 from hotplug.cli.installed import as_installed
 from hotplug.cli.options import CHANGES_PENDING, Invocation, common, takes_node
 from hotplug.cli.render import dump, say, table
@@ -10,9 +13,10 @@ from hotplug.cli.wiring import Wiring
 from hotplug.cluster.api import ApiError
 from hotplug.cluster.client import all_nodes as list_nodes
 from hotplug.model.memory import SizeRange
-from hotplug.model.node import Reason
+from hotplug.model.node import Node, Reason
 from hotplug.model.preview import Amounts
-from hotplug.model.text import counted, human_bytes
+from hotplug.model.text import counted, human_bytes, span
+from hotplug.ops.resizing_status import autoscaling, resize_state
 from hotplug.ops.status import Status, from_node, local_status, remembered_status, remote_status
 from hotplug.planning.node.waiting import SILENT_AFTER
 from hotplug.planning.problems import ORDER_UNKNOWN
@@ -27,7 +31,7 @@ _BLIND = (Reason.RUNTIME_UNAVAILABLE, Reason.CONTAINERS_UNCHECKED)
 @takes_node
 @common
 def command(call: Invocation, *, all_nodes: bool, selector: str | None, exit_code: bool) -> None:
-    """Show a node's sizes, conditions, pending changes and last errors."""
+    """Show a node's sizes, pool, resize, conditions, pending changes and last errors."""
     many = all_nodes or selector is not None
     if many and click.get_current_context().params["node"]:
         raise click.UsageError("Give a NODE, or --all-nodes or --selector, but not both.")
@@ -38,7 +42,7 @@ def command(call: Invocation, *, all_nodes: bool, selector: str | None, exit_cod
 
 def _show_fleet(call: Invocation, selector: str) -> list[Status]:
     nodes = list_nodes(Wiring(call.sysroot, call.settings).admin_api(), selector)
-    fleet = [from_node(node) for node in sorted(nodes, key=lambda node: node.name)]
+    fleet = [_with_resizing(from_node(node), node) for node in sorted(nodes, key=lambda node: node.name)]
     if call.json:
         dump({"nodes": fleet})
     else:
@@ -46,6 +50,7 @@ def _show_fleet(call: Invocation, selector: str) -> list[Status]:
             map(_row, fleet),
             header=("NODE", "ACTUAL", "STALE", "ADVERTISED", "RANGE", "STATE", "DAEMON", "HEARTBEAT"),
         )
+        status_resizing.print_fleet(fleet)
     if not fleet:
         say("No node matches.", fg="yellow", err=True)
     return fleet
@@ -65,8 +70,14 @@ def _show_node(call: Invocation) -> Status:
             if remembered := remembered_status(wiring.observer, cluster.node_name):
                 show(remembered)
             raise
+    status = _with_resizing(status, node)
     show(status)
     return status
+
+
+def _with_resizing(status: Status, node: Node) -> Status:
+    now = time.time()
+    return replace(status, resize=resize_state(node, now), autoscaling=autoscaling(node, now))
 
 
 def _brief(amounts: Amounts | None) -> str:
@@ -85,10 +96,7 @@ def _range(limits: SizeRange | None) -> str:
 def _age(seconds: int | None) -> str:
     if seconds is None:
         return "unknown"
-    shown = (
-        f"{seconds}s" if seconds < 120 else f"{seconds // 60}m" if seconds < 7200 else f"{seconds // 3600}h"
-    )
-    return f"{shown} ago{' (silent)' * (seconds > SILENT_AFTER)}"
+    return f"{span(seconds)} ago{' (silent)' * (seconds > SILENT_AFTER)}"
 
 
 def _row(status: Status) -> tuple[str, ...]:
@@ -145,6 +153,7 @@ def _print(status: Status) -> None:
         offline = f"; offline: {shrink.offline}" if shrink.offline else ""
         rows.append(("Shrink", _brief(shrink.to), f"{stage}, undone at {shrink.deadline}{offline}"))
     table(rows, indent=2)
+    status_resizing.print_node(status)
 
     say()
     for each in status.conditions:

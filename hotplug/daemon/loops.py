@@ -73,7 +73,7 @@ class Loops:
         self.witness = WitnessLoop(
             observer.witness, self.guarded, self.machine.wake, metrics, dry_run=dry_run
         )
-        self.usage = UsageLoop(observer, self.guarded, dry_run=dry_run)
+        self.usage = UsageLoop(observer, self.guarded, metrics.memory_in_use.set, dry_run=dry_run)
         self._machine = machine
         self._failures: dict[str, int] = {}
         self._unfinished = 0

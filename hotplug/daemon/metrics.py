@@ -24,6 +24,7 @@ SOURCES = (
     "plan",
     "witness",
     "events",
+    "usage",
 )
 _UNKNOWN = float("nan")
 
@@ -63,7 +64,10 @@ class Metrics:
         self._ready = gauge("hot_add_ready", "1 if a hot-add would reach the scheduler.")
         self._policy = gauge("hold_policy", "1 if a hold policy is in force.")
         self._proof = gauge("fence_proof", "1 for the proof that ends a fence, and why.", "proof", "reason")
-        for unknown in (self._ready, self._policy, self._free_slots):
+        self.memory_in_use = gauge(
+            "memory_in_use_ratio", "The share of memory in use. At 1 pods are evicted."
+        )
+        for unknown in (self._ready, self._policy, self._free_slots, self.memory_in_use):
             unknown.set(_UNKNOWN)
         self._reasons: dict[str, str] = {}
         for source in SOURCES:

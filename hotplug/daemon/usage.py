@@ -24,8 +24,15 @@ _LONGEST_RETRY = 2
 
 class UsageLoop:
     def __init__(
-        self, observer: Observer, guarded: Callable[[str, Work], float | None], *, dry_run: bool
+        self,
+        observer: Observer,
+        guarded: Callable[[str, Work], float | None],
+        show: Callable[[float], object],
+        *,
+        dry_run: bool,
     ) -> None:
+        """`show` is given the share of memory that is in use, or NaN once that is no longer watched."""
+        self._show = show
         self._observer, self._guarded, self._dry_run = observer, guarded, dry_run
         self._worker = Worker("usage", self._run)
         self._inputs: tuple[UsageWatch, Kubelet, str] | None = None
@@ -54,6 +61,7 @@ class UsageLoop:
     def _run(self) -> float | None:
         if (inputs := self._inputs) is None:
             self._trend = None
+            self._show(math.nan)
             return None
         delay = self._guarded("usage", lambda: self._look(*inputs))
         return delay if self._trend is None else min(delay or 0, self._longest_wait(inputs[0]))
@@ -73,6 +81,7 @@ class UsageLoop:
             sample = replace(sample, limited=self._group.limited_pods())
         self._trend = trend = planning.follow(trend, sample, watch)
         usage, (last_watch, last_at) = planning.report(trend, watch, boot), self._reported
+        self._show(usage.used / usage.allocatable)
         is_due = watch != last_watch or planning.is_due(usage, last, watch, age=(sample.at - last_at) / tick)
         if node and is_due:
             cluster.annotate({USAGE: encode(usage)})

@@ -151,6 +151,8 @@ class ResizeStatus(Stored, frozen=True, kw_only=True):
     phase: str = ""
     reason: str = ""
     """These two are a ResizePhase and a ResizeReason. As text, a later release's do not garble the record."""
+    cause: str = ""
+    """The reason in words, and never in a hypervisor's own."""
     renewed: Annotated[float, msgspec.Meta(ge=0, lt=1e11)] = 0
     before: VmSize | None = None
     after: VmSize | None = None

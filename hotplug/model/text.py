@@ -31,6 +31,12 @@ def human_bytes(count: int) -> str:
     return f"{count} B"
 
 
+def span(seconds: float) -> str:
+    """A length of time, as kubectl gives an age."""
+    whole = max(0, int(seconds))
+    return f"{whole}s" if whole < 120 else f"{whole // 60}m" if whole < 7200 else f"{whole // 3600}h"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -29,6 +30,9 @@ from hotplug.planning.sizes.admission import refusals_may_differ, refused
 from hotplug.reconcile.observe import Observer
 from hotplug.reconcile.once import OneShot
 from hotplug.reconcile.shrinking import read_range
+
+if TYPE_CHECKING:  # the daemon imports this module, and must load nothing of the autoscaler's
+    from hotplug.ops.resizing_status import Autoscaling, ResizeState
 
 _MOST_KEPT_ON_NODE = 5
 
@@ -90,6 +94,8 @@ class Status:
     kept_count: int
     refused_pods: list[str] | None = None
     refused_pods_may_differ: bool = False
+    resize: "ResizeState | None" = None
+    autoscaling: "Autoscaling | None" = None
     # Only the machine itself knows the rest.
     room_to_grow: Amounts | None = None
     problems: tuple[Problem, ...] | None = None

@@ -36,6 +36,8 @@ class LastReading(NamedTuple):
     vm: VirtualMachine | None
     is_current: bool
     fails: bool
+    error: HotplugError | None = None
+    """None too for a call that hangs."""
 
 
 @dataclass(slots=True)
@@ -124,7 +126,9 @@ class MachineCache:
                 wanted = max(since, self._clock.uptime() - max_age)
                 poller.ask(answer, lambda driver: driver.read(found.machine), since=wanted)
             fails = answer.error is not None or poller.hangs(answer)
-            return LastReading(answer.value, is_current=answer.asked_at >= since, fails=fails)
+            return LastReading(
+                answer.value, is_current=answer.asked_at >= since, fails=fails, error=answer.error
+            )
 
     def note(self, node: str, hypervisor: str, vm: VirtualMachine, *, asked_at: float) -> None:
         """Take in a resize's own reading."""

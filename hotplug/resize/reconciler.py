@@ -46,6 +46,7 @@ class ResizeReconciler:
         self._name, self._wanted, self._options = name, wanted, options
         self._store, self._machines, self._clock = store, machines, clock
         self._say, self._warn, self._cancel = say, warn, cancel or threading.Event()
+        self._cancel_cause = ""
         self._holder = secrets.token_hex(6)
         self._worker = Worker(name, self.reconcile)
         self._caller = Caller(
@@ -70,7 +71,8 @@ class ResizeReconciler:
         self._wanted = wanted
         self._worker.wake()
 
-    def cancel(self) -> None:
+    def cancel(self, why: str = "") -> None:
+        self._cancel_cause = self._cancel_cause or why
         self._cancel.set()
         self._worker.wake()
 
@@ -125,6 +127,7 @@ class ResizeReconciler:
             holder=self._holder,
             wanted=self._wanted,
             cancelled=self._cancel.is_set(),
+            cancel_cause=self._cancel_cause,
             now=self._clock.now(),
             elapsed=self.elapsed,
             progress=self.progress,

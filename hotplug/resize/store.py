@@ -65,6 +65,7 @@ class ApiNodeStore:
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     annotations: dict[str, str] | None = None
+    labels: dict[str, str] | None = None
 
 
 class _Spec(msgspec.Struct):
@@ -86,11 +87,12 @@ class _Outline(msgspec.Struct):
 
 
 def read_outline(raw: bytes) -> Node:
-    """Only a Node's name, its machine's identity and our annotations, which no odd figure can spoil."""
+    """Only a Node's name, labels, machine's identity and our annotations, which no odd figure can spoil."""
     wire = decode(raw, _Outline)
     return Node(
         name=wire.metadata.name,
         annotations={k: v for k, v in (wire.metadata.annotations or {}).items() if k.startswith(PREFIX)},
+        labels=wire.metadata.labels or {},
         provider_id=wire.spec.provider_id,
         system_uuid=wire.status.node_info.system_uuid,
     )

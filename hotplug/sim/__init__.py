@@ -12,11 +12,12 @@ node.hypervisor  a driver for `resize`; size, next_start, host_free_memory. With
               node.hypervisors_file reaches it through the `command` driver
 node.pods     add, delete, get, set_memory_use, set_ready, set_budget; container("namespace/pod/name")
               has pid, exec(), choose_score(), adjust(), exit(reuse_pid=)
+node.load     move (a pod's memory in use, at a rate)
 node.kubelet  step, report, prompt, stop, start, restart, register, restart_container, evicted, refused,
               preempted; watch has node (its copy), lag, pause(), advance(n), resume()
 node.api      node, history, events, stored_writes, requests, condition, annotations, annotate,
-              set_policy, fail, hang, stop, start, rotate_token, expire_watches, silence_watches,
-              delete_node
+              apply_pool, pools, set_policy, fail, hang, stop, start, rotate_token, expire_watches,
+              silence_watches, delete_node
 node.runtime  calls, updates, fail, hang, ignore_updates, stop, start
 node.systemd  calls, fail, hang, stop, start, daemon_reload
 node.units    journal, process (of a transient unit)
@@ -26,7 +27,9 @@ node.devices  plug, unplug
 node.plugins  start, stop, healthy, admit, pre_start, release
 node.tree     read, write, hide, freeze
 node.clock    jump
-node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig
+node          on_write, inject (a name from FAULTS), heal, reboot, wait_for, admin_kubeconfig, members
+
+`SimNode(description, beside=node)` is another node of the same cluster, on the same host.
 """
 
 from importlib import import_module

@@ -12,6 +12,7 @@ Amount = str | int | float
 MAX_CONTAINERS = 20_000
 MAX_BLOCKS = 1 << 18
 MAX_NUMA_NODES = 64
+MAX_NODES = 32
 HUGEPAGE_SIZES = ("2Mi", "1Gi")
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", *(f"hugepages-{size}" for size in HUGEPAGE_SIZES))
 _SIGNALS = ("memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available")

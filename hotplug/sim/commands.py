@@ -16,12 +16,12 @@ _STOP_SECONDS = 5
 
 class Command:
     def __init__(self, name: str, process: subprocess.Popen[bytes], log: Path) -> None:
-        self._name, self._log = name, log
+        self._name, self.log = name, log
         self.process = process
 
     @property
     def output(self) -> str:
-        return self._log.read_text(errors="replace")
+        return self.log.read_text(errors="replace")
 
     def check(self) -> None:
         """Raise if it has failed."""

@@ -35,7 +35,7 @@ def serve(node: SimNode, stop: Callable[[], object]) -> Listener:
         try:
             order = msgspec.json.decode(line, type=orders.AnyOrder)
             with node.lock:
-                answer = _Answer(order.carry_out(node))
+                answer = _Answer(order.carry_out(order.node_among(node.members)))
         except msgspec.DecodeError as error:
             answer = _Answer(f"the simulated node does not understand that: {error}.", 2)
         except HotplugError as error:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from hotplug.model.errors import HotplugError
 from hotplug.model.quantity import parse_whole
+from hotplug.model.resize import RESIZE
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.sim import commands, control
 from hotplug.sim.description import Description, KubeletSettings, Pod
@@ -24,6 +25,8 @@ NODE = Description(
     ),
 )
 _BATCH = Pod("batch", {"cpu": "1500m", "memory": "3Gi"})
+_HUNGRY = Pod("hungry")
+_POOL = {"nodeSelector": {}, "cpus": {"max": 8}, "memory": {"max": "16Gi"}}
 _UNPLUG = "HotUnplugDetected"
 _KUBELET_TRIES = 3
 
@@ -55,7 +58,9 @@ class Demo:
             yield from self._recover()
             yield from self._command("--cpus", "+1", "--memory", "+1Gi")
             yield from self._command("--cpus", "3", "--memory", "4Gi")
-            yield from self._autoscale()
+            with self._autoscaler():
+                yield from self._grow_for_pod()
+                yield from self._rescue()
             yield from self._verdict()
 
     def _pending(self) -> Iterator[Line]:
@@ -130,34 +135,54 @@ class Demo:
     def _command(self, *sizes: str) -> Iterator[Line]:
         node = self._node
         yield Line("step", f"hotplug resize {NODE.name} {' '.join(sizes)}")
-        where = ("--kubeconfig", str(node.admin_kubeconfig), "--hypervisors", str(node.hypervisors_file))
         with contextlib.ExitStack() as stack:
             stack.callback(control.serve(node, lambda: None).stop)
-            resize = stack.enter_context(commands.running(node, "resize", NODE.name, *sizes, *where))
+            resize = stack.enter_context(commands.running(node, "resize", NODE.name, *sizes, *node.access))
             self._wait("the resize", lambda: resize.process.poll() is not None)
             resize.check()
             yield from (Line("quote", line) for line in resize.output.splitlines())
         self._converge()
 
-    def _autoscale(self) -> Iterator[Line]:
+    @contextlib.contextmanager
+    def _autoscaler(self) -> Iterator[None]:
         node = self._node
-        yield Line("step", "hotplug autoscale, and another pod that is too big")
-        node.api.annotate("hotplug.internal/max-cpus", "8")
-        node.api.annotate("hotplug.internal/max-memory", "16Gi")
-        yield Line("fact", "max-cpus=8, max-memory=16Gi", "annotations")
-        batch = node.pods.add(_BATCH)
-        yield Line("bad", f"{batch.phase}: it requests cpu 1500m, memory 3Gi", "pod batch")
-        where = ("--kubeconfig", str(node.admin_kubeconfig), "--hypervisors", str(node.hypervisors_file))
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, self, "_child", self._child)
             stack.callback(control.serve(node, lambda: None).stop)
-            self._child = stack.enter_context(commands.running(node, "autoscale", *where))
-            self._wait("the autoscaler's event", lambda: self._event("NodeGrowing"))
-            yield Line("fact", f"NodeGrowing: {self._event('NodeGrowing')}", "event")
-            self._wait("the node to grow", lambda: self._event("MachineResized") and batch.phase == "Running")
+            self._child = stack.enter_context(commands.running(node, "autoscale", *node.access))
+            yield
+
+    def _grow_for_pod(self) -> Iterator[Line]:
+        node = self._node
+        yield Line("step", "hotplug autoscale, and another pod that is too big")
+        node.api.apply_pool("workers", _POOL)
+        yield Line("fact", "workers: up to 8 CPUs and 16Gi for each node", "pool")
+        batch = node.pods.add(_BATCH)
+        yield Line("bad", f"{batch.phase}: it requests cpu 1500m, memory 3Gi", "pod batch")
+        self._wait("the autoscaler's event", lambda: self._event("NodeGrowing"))
+        yield Line("fact", f"NodeGrowing: {self._event('NodeGrowing')}", "event")
+        self._wait("the node to grow", lambda: batch.phase == "Running")
         self._converge()
         yield self._allocatable()
         yield Line("good", batch.phase, "pod batch")
+
+    def _rescue(self) -> Iterator[Line]:
+        node = self._node
+        yield Line("step", "A pod with no requests fills the node's memory")
+        offered = parse_whole(node.observed().node.allocatable["memory"])
+        hungry, wanted = node.pods.add(_HUNGRY), offered * 21 // 20
+        node.pods.set_memory_use("hungry", offered * 19 // 20)
+        text = f"uses {human_bytes(hungry.memory_use)}, and would be evicted at {human_bytes(offered)}"
+        yield Line("bad", text, "pod hungry")
+        self._wait("the autoscaler's event", lambda: self._event("GrowingForMemoryUse"))
+        yield Line("fact", f"GrowingForMemoryUse: {self._event('GrowingForMemoryUse')}", "event")
+        self._wait("more memory", lambda: parse_whole(node.observed().node.allocatable["memory"]) > wanted)
+        node.pods.set_memory_use("hungry", wanted)
+        node.kubelet.step()  # in which it evicts, if it is going to
+        self._wait("the resize to end", lambda: '"holder"' not in node.api.annotations[RESIZE])
+        self._converge()
+        yield self._allocatable()
+        yield Line("good", f"{hungry.phase}, and uses {human_bytes(hungry.memory_use)}", "pod hungry")
 
     def _verdict(self) -> Iterator[Line]:
         node = self._node

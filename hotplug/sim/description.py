@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import msgspec
 from msgspec import field
 
 from hotplug.model.documents import LARGE, convert, parse_document
 from hotplug.model.idset import IdSet
-from hotplug.model.quantity import parse_memory, parse_whole
+from hotplug.model.quantity import GIB, format_binary, parse_memory, parse_whole
 from hotplug.sim import checks
+from hotplug.sim.api.pools import check_pool
 from hotplug.sim.checks import Amount
 
 Resources = dict[str, Amount]
@@ -50,6 +52,7 @@ class Pod(_Part, frozen=True):
     owner: Literal["", "DaemonSet", "ReplicaSet", "StatefulSet", "Job"] = ""
     empty_dir: bool = False
     annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
     runtime_handler: str = ""
     memory_use: Amount = 0
     disruptions_allowed: int | None = None
@@ -175,6 +178,12 @@ class Description(_Part, frozen=True):
     runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
     pods: tuple[Pod, ...] = ()
     devices: tuple[Device, ...] = ()
+    labels: dict[str, str] = {}
+    nodes: int | None = None
+    """With it, `hotplug sim` runs so many alike, with their daemons and the autoscaler."""
+    host_memory: Amount | None = None
+    pools: dict[str, dict[str, Any]] = {}
+    """The spec of each ResizePool, by its name."""
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
@@ -190,21 +199,44 @@ class Description(_Part, frozen=True):
         checks.unique("pods", (f"{pod.namespace}/{name}" for pod in self.pods for name in pod.names))
         checks.within("devices in all", sum(device.count or 1 for device in self.devices), 0, 100_000)
         checks.unique("devices", (name for device in self.devices for name in device.names))
+        checks.within("nodes", 1 if self.nodes is None else self.nodes, 1, checks.MAX_NODES)
+        if (
+            self.host_memory
+            and checks.parsed("hostMemory", parse_memory, self.host_memory) < self._all_memory
+        ):
+            raise ValueError(f"hostMemory: the nodes start with {format_binary(self._all_memory)}. Give more")
+        for name, spec in self.pools.items():
+            checks.parsed(f"pools.{name}", partial(check_pool, name), spec)
+
+    @property
+    def _all_memory(self) -> int:
+        return (self.nodes or 1) * parse_whole(self.memory)
+
+    @property
+    def host_bytes(self) -> int | None:
+        """None for a single node whose host has no limit."""
+        if self.host_memory:
+            return parse_whole(self.host_memory)
+        return 2 * self._all_memory + 16 * GIB if self.nodes else None
 
     @property
     def container_count(self) -> int:
         return sum(pod.replicas * len(pod.all_containers) for pod in self.pods)
 
 
-def parse_description(data: bytes, *, source: str) -> Description:
-    return convert(_tidy(parse_document(data, source=source, limits=LARGE)), Description, source=source)
+def parse_description(data: bytes, *, source: str, nodes: int | None = None) -> Description:
+    """`nodes` goes over the file's."""
+    document = parse_document(data, source=source, limits=LARGE) | ({"nodes": nodes} if nodes else {})
+    return convert(_tidy(document), Description, source=source)
 
 
 def _tidy(value: object, name: object = "") -> object:
     """A field left empty has its default. Where text belongs, what YAML took for a number is text again."""
+    if name == "pools":  # as the API server would get them
+        return value
     if isinstance(value, list):
         return [_tidy(item) for item in value]
-    if isinstance(value, dict) and name in ("env", "annotations"):
+    if isinstance(value, dict) and name in ("env", "annotations", "labels", "nodeSelector"):
         return {key: _tidy("" if item is None else item, "name") for key, item in value.items()}
     if isinstance(value, dict):
         return {key: _tidy(item, key) for key, item in value.items() if item is not None}

@@ -24,6 +24,7 @@ from hotplug.sim.kernel.uevents import Uevents
 from hotplug.sim.kernel.watcher import Watcher
 from hotplug.sim.kubelet.devices import DeviceManager
 from hotplug.sim.kubelet.kubelet import Kubelet
+from hotplug.sim.load import Load
 from hotplug.sim.plugins import Plugins
 from hotplug.sim.pods import Pods
 from hotplug.sim.runtime import Runtime
@@ -42,6 +43,9 @@ class SimNode:
     """Runs from `__enter__` to `__exit__`, and then leaves nothing behind."""
 
     tree: Tree
+    world: World
+    pods: Pods
+    hypervisor: Hypervisor
     clock: Clock
     uevents: Uevents
     systemd: Systemd
@@ -49,8 +53,12 @@ class SimNode:
     api: ApiServer
     kubelet: Kubelet
 
-    def __init__(self, description: Description | None = None) -> None:
+    def __init__(self, description: Description | None = None, *, beside: "SimNode | None" = None) -> None:
+        """With `beside`, it joins that node's cluster and host."""
         self.description = description or Description()
+        self._beside = beside
+        self.members: list[SimNode] = beside.members if beside else []
+        """Every node of its cluster."""
         self._stack = contextlib.ExitStack()
         self._fault_hooks: list[Hook] = []
 
@@ -62,6 +70,7 @@ class SimNode:
                 cure = "Describe a smaller node, or set TMPDIR to a folder with room."
                 raise HotplugError(f"cannot build the simulated node: {error.strerror}. {cure}") from error
             self._stack = stack.pop_all()
+        self.members.append(self)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -69,6 +78,17 @@ class SimNode:
         self._stack.close()
         if errors and kind is None:
             raise errors[0]
+
+    @property
+    def access(self) -> tuple[str, ...]:
+        """The flags for a command that resizes."""
+        return "--kubeconfig", str(self.admin_kubeconfig), "--hypervisors", str(self.hypervisors_file)
+
+    @property
+    def host_free_memory(self) -> int | None:
+        if (total := self.description.host_bytes) is None:
+            return None
+        return total - sum(each.hypervisor.size.memory_bytes for each in self.members)
 
     def expected(self) -> oracle.Figures:
         """What a kubelet freshly started on this machine, with its pods recreated, would produce."""
@@ -154,13 +174,13 @@ class SimNode:
             self.kubelet.start(report=report)
 
     def _build(self, stack: contextlib.ExitStack) -> None:
-        description = self.description
+        description, beside = self.description, self._beside
         blocks = parse_whole(description.memory) // parse_whole(description.block_size)
         self.tree = Tree(room=4096 * (3 * blocks + 16 * description.container_count))
         stack.callback(self.tree.close)
         self.sysroot = self.tree.root
         self.kubeconfig, self.admin_kubeconfig = self.sysroot / KUBECONFIG, self.sysroot / ADMIN_KUBECONFIG
-        world = self.world = World(self.tree)
+        world = self.world = World(self.tree, beside.world if beside else None)
         self.lock, self.clock = world.lock, world.clock
         self.clock.advance(-6)  # The first kubelet's start brings it level with the real clock.
         watcher = stack.enter_context(contextlib.closing(Watcher(world)))
@@ -182,7 +202,7 @@ class SimNode:
         )
         self.runtime = Runtime(host)
         self.systemd = Systemd(world, self.cgroups, self.runtime.running)
-        self.api = ApiServer(world, description)
+        self.api = ApiServer(world, description, beside.api.etcd if beside else None)
         for server in (self.systemd, self.runtime, self.api):
             stack.callback(server.close)
             server.start()
@@ -196,7 +216,8 @@ class SimNode:
             api=self.api,
         )
         stack.callback(self.kubelet.close)
-        self.pods = Pods(self.api, self.kubelet)
+        self.pods = Pods(self.api, self.kubelet, beside.pods if beside else None)
+        self.load = stack.enter_context(contextlib.closing(Load(world, self.pods)))
         self.units = stack.enter_context(contextlib.closing(Units(world, self.systemd, self.kubelet)))
         self.services = stack.enter_context(contextlib.closing(Services(world, self.systemd)))
         self.devices, self.plugins = Devices(world, self.uevents), Plugins(self.api)

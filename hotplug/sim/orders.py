@@ -1,7 +1,11 @@
 """What `hotplug sim` can ask of a running node. Most answer with the line to print."""
 
-import msgspec
+from typing import ClassVar
 
+import msgspec
+from msgspec import structs
+
+from hotplug.model.documents import nearest
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
 from hotplug.model.text import counted, human_bytes, some
@@ -10,10 +14,25 @@ from hotplug.sim import checks
 from hotplug.sim.description import Device, Pod
 from hotplug.sim.faults import FAULTS
 from hotplug.sim.node import SimNode
-from hotplug.sim.summary import Summary, summarise
+from hotplug.sim.summary import ClusterSummary, Summary, summarise, summarise_cluster
 
 
-class Order(msgspec.Struct, frozen=True, tag=True):
+class Order(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    node: str = ""
+    """Which of a cluster's."""
+    for_cluster: ClassVar[bool] = False
+    """Whether it needs none to be named."""
+
+    def node_among(self, members: list[SimNode]) -> SimNode:
+        names = [each.description.name for each in members]
+        if self.node in names:
+            return members[names.index(self.node)]
+        if self.node:
+            raise InputError(f'--node: there is no node "{self.node[:64]}". {nearest(self.node, names)}')
+        if len(members) > 1 and not self.for_cluster:
+            raise InputError(f"there are several nodes: {some(names)}. Choose one with --node.")
+        return members[0]
+
     def carry_out(self, node: SimNode) -> object:
         raise NotImplementedError
 
@@ -44,14 +63,22 @@ class Unplug(Order, frozen=True):
         return f"Unplugged {_parts(cpus, blocks)}. {_size(node)}"
 
 
-class MachineGet(Order, frozen=True):
+class _ToHypervisor(Order, frozen=True):
     system_uuid: str
 
-    def carry_out(self, node: SimNode) -> dict[str, int] | None:
-        return node.hypervisor.get(self.system_uuid)
+    def node_among(self, members: list[SimNode]) -> SimNode:
+        return next((each for each in members if each.machine.uuid == self.system_uuid), members[0])
 
 
-class MachineSet(Order, frozen=True):
+class MachineGet(_ToHypervisor, frozen=True):
+    def carry_out(self, node: SimNode) -> dict[str, object] | None:
+        found = node.hypervisor.get(self.system_uuid)
+        return (
+            {**found, "host": "simulator", "host_free_memory_bytes": node.host_free_memory} if found else None
+        )
+
+
+class MachineSet(_ToHypervisor, frozen=True):
     cpus: int
     memory_bytes: int
     expected_cpus: int
@@ -89,17 +116,39 @@ class Set(Order, frozen=True):
 
 class AddPod(Order, frozen=True):
     pod: Pod
+    for_cluster = True
 
     def carry_out(self, node: SimNode) -> str:
-        node.pods.add(self.pod)
+        pinned = {"kubernetes.io/hostname": self.node} if self.node else {}
+        node.pods.add(structs.replace(self.pod, node_selector=self.pod.node_selector | pinned))
         pods = [node.pods.get(f"{self.pod.namespace}/{name}") for name in self.pod.names]
         if len(pods) == 1:
-            return f"Pod {pods[0].key} is {pods[0].phase}."
+            where = f" on {pods[0].node_name}" if pods[0].node_name and len(node.members) > 1 else ""
+            return f"Pod {pods[0].key} is {pods[0].phase}{where}."
         return f"Added {counted(len(pods), 'pod')}: {sum(pod.phase == 'Running' for pod in pods)} Running."
+
+
+class LoadPod(Order, frozen=True):
+    name: str
+    size: int
+    rate: int
+    for_cluster = True
+
+    def carry_out(self, node: SimNode) -> str:
+        pod = node.pods.get(self.name)
+        if pod.phase == "Failed":
+            raise InputError(f"pod {pod.key} has failed ({pod.reason}). Add another.")
+        limits = [member.limits["memory"] for member in pod.workload.members]
+        if all(limits) and self.size > (limit := sum(limits)):
+            raise InputError(f"--memory: pod {pod.key} has a limit of {human_bytes(limit)}. Give no more.")
+        node.load.move(self.name, self.size, rate=self.rate)
+        move = f"from {human_bytes(pod.memory_use)} to {human_bytes(self.size)}"
+        return f"The memory in use by {pod.key} goes {move}, at {human_bytes(self.rate)} a second."
 
 
 class DeletePod(Order, frozen=True):
     name: str
+    for_cluster = True
 
     def carry_out(self, node: SimNode) -> str:
         node.pods.delete(self.name)
@@ -144,13 +193,19 @@ class Reboot(Order, frozen=True):
 
 
 class Show(Order, frozen=True):
-    def carry_out(self, node: SimNode) -> Summary:
+    for_cluster = True
+
+    def carry_out(self, node: SimNode) -> Summary | ClusterSummary:
+        if node.description.nodes and not self.node:
+            return summarise_cluster(node)
         return summarise(node)
 
 
 class Stop(Order, frozen=True):
+    for_cluster = True
+
     def carry_out(self, node: SimNode) -> str:
-        return f"Stopping the simulated node in {node.sysroot}."
+        return f"Stopping the simulated {'cluster' if node.description.nodes else 'node'} in {node.sysroot}."
 
 
 AnyOrder = (
@@ -160,6 +215,7 @@ AnyOrder = (
     | MachineSet
     | Set
     | AddPod
+    | LoadPod
     | DeletePod
     | PlugDevice
     | UnplugDevice

@@ -1,7 +1,8 @@
-"""The cluster's pods, and a scheduler that binds each one as soon as it fits the Node."""
+"""The cluster's pods, and a scheduler that binds each one as soon as it fits a Node."""
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hotplug.model.errors import InputError
 from hotplug.model.quantity import parse_whole
@@ -19,21 +20,24 @@ from hotplug.sim.kubelet.workload import Workload, amounts, shortfall
 class Pods:
     """A pod is named `namespace/name`, or just `name` in the default namespace."""
 
-    def __init__(self, api: ApiServer, kubelet: Kubelet) -> None:
+    def __init__(self, api: ApiServer, kubelet: Kubelet, beside: "Pods | None" = None) -> None:
+        """Each node has one of these. Any of them finds every pod by its name, but lists no other node's."""
         self._api, self._kubelet, self._lock = api, kubelet, api.world.lock
-        self._all: dict[str, SimPod] = {}
-        self._pending: dict[str, SimPod] = {}
+        self._nodes: dict[str, Pods] = beside._nodes if beside else {}
+        self._nodes[api.node_name] = self
+        self._all: dict[str, SimPod] = beside._all if beside else {}
+        self._pending: dict[str, SimPod] = beside._pending if beside else {}
+        self._budgets: dict[tuple[str, str], int] = beside._budgets if beside else {}
         self._requested: Counter[str] = Counter()
-        self._budgets: dict[tuple[str, str], int] = {}
         self.evictions: list[str] = []
         """Pods that went through the Eviction API."""
         api.evict, api.budgets, kubelet.on_failed = self._evict, self._list_budgets, self._vacate
-        api.annotate_pod = self._annotate
+        api.annotate_pod, api.delete_pod = self._annotate, self.delete
         api.node_handlers.append(lambda _: self._schedule())
 
     def __iter__(self) -> Iterator[SimPod]:
         with self._lock:
-            return iter(list(self._all.values()))
+            return iter([pod for pod in self._all.values() if self._home(pod) is self])
 
     def __contains__(self, name: str) -> bool:
         return _key(name) in self._all
@@ -60,12 +64,12 @@ class Pods:
                     raise InputError(f"there is a pod {spec.namespace}/{name} already. Choose another name.")
             if spec.disruptions_allowed is not None:
                 self._budgets[spec.namespace, spec.name] = spec.disruptions_allowed
-            room = self._room()
+            rooms = self._rooms()
             for name in spec.names:
                 pod = SimPod(workload, name, self._api.world.clock.stamp())
                 self._all[pod.key] = pod
-                if bound or spec.static or not shortfall(workload.requests, self._requested, room):
-                    self._bind(pod)
+                if chosen := self if bound or spec.static else _choose(pod, rooms):
+                    chosen._bind(pod)
                 else:
                     self._pending[pod.key] = pod
                     self._kubelet.publish(pod)
@@ -76,16 +80,17 @@ class Pods:
             pod = self._all.pop(self.get(name).key)
             self._api.pods.delete(pod.key)
             if not self._pending.pop(pod.key, None) and pod.phase != "Failed":
-                self._kubelet.drop(pod)
-                self._vacate(pod)
+                self._home(pod)._kubelet.drop(pod)
+                self._home(pod)._vacate(pod)
                 self._schedule()
 
     def set_memory_use(
         self, name: str, size: Amount, *, inactive_file: Amount = 0, active_file: Amount = 0
     ) -> None:
         with self._lock:
-            self._kubelet.runner.set_memory_use(
-                self.get(name), parse_whole(size), parse_whole(inactive_file), parse_whole(active_file)
+            pod = self.get(name)
+            self._home(pod)._kubelet.runner.set_memory_use(
+                pod, parse_whole(size), parse_whole(inactive_file), parse_whole(active_file)
             )
 
     def set_ready(self, name: str, ready: bool = True) -> None:
@@ -116,17 +121,28 @@ class Pods:
             self._kubelet.publish(pod)
             self._kubelet.update(pod)
 
-    def _room(self) -> Counter[str]:
-        if not self._api.registered or not schedulable(self._api.node):
-            return Counter()
-        return amounts(self._api.node["status"]["allocatable"])
+    def _home(self, pod: SimPod) -> "Pods":
+        return self._nodes.get(pod.node_name, self)
+
+    def _rooms(self) -> list["_Room"]:
+        found = ((each, each._api.node) for each in self._nodes.values() if each._api.registered)
+        return [
+            _Room(
+                each,
+                node["metadata"].get("labels", {}),
+                amounts(node["status"]["allocatable"]),
+                each._requested,
+            )
+            for each, node in found
+            if schedulable(node)
+        ]
 
     def _schedule(self) -> None:
         if self._pending:
-            room = self._room()
+            rooms = self._rooms()
             for pod in list(self._pending.values()):
-                if not shortfall(pod.workload.requests, self._requested, room):
-                    self._bind(self._pending.pop(pod.key))
+                if chosen := _choose(pod, rooms):
+                    chosen._bind(self._pending.pop(pod.key))
 
     def _bind(self, pod: SimPod) -> None:
         pod.node_name = self._api.node_name
@@ -161,6 +177,30 @@ class Pods:
             self.evictions.append(key)
             if not pod.workload.spec.static:  # Only its mirror would go, and come back.
                 self.delete(key)
+
+
+class _Room(NamedTuple):
+    pods: Pods
+    labels: dict[str, str]
+    allocatable: Counter[str]
+    requested: Counter[str]
+
+    def fullness(self) -> float:
+        return sum(
+            self.requested[name] / max(1, self.allocatable[name]) for name in ("cpu", "memory", "pods")
+        )
+
+
+def _choose(pod: SimPod, rooms: list[_Room]) -> Pods | None:
+    """Of the nodes that it fits, the emptiest."""
+    workload = pod.workload
+    fitting = [
+        each
+        for each in rooms
+        if workload.spec.node_selector.items() <= each.labels.items()
+        and not shortfall(workload.requests, each.requested, each.allocatable)
+    ]
+    return min(fitting, key=_Room.fullness).pods if fitting else None
 
 
 def schedulable(node: Json) -> bool:

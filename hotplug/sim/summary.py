@@ -28,12 +28,28 @@ class Summary(msgspec.Struct, frozen=True):
     pods: dict[str, str]
     events: list[str]
     differences: list[str]
+    memory_use_bytes: int
+    """Of its pods."""
+
+
+class ClusterSummary(msgspec.Struct, frozen=True):
+    nodes: list[Summary]
+    host_free_memory_bytes: int
+
+
+def summarise_cluster(node: SimNode) -> ClusterSummary:
+    with node.lock:
+        return ClusterSummary([summarise(each) for each in node.members], node.host_free_memory or 0)
 
 
 def summarise(node: SimNode) -> Summary:
     with node.lock:
         differences = node.differences()
         status = node.api.node["status"] if node.api.registered else {}
+        others = {each.description.name for each in node.members if each is not node}
+        events = [
+            each for each in node.api.events if each.get("involvedObject", {}).get("name") not in others
+        ]
         return Summary(
             name=node.description.name,
             sysroot=str(node.sysroot),
@@ -52,8 +68,9 @@ def summarise(node: SimNode) -> Summary:
                 if each["type"].startswith("Hot") and each["status"] == "True"
             },
             pods={pod.key: pod.reason or pod.phase for pod in node.pods},
-            events=[f"{event.get('reason')}: {event.get('message')}" for event in node.api.events[-_SHOWN:]],
+            events=[f"{event.get('reason')}: {event.get('message')}" for event in events[-_SHOWN:]],
             differences=differences,
+            memory_use_bytes=sum(pod.memory_use for pod in node.kubelet.pods.values()),
         )
 
 
@@ -83,3 +100,23 @@ def render(summary: Summary) -> str:
     lines.append(f"A freshly started kubelet would change {counted(len(summary.differences), 'figure')}:")
     lines += [f"  {line}" for line in summary.differences[:_SHOWN]]
     return "\n".join(lines + ["  ..."] * (len(summary.differences) > _SHOWN))
+
+
+def cluster_rows(cluster: ClusterSummary) -> list[tuple[object, ...]]:
+    """A heading, and a row for each node."""
+    rows: list[tuple[object, ...]] = [("NODE", "CPUS", "MEMORY", "PODS", "PODS USE", "SYSROOT")]
+    for each in cluster.nodes:
+        running = sum(phase == "Running" for phase in each.pods.values())
+        sizes = (each.cpus, human_bytes(each.memory_bytes), running, human_bytes(each.memory_use_bytes))
+        rows.append((each.name, *sizes, each.sysroot))
+    return rows
+
+
+def cluster_notes(cluster: ClusterSummary) -> list[str]:
+    phases = {
+        name: phase for each in cluster.nodes for name, phase in each.pods.items() if phase != "Running"
+    }
+    notes = [f"The host has {human_bytes(cluster.host_free_memory_bytes)} free."]
+    for phase in dict.fromkeys(phases.values()):
+        notes.append(f"{phase}: {some([name for name, each in phases.items() if each == phase])}.")
+    return notes

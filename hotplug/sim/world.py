@@ -61,10 +61,11 @@ class Clock:
 
 
 class World:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, beside: "World | None" = None) -> None:
+        """The nodes of one cluster share their lock."""
         self.tree = tree
         self.clock = Clock(tree)
-        self.lock = threading.RLock()
+        self.lock: threading.RLock = beside.lock if beside else threading.RLock()
         self.hooks: list[Callable[[Write], object]] = []
         self.errors: list[BaseException] = []
         """What went wrong in a server's thread or a hook. The node raises the first as it closes."""

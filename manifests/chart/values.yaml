@@ -66,6 +66,11 @@ autoscaler:
   # Beside `env` below, such as a secret that hypervisors.yaml names by its variable.
   env: []
 
+# ResizePools by name, each with its spec; see docs/pools.md. You can also `kubectl apply` your own.
+#   pools:
+#     workers: {nodeSelector: {matchLabels: {pool: workers}}, cpus: {max: 16}, memory: {max: 64Gi}}
+pools: {}
+
 uninstall:
   # The Job by which `helm uninstall` releases the Nodes: auto, always or never. `auto` leaves it out of
   # `helm template`, whose output would run it at once. With Argo CD 3.3 or later, set `always`.

@@ -1,10 +1,13 @@
 """The autoscaler's part of the chart's output."""
 
+import json
+
 import kubernetes_validate
 import pytest
+import yaml
 
 from hotplug.cli.autoscale import command
-from tests.chart.test_chart import IMAGE, render, run
+from tests.chart.test_chart import IMAGE, manifest, render, run
 
 ENABLED = "autoscaler.enabled=true,autoscaler.hypervisorsSecret=racks"
 
@@ -66,3 +69,29 @@ def test_it_has_no_empty_dir_to_stop_a_drain():
 def test_it_tolerates_pressure_beside_what_the_operator_adds():
     keys = [each["key"] for each in pod("autoscaler.tolerations[0].key=gpu")["tolerations"]]
     assert keys == [*(f"node.kubernetes.io/{each}-pressure" for each in ("memory", "disk", "pid")), "gpu"]
+
+
+def test_the_definition_of_pools_is_always_there_and_outlasts_an_uninstall():
+    definition = render()["CustomResourceDefinition", "resizepools.hotplug.internal"]
+    assert definition["spec"] == yaml.safe_load(manifest("resizepool-crd.yaml"))["spec"]
+    assert definition["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+
+
+def test_pools_in_the_values_become_objects_and_a_misspelt_field_is_refused():
+    given = "pools.a.nodeSelector.matchLabels.pool=a,pools.a.cpus.max=8"
+    made = render(given)["ResizePool", "a"]
+    assert made["spec"] == {"nodeSelector": {"matchLabels": {"pool": "a"}}, "cpus": {"max": 8}}
+    assert "annotations" not in made["metadata"]
+    # Helm 3 would let the API server drop these, and a pool with an empty selector takes every node.
+    for slip in ("nodeSelector.pool", "cpus.maximum", "limit"):
+        done = run("template", IMAGE, given, f"pools.a.{slip}=1")
+        assert (done.returncode, slip.rpartition(".")[2] in done.stderr) == (1, True), done.stderr
+
+
+def test_the_values_schema_knows_every_field_of_a_pool():
+    (version,) = yaml.safe_load(manifest("resizepool-crd.yaml"))["spec"]["versions"]
+    spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    values = json.loads(manifest("chart/values.schema.json"))["properties"]["pools"]
+    known = values["additionalProperties"]["properties"]
+    assert set(known) == set(spec)
+    assert set(known["schedules"]["items"]["properties"]) == set(spec["schedules"]["items"]["properties"])

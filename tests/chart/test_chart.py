@@ -83,7 +83,8 @@ def test_template_output_can_be_applied_as_it_is(flags, values, version):
     assert "helm.sh/hook" not in json.dumps(list(objects.values()))
     assert {kind for kind, _ in objects} >= {"DaemonSet", "ValidatingAdmissionPolicyBinding"}
     for (kind, _), each in objects.items():
-        assert ("namespace" in each["metadata"]) == ("Cluster" not in kind and "Admission" not in kind), kind
+        cluster_wide = any(word in kind for word in ("Cluster", "Admission", "Definition"))
+        assert ("namespace" in each["metadata"]) != cluster_wide, kind
 
 
 def test_settings_reach_the_daemon_and_a_change_rolls_the_pods():

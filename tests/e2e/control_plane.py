@@ -84,7 +84,7 @@ def control_plane(folder):
             "--token-auth-file tokens --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 "
             "--service-account-key-file sa.key --service-account-signing-key-file sa.key "
             f"--service-account-issuer https://kubernetes.default.svc "
-            "--feature-gates MutatingAdmissionPolicy=true "
+            "--feature-gates MutatingAdmissionPolicy=true --allow-privileged "
             "--runtime-config admissionregistration.k8s.io/v1beta1=true "
             f"--disable-admission-plugins {_NO_ADMISSION}",
         )

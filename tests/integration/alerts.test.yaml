@@ -175,7 +175,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Pods have waited 10 minutes for nodes to grow, and none has got its room.
-              description: "`kubectl describe pod` names each one's node. See the autoscaler's log."
+              description: "`kubectl describe pod` names each one's node, and `hotplug status NODE` shows its resize."
       - alertname: HotplugNoNodeCanGrow
         eval_time: 38m
         exp_alerts:
@@ -202,14 +202,14 @@ tests:
           - exp_labels: {severity: warning, direction: grow}
             exp_annotations:
               summary: The autoscaler keeps failing to grow nodes.
-              description: Its log has the reasons.
+              description: "`kubectl get events -A --field-selector reason=AutoscaleFailed` gives the nodes and the causes."
       - alertname: HotplugHypervisorUnusable
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, hypervisor: bad}
             exp_annotations:
               summary: The autoscaler cannot use the hypervisor bad.
-              description: Its nodes neither grow nor give capacity back. See the autoscaler's log.
+              description: Its nodes neither grow nor give capacity back. `hotplug machines` asks it, and shows its answer.
       - alertname: HotplugResizeLimitReached
         eval_time: 15m
         exp_alerts:
@@ -217,3 +217,47 @@ tests:
             exp_annotations:
               summary: The autoscaler has begun 120 resizes in an hour, which is its limit.
               description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.
+
+  - name: pools, whose reasons change while their trouble lasts, and a node at its maximum
+    interval: 1m
+    input_series:
+      - {series: 'hotplug_autoscaler_node_cannot_grow{node="a", cause="limited by max-memory"}', values: 1x5}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="bad", type="Ready", reason="NoNodes"}', values: 0x8 stale}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="bad", type="Ready", reason="PoolsOverlap"}', values: _x9 0x30}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="bad", type="Provisioned", reason="SizeUnknown"}', values: 0x40}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="full", type="Ready", reason="AllNodesResizable"}', values: 1x40}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="full", type="LimitReached", reason="CPULimit"}', values: 1x40}
+      - {series: 'hotplug_autoscaler_pool_condition{pool="full", type="Provisioned", reason="SpareRoomShort"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: HotplugNodeCannotGrow, eval_time: 0m}
+      - {alertname: HotplugPoolNotReady, eval_time: 14m}
+      - {alertname: HotplugPoolAtLimit, eval_time: 14m}
+      - {alertname: HotplugPoolUnderprovisioned, eval_time: 29m}
+      - alertname: HotplugNodeCannotGrow
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, cause: limited by max-memory}
+            exp_annotations:
+              summary: "a needs more memory for its running pods, and cannot get it: limited by max-memory."
+              description: If use keeps rising, the kubelet will evict pods. Remove that obstacle, or move a pod away.
+      - alertname: HotplugPoolNotReady
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: bad}
+            exp_annotations:
+              summary: The pool bad has not been Ready for 15 minutes.
+              description: "`kubectl get resizepool bad -o wide` gives the reason and the cure."
+      - alertname: HotplugPoolAtLimit
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: full}
+            exp_annotations:
+              summary: The pool full has been at its limit for 15 minutes.
+              description: Its nodes grow only by what others give up. `kubectl describe resizepool full` names the limit.
+      - alertname: HotplugPoolUnderprovisioned
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: info, pool: full}
+            exp_annotations:
+              summary: Nodes of the pool full have lacked their minimum or their spare room for 30 minutes.
+              description: "`kubectl describe resizepool full` says what holds them back."

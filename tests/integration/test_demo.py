@@ -57,6 +57,9 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing(demo, scratch):
         "Pending",
         "NodeGrowing: Node demo is growing from",
         "pod batch Running",
+        "would be evicted",
+        "GrowingForMemoryUse",
+        "pod hungry Running",
         "nothing restarted",
     ]
     output = " ".join(output.split())  # long lines are wrapped

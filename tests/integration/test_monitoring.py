@@ -21,6 +21,7 @@ from hotplug.resize.autoscale.metrics import Metrics
 from tests.integration.operating import sim
 from tests.unit import cluster_objects
 from tests.unit.cluster_objects import World
+from tests.unit.pool_cases import pool
 
 ROOT = Path(__file__).parents[2]
 CASES = Path(__file__).with_name("alerts.test.yaml")
@@ -39,10 +40,13 @@ def promtool(*words):
 
 
 def autoscalers_registry():
-    world = World([cluster_objects.node("a", annotations={"paused": "true"})])
+    paused = cluster_objects.node("a", annotations={"paused": "true"})
+    full = cluster_objects.node("b", use={"used": 3600 << 20})
+    world = World([paused, full], pools=[pool(selector={}, memory={"max": "4Gi"})])
     world.plan()
     metrics = Metrics(world.policy)
     metrics.show_pass(world.snapshot(), world.last, {"rack": True})
+    metrics.show_pools(world.reports)
     return metrics.registry
 
 
@@ -86,7 +90,7 @@ def test_every_series_that_an_alert_or_a_panel_selects_is_exported(exported):
         labels = dict(re.findall(r'(\w+)="(.*?)"', matchers))
         labels.pop("job", None)  # Prometheus adds it
         assert any(s.name == name and labels.items() <= s.labels.items() for s in samples), (name, labels)
-    assert set(re.findall(r'reason!?="(\w+)"', text)) <= set(Reason)
+    assert set(re.findall(r'reason!?="(\w+)"', text)) <= {*Reason, "SizeUnknown"}
 
 
 def test_the_manual_lists_every_metric_and_alert(exported):

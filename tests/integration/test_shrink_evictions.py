@@ -162,7 +162,7 @@ def test_each_eviction_and_each_stage_of_a_shrink_leaves_an_event(build):
         "ShrinkPrepared",
         "ShrinkFinished",
     ]
-    assert "aborted" in rig.events("ShrinkUndone")[0]
+    assert "undone by `hotplug shrink abort`" in rig.events("ShrinkUndone")[0]
 
 
 def test_accept_warns_and_the_alarm_stays_while_a_restart_would_refuse_a_pod(build):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -112,3 +113,54 @@ def test_a_node_whose_kubelet_cannot_start_leaves_nothing(scratch, tmp_path):
 def test_a_dry_run_prints_a_description_that_reads_back(tmp_path):
     (tmp_path / "node.yaml").write_text(hotplug("sim --dry-run"))
     assert hotplug("sim --dry-run", str(tmp_path / "node.yaml")) == (tmp_path / "node.yaml").read_text()
+
+
+CLUSTER = """\
+nodes: 2
+hostMemory: 12Gi
+labels: {pool: workers}
+pods: [{name: web, replicas: 2, requests: {memory: 512Mi}}]
+"""
+POOL = """\
+apiVersion: hotplug.internal/v1alpha1
+kind: ResizePool
+metadata: {name: workers}
+spec: {nodeSelector: {matchLabels: {pool: workers}}, cpus: {max: 8}, memory: {max: 8Gi}}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not installed")
+def test_a_cluster_is_autoscaled_by_kubectl_alone(scratch, tmp_path):
+    (tmp_path / "cluster.yaml").write_text(CLUSTER)
+    command = [*HOTPLUG, "sim", str(tmp_path / "cluster.yaml")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+
+        def line_with(words):
+            return next(line for line in process.stdout if words in line)
+
+        def kubectl(words, given=None):
+            where = ("--kubeconfig", admin, "--cache-dir", tmp_path)
+            done = subprocess.run(
+                ["kubectl", *where, *words.split()], input=given, capture_output=True, text=True
+            )
+            return done.stdout + done.stderr
+
+        try:
+            admin = line_with("KUBECONFIG=").partition("=")[2].strip()
+            assert "Lower the one" in kubectl("apply -f -", POOL.replace("{max: 8}", "{min: 9, max: 8}"))
+            assert "created" in kubectl("apply -f -", POOL)
+            assert "annotated" in kubectl("annotate node sim-1 hotplug.internal/max-cpus=3")
+            assert "Pending" in hotplug("sim add-pod big --cpu 4")
+            assert "Node sim-2 is growing" in line_with("NodeGrowing")
+            line_with("MachineResized")
+            hotplug("sim load big --memory 1300Mi --rate 1Gi")
+            assert "sim-2" in line_with("GrowingForMemoryUse")
+            assert re.search(r"big +Running +sim-2", kubectl("get pods"))
+            assert re.search(r"workers +2 +2 +7 .* AllNodesResizable", kubectl("get resizepools"))
+            assert "Choose one with --node" in hotplug("sim reboot", code=2)
+            shown = show()
+            assert [each["cpus"] for each in shown["nodes"]] == [2, 5]
+            assert 2 << 30 <= shown["host_free_memory_bytes"] <= 8 << 30
+        finally:
+            process.terminate()
+    assert (process.returncode, os.listdir(scratch)) == (0, [])

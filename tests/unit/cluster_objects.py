@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from hotplug.cluster.pools import read_pool
 from hotplug.model.quantity import parse_whole
 from hotplug.model.resize import AUTOSCALER, ResizeReason, ResizeRecord, ResizeSpec, ResizeStatus
 from hotplug.model.stored import encode
@@ -13,6 +14,8 @@ from hotplug.planning.autoscaling.nodes import Inventory, Machine
 from hotplug.planning.autoscaling.plan import plan
 from hotplug.planning.autoscaling.snapshot import Explain, Policy, Resize, Snapshot, Store
 from hotplug.planning.autoscaling.storage import Storage
+from hotplug.planning.pools.membership import assign
+from hotplug.planning.pools.status import report_pools
 from hotplug.planning.resizing.limits import limits_of
 from hotplug.planning.resizing.options import Result
 from hotplug.resize.autoscale.pods import read_pod
@@ -128,7 +131,8 @@ def read(reader, objects):
 class World:
     """Passes of the planner. Only the histories that they store, and the timers, carry over."""
 
-    def __init__(self, nodes, pods=(), *, machines=None, free_memory=None, **policy):
+    def __init__(self, nodes, pods=(), *, machines=None, free_memory=None, pools=(), **policy):
+        self.pools, self.reports = list(pools), []
         self.nodes, self.pods = {each["metadata"]["name"]: deepcopy(each) for each in nodes}, list(pods)
         self.machines, self.free_memory, self.policy = machines or {}, free_memory or {}, Policy(**policy)
         self.returning_memory = {}
@@ -136,7 +140,7 @@ class World:
         self.now, self.running, self._timers = NOW, {}, {}
 
     def snapshot(self):
-        nodes = read(read_cluster_node, self.nodes.values())
+        nodes = assign(read(read_cluster_node, self.nodes.values()), read(read_pool, self.pools), self.now)
         managed = [each for each in nodes if each.policy and each.scaling.node]
         return Snapshot(
             now=self.now,
@@ -159,7 +163,11 @@ class World:
     def plan(self, *, after=0):
         """Gives the size in CPUs and GiB of each node that begins a resize."""
         self.now += after
-        self.last = plan(replace(self.snapshot(), running=dict(self.running)), self.policy, self._timers)
+        snapshot = replace(self.snapshot(), running=dict(self.running))
+        self.last = plan(snapshot, self.policy, self._timers)
+        self.reports = report_pools(read(read_pool, self.pools), snapshot, self.last)
+        for made, report in zip(self.pools, self.reports, strict=True):
+            made["status"] = json.loads(encode(report.status))
         self._timers = self.last.timers
         for step in self.steps(Store):
             self.annotations(step.node)[f"{OURS}autoscaler"] = encode(step.history)

@@ -79,10 +79,7 @@ class ChartRemoval:
         if self._has_autoscaler():
             self.note(f"The autoscaler {self._autoscaler.name} would be removed first.")
         for node in found.served:
-            move = _fall(node)
-            self.note(
-                f"{node.name} would fall back: {move}." if move else f"{node.name} would keep its size."
-            )
+            self.note(_foreseen(node))
 
     def run(self) -> None:
         exists = self._has_daemonset()
@@ -248,7 +245,7 @@ class ChartRemoval:
         self._unmark(kept)  # a mark that stays names a pod that has gone
         for node in found.served:
             if node.name not in left:
-                self.did(f"released Node {node.name}" + (f": {move}" if (move := _fall(node)) else ""))
+                self.did(f"released Node {node.name}" + (f": {move}" if (move := _move(node)) else ""))
         failures = []
         for name in sorted(left.keys() - kept):
             try:
@@ -280,8 +277,16 @@ class ChartRemoval:
         )
 
 
-def _fall(node: Node) -> str:
+def _move(node: Node) -> str:
     return describe_move(node.resources.size, node.kubelet_resources.size)
+
+
+def _foreseen(node: Node) -> str:
+    if not (move := _move(node)):
+        return f"{node.name} would keep its size."
+    if _would_rise(node):
+        return f"{node.name} would return to its kubelet's size, which offers more than it does now: {move}."
+    return f"{node.name} would fall back: {move}."
 
 
 def _would_rise(node: Node) -> bool:

@@ -1,7 +1,8 @@
-"""What bounds the harm of a bad day: the resizes under way and per hour, backoffs, and the hosts' memory."""
+"""What bounds the harm of a bad day: the rate of resizes, backoffs, hosts' memory and pools' limits."""
 
 from collections import Counter
 from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from hotplug.model.resize import ResizeReason
@@ -10,9 +11,10 @@ from hotplug.planning.autoscaling import nodeinfo
 from hotplug.planning.autoscaling.history import HOUR, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
+from hotplug.planning.autoscaling.totals import UNLIMITED, Totals, cpu_limit, memory_limit
 
 HOST_IS_SHORT = "on a host that is short of memory"
-_UNLIMITED = 1 << 62
+_PER_HOUR, _UNDER_WAY = "held by the limit of resizes per hour", "held by the limit of resizes under way"
 _FAILING_TOGETHER = 3
 """So many of a hypervisor's nodes must fail in the hypervisor before it is in backoff itself."""
 
@@ -28,6 +30,7 @@ class Budget:
         self._free = {
             host: free - policy.host_reserve for host, free in snapshot.inventory.free_memory.items()
         }
+        self.totals = Totals(infos, now)
         self.short_hosts: set[Host] = set()
         self.hourly_limit = policy.hourly_limit(len(infos))
         self._under_way: Counter[str] = Counter()
@@ -56,7 +59,11 @@ class Budget:
         """Why this node cannot grow that far, even if its host gets `obtainable` back."""
         assert info.size
         more = size.memory - info.size.memory
-        return self.host_obstacle(info, more, obtainable=obtainable) or self.rate_limit_reason(info)
+        return (
+            self.totals.obstacle(info, size)
+            or self.host_obstacle(info, more, obtainable=obtainable)
+            or self.rate_limit_reason(info)
+        )
 
     def ceilings(self, info: NodeInfo, *, of_host: bool = True) -> tuple[Ceiling, Ceiling]:
         """The most CPUs and the most memory that the node may get, for a demand that takes what it can."""
@@ -69,13 +76,16 @@ class Budget:
             Ceiling(most_memory or 0, nodeinfo.MAX_MEMORY),
             Ceiling(limits.memory.most, nodeinfo.MEMORY_CEILING),
         ]
+        pool, (pool_cpus, pool_memory) = info.policy.pool, self.totals.ceilings(info)
+        cpus.append(Ceiling(pool_cpus, cpu_limit(pool)))
+        memory.append(Ceiling(pool_memory, memory_limit(pool)))
         if of_host:
             memory.append(Ceiling(info.size.memory + max(0, self.host_room(info)), HOST_IS_SHORT))
-        return min(cpus), min(memory)
+        return min(cpus, key=attrgetter("amount")), min(memory, key=attrgetter("amount"))
 
     def host_room(self, info: NodeInfo) -> int:
         """It is negative once memory has been promised that donors have yet to give back."""
-        return self._free.get(info.machine.host, _UNLIMITED) if info.machine else _UNLIMITED
+        return self._free.get(info.machine.host, UNLIMITED) if info.machine else UNLIMITED
 
     def is_short(self, info: NodeInfo, size: Size) -> bool:
         assert info.size
@@ -96,6 +106,15 @@ class Budget:
         assert info.machine
         return "" if info.grows or info.attempt else self._rate_limit_reason(info.machine.hypervisor)
 
+    def reserve_reason(self, info: NodeInfo) -> str:
+        """The same for growth that no pod needs yet, which leaves a fifth of each limit to those that do."""
+        if info.grows or info.attempt:
+            return ""
+        if self.last_hour >= self.hourly_limit - self.hourly_limit // 5:
+            return _PER_HOUR
+        slots = self._policy.max_concurrent
+        return _UNDER_WAY if self._running >= slots - slots // 5 else self.rate_limit_reason(info)
+
     def waiting_hypervisors(self) -> frozenset[str]:
         return frozenset(name for name in self._hypervisors if self._rate_limit_reason(name))
 
@@ -109,12 +128,12 @@ class Budget:
 
     def _rate_limit_reason(self, hypervisor: str) -> str:
         if self.last_hour >= self.hourly_limit:
-            return "held by the limit of resizes per hour"
+            return _PER_HOUR
         slots = self._policy.max_concurrent
         # The last slot is for another hypervisor, so that one which hangs cannot take them all.
         if len(self._hypervisors) > 1 and self._under_way[hypervisor]:
             slots -= 1
-        return "held by the limit of resizes under way" if self._running >= slots else ""
+        return _UNDER_WAY if self._running >= slots else ""
 
     def grow(self, info: NodeInfo, size: Size) -> None:
         """For a pod, which needs all of it. If the host lacks that for now, the growth waits."""
@@ -128,6 +147,7 @@ class Budget:
         assert info.machine
         assert info.size
         self.spend(info, max(0, size.memory - info.size.memory))
+        self.totals.count(info, size.cpus, size.memory)
         if not (info.grows or info.attempt):
             shrinks = size.cpus < info.size.cpus or size.memory < info.size.memory
             self._count(info.machine.hypervisor, shrinks=shrinks)

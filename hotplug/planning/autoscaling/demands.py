@@ -18,8 +18,11 @@ UNKNOWN_USE, RISING_USE, PRESSURE = "unreported memory use", "rising memory use"
 
 def of_requests(info: NodeInfo, headroom_percent: int) -> Demand:
     factor = 1 + headroom_percent / 100
-    cpus = max(info.cpus_for(ceil(info.cpu * factor)), info.cpus_for_pods(info.pods))
-    return Demand(REQUESTS, cpus, info.memory_for(ceil(info.memory * factor)))
+    cpus, memory = info.cpus_for(ceil(info.cpu * factor)), info.memory_for(ceil(info.memory * factor))
+    if info.policy.pools:  # only pods keep a node above its pool's maximum, and no headroom does
+        cpus = max(min(cpus, info.most_cpus), info.cpus_for(info.cpu))
+        memory = max(min(memory, info.most_memory), info.memory_for(info.memory))
+    return Demand(REQUESTS, max(cpus, info.cpus_for_pods(info.pods)), memory)
 
 
 def of_spare(info: NodeInfo) -> list[Demand]:
@@ -43,8 +46,10 @@ def of_minimum(info: NodeInfo) -> Demand:
     assert info.machine
     assert info.base
     policy, limits, first = info.policy, info.machine.limits, info.history.first or info.base
-    cpus = max(policy.cpus.least or first.cpus, limits.cpus.least)
-    memory = max(policy.memory.least or first.memory, limits.memory.least)
+    cpus, memory = policy.cpus.least or first.cpus, policy.memory.least or first.memory
+    if policy.pools:
+        cpus, memory = min(cpus, info.most_cpus), min(memory, info.most_memory)
+    cpus, memory = max(cpus, limits.cpus.least), max(memory, limits.memory.least)
     return Demand(
         MINIMUM, cpus if info.most_cpus else info.base.cpus, memory if info.most_memory else info.base.memory
     )
@@ -82,9 +87,11 @@ def grow_towards(info: NodeInfo, demand: Demand, budget: Budget) -> str:
         info.grow(size)
     if size.memory < demand.memory and memory.cause == HOST_IS_SHORT:
         budget.note_short_host(info)
-    if size.cpus < demand.cpus:
-        return cpus.cause
-    return memory.cause if size.memory < demand.memory else ""
+    lacks = ((cpus.cause, size.cpus < demand.cpus), (memory.cause, size.memory < demand.memory))
+    causes = [cause for cause, is_lacking in lacks if is_lacking]
+    for cause in causes:
+        budget.totals.note_cause(info, cause)
+    return causes[0] if causes else ""
 
 
 def grow_ahead(info: NodeInfo, demand: Demand, budget: Budget) -> None:
@@ -97,7 +104,7 @@ def grow_ahead(info: NodeInfo, demand: Demand, budget: Budget) -> None:
         info.skip_reason
         or (HOST_IS_SHORT if info.awaits_host else "")
         or info.offline_reason(cpus=demand.cpus > info.size.cpus, memory=demand.memory > info.size.memory)
-        or budget.rate_limit_reason(info)
+        or budget.reserve_reason(info)
         or grow_towards(info, demand, budget)
     )
     info.blocked = info.blocked or cause

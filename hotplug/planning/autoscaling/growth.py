@@ -17,6 +17,7 @@ from hotplug.planning.autoscaling.pods import Pod, PodSpec
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
+from hotplug.planning.autoscaling.totals import Need
 
 _COMPARED = 16
 """Of the nodes that lack the least, so many are compared by their growth in the hypervisor's steps."""
@@ -57,6 +58,8 @@ class Packer:
         self._placed: list[Pod] = []
         self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[NodeInfo]]] = {}
         self._search: _Search | None = None
+        self._held: dict[str, Need] = {}
+        """By pool, the least growth for the present pod that only the pool's limits rule out."""
         self._repelled = any(pod.spec.anti_affinity for pod in snapshot.pods)
 
     @cached_property
@@ -106,10 +109,13 @@ class Packer:
             return search.failure
         if search.ranked is None:
             self._rank(search, spec)
+        self._held.clear()
         choices, causes = self._choices(search, spec, with_donors=False)
         if not choices and HOST_IS_SHORT in causes:
             choices, causes = self._choices(search, spec, with_donors=True)
         if not choices:
+            for need in self._held.values():
+                self._budget.totals.refuse(need)
             search.failure = search.excluded + search.unmovable + Counter(causes)
             return search.failure
         info, size = min(choices, key=_preference)
@@ -169,10 +175,14 @@ class Packer:
         cpu, memory = info.lacks_for(spec)
         if cause := self._budget.host_obstacle(info, memory, obtainable=obtainable):  # it spares the rounding
             return cause
-        size = info.size_with(cpu, memory) if cpu or memory else None
+        totals = self._budget.totals
+        size = info.size_with(cpu, memory, pool_allows=totals.ceilings(info)[1]) if cpu or memory else None
         if isinstance(size, str):
             return size
         if cause := self._obstacle(search, spec, info):
+            return cause
+        if size and (cause := totals.obstacle(info, size)):
+            self._held.setdefault(info.policy.pool, Need(info, size))
             return cause
         return (size and self._budget.obstacle(info, size, obtainable=obtainable)) or size
 

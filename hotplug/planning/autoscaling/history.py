@@ -1,6 +1,7 @@
 """What the autoscaler remembers of a node. It is on the Node, so that a new leader knows it too.
 
-No decision rests on the desired size that is stored here: it is for `status`. A resize has its own record.
+No decision rests on the assignment or the desired size that are stored here: they are for `status`.
+A resize has its own record.
 """
 
 from typing import Annotated
@@ -67,6 +68,20 @@ class Desired(Stored, frozen=True, kw_only=True):
     """Why the machine does not get that size. It completes the words "The node is"."""
 
 
+class Assignment(Stored, frozen=True, kw_only=True):
+    """What is asked of the node, for `status`. A schedule that is in force has raised the minimums."""
+
+    pools: tuple[str, ...] = ()
+    min_cpus: Count | None = None
+    max_cpus: Count | None = None
+    min_memory: Count | None = None
+    max_memory: Count | None = None
+    spare_cpu: Count = 0
+    spare_memory: Count = 0
+    left_alone: str = ""
+    """Why it has no desired size, or does not get that."""
+
+
 class Pace(Stored, frozen=True, kw_only=True):
     """How the last shrinks of one resource have fared."""
 
@@ -112,6 +127,8 @@ class History(Stored, frozen=True, kw_only=True):
     """When the last resize did, and whether that was a shrink."""
     reason: str = ""
     """The ResizeReason for which that failed, if it did."""
+    cause: str = ""
+    """The same in words."""
     recent: tuple[float, ...] = ()
     recent_shrinks: tuple[float, ...] = ()
     """When the resizes of the last hour began, and which of them were shrinks."""
@@ -126,6 +143,7 @@ class History(Stored, frozen=True, kw_only=True):
     """An Event has said that growth cannot be undone."""
     cannot_grow: str = ""
     """An Event has given this as the reason why the node gets no more memory for its use."""
+    assignment: Assignment | None = None
     desired: Desired | None = None
     watch: UsageWatch | None = None
     """The daemon reads this."""
@@ -169,7 +187,7 @@ class History(Stored, frozen=True, kw_only=True):
 
     def after(self, result: Result, *, grows: bool, began: float, now: float) -> "History":
         """Once a resize has ended with that result."""
-        ended = self.next(ended=now, ended_shrink=not grows, reason=result.reason or "")
+        ended = self.next(ended=now, ended_shrink=not grows, reason=result.reason or "", cause=result.cause)
         if not grows:
             paces = {"cpus": self.cpus.after(result, now), "memory": self.memory.after(result, now)}
             ended = msgspec.structs.replace(ended, **paces)

@@ -31,7 +31,8 @@ def growing(node: str, attempt: Attempt) -> Event:
 
 def no_node(causes: Counter[str]) -> Event:
     if not causes:
-        return Event(NOT_GROWING, f"No node can grow: none has a {MAX_CPUS} or {MAX_MEMORY} annotation.")
+        message = f"No node can grow: none has a {MAX_CPUS} or {MAX_MEMORY} annotation, or a ResizePool."
+        return Event(NOT_GROWING, message)
     listed = "; ".join(f"{counted(count, 'node')} {cause}" for cause, count in sorted(causes.items()))
     return Event(NOT_GROWING, f"No node can grow for this pod: {listed}.")
 
@@ -89,6 +90,20 @@ def donating(attempt: Attempt, to: str) -> Event:
     )
 
 
+def yielding(attempt: Attempt, to: str) -> Event:
+    move = f"from {attempt.start} to {attempt.to}"
+    return Event(
+        "SharingPoolLimit", f"Shrinking {move} now, so that {to} can grow within their pool's limits."
+    )
+
+
+def growing_ahead(attempt: Attempt, pool: str, demands: list[str]) -> Event:
+    move = f"from {attempt.start} to {attempt.to}"
+    return Event(
+        "GrowingForPool", f"The machine is growing {move}, for the pool {pool}: {', '.join(demands)}."
+    )
+
+
 def has_room(node: str) -> Event:
     return Event(NOT_GROWING, f"No node grows for this pod: {node} has room, so size is not the obstacle.")
 
@@ -121,7 +136,6 @@ def one_way(why: str) -> Event:
     )
 
 
-def failed(node: str, seconds: float) -> Event:
-    """The hypervisor's own words stay out of the cluster, as nobody knows what they hold."""
-    message = f"Node {node} was not resized, and is left alone for {seconds / 60:g} min."
-    return Event("AutoscaleFailed", f"{message} The autoscaler's log says why.", warning=True)
+def failed(node: str, seconds: float, cause: str) -> Event:
+    message = f"Node {node} was not resized, and is left alone for {seconds / 60:g} min: {cause}"
+    return Event("AutoscaleFailed", message, warning=True)

@@ -66,6 +66,8 @@ class NodeInfo:
         self.cannot_grow = ""
         """Why it does not, if that will last."""
         self.donates_to = ""
+        self.yields_to_pool = False
+        """It donates for the sake of its pool's limits, and not of its host."""
         self._affordable: tuple[Size, int] | None = None
         """The size, and the number of placed pods, beyond which it needs memory that donors still have."""
         self._kept = 1 - self.scaling.eviction_percent / 100
@@ -120,8 +122,11 @@ class NodeInfo:
             cpu = max(cpu, (self.cpus_for_pods(self.pods + 1) - self.size.cpus) * 1000)
         return cpu, memory
 
-    def size_with(self, cpu: int, memory: int) -> Size | str:
-        """The least size that offers so much more, or why there is none."""
+    def size_with(self, cpu: int, memory: int, *, pool_allows: int) -> Size | str:
+        """The least size that offers so much more, or why there is none.
+
+        It takes more memory than that to spare a DIMM slot, but not beyond what its pool allows.
+        """
         if self.skip_reason or not (self.machine and self.size):
             return self.skip_reason
         cpus, total, machine, limits = self.size.cpus, self.size.memory, self.machine, self.machine.limits
@@ -139,7 +144,8 @@ class NodeInfo:
                 return MAX_MEMORY
             if total > limits.memory.most:
                 return MEMORY_CEILING
-            total = max(total, self._worth_a_slot(machine))
+            if total < (worthwhile := self._worth_a_slot(machine)) <= pool_allows:
+                total = worthwhile
         return Size(cpus, total)
 
     def offline_reason(self, *, cpus: bool = False, memory: bool = False) -> str:

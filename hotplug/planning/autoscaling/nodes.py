@@ -60,6 +60,8 @@ class Scaling:
     usage: Usage | None = None
     overhead: int = 0
     """How far MemTotal falls short of the machine's size."""
+    plugged: tuple[int, int] | None = None
+    """The CPUs and the memory that its daemon sees, online or not."""
     pressure_changed: float = 0
     """When its condition MemoryPressure last did."""
     pods_per_core: PodsPerCore | None = None
@@ -82,6 +84,8 @@ class ClusterNode:
     policy: NodePolicy | None = None
     """A node without one is never resized."""
     identity: NodeIdentity | None = None
+    reported_size: tuple[int, int] = (0, 0)
+    """Its machine's CPUs and memory, as well as the Node can tell."""
 
     @property
     def is_under_pressure(self) -> bool:
@@ -141,6 +145,7 @@ def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
         if each.effect != "PreferNoSchedule" and each.key not in (TAINT_KEY, _CORDON.key)
     )
     scaling, is_annotated = _scaling(node, cordoned), node.is_autoscaled or _misspelt(node)
+    capacity = node.resources.size
     return ClusterNode(
         name=node.name,
         labels={**node.labels, NODE_NAME: node.name},
@@ -149,6 +154,7 @@ def summarize(node: Node, allocatable: ResourceList) -> ClusterNode:
         scaling=scaling,
         policy=NodePolicy(cpus=scaling.cpus, memory=scaling.memory) if is_annotated else None,
         identity=identity_of(node),
+        reported_size=scaling.plugged or (capacity.get(CPU, 0) // 1000, capacity.get(MEMORY, 0)),
     )
 
 
@@ -195,6 +201,10 @@ def _scaling(node: Node, cordoned: bool) -> Scaling:
         eviction_percent=min(readiness.eviction_percent, 99),
         usage=usage_of(node),
         overhead=(state.overhead or 0) + state.balloon,
+        plugged=(
+            len(state.actual.cpus) + len(state.offline.cpus),
+            state.actual.memory + (state.overhead or 0) + len(state.offline.blocks) * state.block_size,
+        ),
         pressure_changed=node.pressure_changed,
         pods_per_core=readiness.pods_per_core,
         movable_memory=readiness.movable_memory,

@@ -18,9 +18,10 @@ from hotplug.planning.autoscaling import demands, messages, skipping
 from hotplug.planning.autoscaling.attempts import left_behind, picking_up, wanted_by
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.giveback import Timers, desired_size, observe, size_due, why_one_way
-from hotplug.planning.autoscaling.history import Desired, Size
+from hotplug.planning.autoscaling.history import Assignment, Desired, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
+from hotplug.planning.autoscaling.policy import Bounds
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import (
     Attempt,
@@ -33,8 +34,10 @@ from hotplug.planning.autoscaling.snapshot import (
     Step,
     Store,
 )
+from hotplug.planning.autoscaling.totals import PoolTotal
 from hotplug.planning.autoscaling.use import AWAITING_DONORS, grow_for_use
 from hotplug.planning.autoscaling.waiting import WaitingPods
+from hotplug.planning.autoscaling.yielding import make_room_in_pools
 
 _STORE_GAP = 30
 """A desired size that changes with no resize is written no more often than this."""
@@ -50,6 +53,7 @@ class Sizing:
     desired: Desired | None
     demands: list[Demand]
     skip_reason: str
+    pools: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -68,6 +72,7 @@ class Plan:
     cannot_grow: Mapping[str, str]
     """The nodes that use more memory than their target and get no more, each with the cause."""
     short_hosts: frozenset[Host]
+    pool_totals: Mapping[str, PoolTotal]
     is_pressing: bool
     """A pod waits for something that is about to happen, so the next change must be seen at once."""
     in_backoff: frozenset[str]
@@ -105,7 +110,9 @@ class _Pass:
     def run(self, timers: Mapping[str, Timers]) -> Plan:
         steps: list[Step] = self._grow()
         for info in self._infos.values():
-            steps += self._steps(info, timers.get(info.name, _NO_TIMERS)) if info.managed else _release(info)
+            steps += (
+                self._steps(info, timers.get(info.name, _NO_TIMERS)) if info.managed else self._release(info)
+            )
         awaiting = (*skipping.PASSING, AWAITING_DONORS)
         return Plan(
             now=self._now,
@@ -117,6 +124,7 @@ class _Pass:
             left_alone=Counter(info.skip_reason for info in self._managed if info.skip_reason),
             cannot_grow={info.name: info.cannot_grow for info in self._managed if info.cannot_grow},
             short_hosts=frozenset(self._budget.short_hosts),
+            pool_totals=self._budget.totals.pools,
             is_pressing=self._waiting.answer_is_due
             or any(info.is_short_of_memory and info.blocked in awaiting for info in self._managed)
             or any(info.blocked == AWAITING_DONORS for info in self._managed),
@@ -152,6 +160,7 @@ class _Pass:
         self._waiting.freeze_preemptions()
         steps: list[Step] = list(grow_for_use(self._snapshot, self._managed, self._budget, self._donors))
         self._waiting.grow()
+        make_room_in_pools(sized, self._budget, self._donors)
         for ahead in (demands.of_floors, demands.of_spare):
             for info in sized:
                 for demand in ahead(info):
@@ -164,23 +173,37 @@ class _Pass:
             info.blocked = AWAITING_DONORS
             yield Explain(pod, messages.awaits_donors(info.name))
         timers = observe(timers, info, self._now)
-        desired = desired_size(info, timers) if info.machine else None
+        desired = desired_size(info, timers) if info.machine and not info.policy.obstacle else None
         self._sizings[info.name] = Sizing(
             size=info.machine.size if info.machine else None,
             desired=desired,
             demands=info.demands,
             skip_reason=info.skip_reason,
+            pools=tuple(each.pool for each in info.policy.pools),
         )
         for step in self._resize(info, desired):
             timers = timers.without(step.attempt) if isinstance(step, Resize) else timers
             yield step
+        _record_assignment(info)
         if desired and self._record(info, desired, timers):
             timers = timers._replace(stored_at=self._now)
         self._timers[info.name] = timers
         yield from _store(info)
 
+    def _release(self, info: NodeInfo) -> Iterator[Step]:
+        """A node that has lost its policy has no desired size, and its daemon need not watch its use."""
+        if (running := self._snapshot.running.get(info.name)) and not (running.grows or running.ended):
+            yield CancelShrink(info.name, "the node is no longer autoscaled")
+        if info.history.desired or info.history.watch or info.history.assignment:
+            info.history = structs.replace(
+                info.history, assignment=None, desired=None, watch=None, cannot_grow=""
+            )
+            yield from _store(info)
+
     def _problems(self, info: NodeInfo) -> Iterator[Explain]:
-        if problem := self._snapshot.inventory.problems.get(info.name):
+        if info.policy.problem:
+            yield Explain(info.name, info.policy.problem)
+        elif problem := self._snapshot.inventory.problems.get(info.name):
             yield Explain(info.name, messages.no_machine(problem))
         elif info.scaling.error:
             describe = messages.unreadable if info.scaling.unreadable else messages.bad_annotation
@@ -281,7 +304,9 @@ class _Pass:
         if info.is_urgent and info.scaling.usage:
             events.append(messages.growing_for_use(info.scaling.usage, info.size))
         base = info.base
-        causes = (d.name for d in info.demands if d.grows and (d.cpus > base.cpus or d.memory > base.memory))
+        causes = [d.name for d in info.demands if d.grows and (d.cpus > base.cpus or d.memory > base.memory)]
+        if causes and not (pods or info.is_urgent):
+            events.append(messages.growing_ahead(attempt, info.policy.pool, causes))
         return Resize(info.name, attempt, wanted_by(attempt), pods, tuple(events), causes=tuple(causes))
 
     def _shrink_due(self, info: NodeInfo, desired: Desired) -> Size | None:
@@ -299,17 +324,36 @@ class _Pass:
         assert info.size
         cpu, memory = info.offered_at(info.base)
         attempt = Attempt(start=info.base, to=info.size, since=self._now, cpu=cpu, memory=memory)
-        events = (messages.donating(attempt, info.donates_to),) if info.donates_to else ()
+        describe = messages.yielding if info.yields_to_pool else messages.donating
+        events = (describe(attempt, info.donates_to),) if info.donates_to else ()
         return Resize(info.name, attempt, wanted_by(attempt), events=events, donates_to=info.donates_to)
 
 
-def _release(info: NodeInfo) -> Iterator[Store]:
-    """A node that has lost its policy has no desired size, and its daemon need not watch its use."""
-    if info.history.desired or info.history.watch:
-        info.history = structs.replace(info.history, desired=None, watch=None, cannot_grow="")
-        yield from _store(info)
+def _record_assignment(info: NodeInfo) -> None:
+    policy, history = info.policy, info.history
+    is_passing = info.skip_reason in skipping.PASSING
+    assignment = Assignment(
+        pools=tuple(each.pool for each in policy.pools),
+        min_cpus=_least(policy.cpus, [each.cpus for each in policy.floors]),
+        max_cpus=policy.cpus.most,
+        min_memory=_least(policy.memory, [each.memory for each in policy.floors]),
+        max_memory=policy.memory.most,
+        spare_cpu=policy.spare_cpu,
+        spare_memory=policy.spare_memory,
+        left_alone=skipping.lasting_reason(info),
+    )
+    # A node that has only just been met is about to get its desired size, and one write will do for both.
+    if assignment != history.assignment and (history.assignment or info.machine or not is_passing):
+        is_undecided = policy.obstacle or not (info.machine or is_passing)
+        desired = None if is_undecided else history.desired
+        info.history = structs.replace(history, assignment=assignment, desired=desired)
+
+
+def _least(bounds: Bounds, floors: list[int]) -> int | None:
+    return min(max([bounds.least or 0, *floors]), bounds.most or 0) or None
 
 
 def _store(info: NodeInfo) -> Iterator[Store]:
-    if info.history != info.scaling.history:
+    # With an error the stored history was not read, and may be a newer release's.
+    if info.history != info.scaling.history and not info.scaling.error:
         yield Store(info.name, structs.replace(info.history, serial=info.scaling.history.serial + 1))

@@ -64,9 +64,9 @@ class Donors:
     def _offers(self, needy: NodeInfo) -> list[tuple[int, NodeInfo]]:
         assert needy.machine
         others = (each for each in self._by_host[needy.machine.host] if each is not needy)
-        return [(idle, each) for each in others if self._may_give(each) and (idle := self._idle_on(each))]
+        return [(idle, each) for each in others if self.may_give(each) and (idle := self.idle_memory(each))]
 
-    def _may_give(self, info: NodeInfo) -> bool:
+    def may_give(self, info: NodeInfo) -> bool:
         history = info.history
         is_busy = info.skip_reason or info.attempt or info.grows or info.placed or history.grown_for
         has_declined = (
@@ -75,7 +75,7 @@ class Donors:
         may_be_a_clone = info.name in self._snapshot.inventory.unconfirmed
         return not (is_busy or has_declined or may_be_a_clone or info.shrink_after == math.inf)
 
-    def _idle_on(self, info: NodeInfo) -> int:
+    def idle_memory(self, info: NodeInfo) -> int:
         assert info.machine
         assert info.size
         requested, idle = self._idle.get(info.name, (-1, 0))

@@ -9,7 +9,7 @@ from hotplug.planning.autoscaling.snapshot import Snapshot
 
 BEING_RESIZED, BEING_FOUND = "being resized", "not yet found on a hypervisor"
 SETTLING, IN_BACKOFF = "at the end of a resize", "in backoff after a failed resize"
-PREEMPTING, DONATING = "in the middle of a preemption", "giving memory to another node"
+PREEMPTING, DONATING = "in the middle of a preemption", "giving capacity up for another node"
 PASSING = (BEING_RESIZED, BEING_FOUND, SETTLING, PREEMPTING, DONATING)
 """These end by themselves within seconds."""
 _UNUSABLE = "unable to use a hot-add"
@@ -32,6 +32,8 @@ def obstacle(info: NodeInfo, now: float) -> str:
 
 
 def _obstacle_to_all(info: NodeInfo, now: float) -> str:
+    if info.policy.obstacle:
+        return info.policy.obstacle
     reason = info.scaling.eligibility.obstacle_at(now)
     return _OBSTACLES[reason] if reason else info.scaling.obstacle
 

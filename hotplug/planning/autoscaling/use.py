@@ -11,9 +11,11 @@ from hotplug.model.usage import Usage
 from hotplug.planning.autoscaling import messages, skipping
 from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
 from hotplug.planning.autoscaling.demands import USE, grow_towards
+from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Attempt, CancelShrink, Demand, Explain, Snapshot
+from hotplug.planning.autoscaling.totals import Need, memory_limit
 
 AWAITING_DONORS = "waiting for other nodes to give memory back"
 _DONORS_LEAD = 30
@@ -55,6 +57,9 @@ def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, dono
     if not info.counted_on or not running:  # an unfinished resize of a dead leader's gives way to this one
         info.restart_from(running.to if running else info.machine.size)
     cause = grow_towards(info, demand, budget)
+    if cause == memory_limit(info.policy.pool):
+        most = min(info.policy.memory.most or 0, info.machine.limits.memory.most)
+        budget.totals.refuse(Need(info, Size(info.size.cpus, info.memory_towards(demand.memory, most))))
     info.is_urgent, info.blocked = info.grows, cause
     # Donors need longer than a growth does, so during a rise they begin a step ahead.
     foreseen = demand.memory + min(usage.rate * _DONORS_LEAD, demand.memory)

@@ -13,6 +13,7 @@ from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Demand, Explain, Policy, Snapshot
+from hotplug.planning.autoscaling.totals import Need
 
 _LONGEST_WAIT_FOR_ROOM = 45
 """After this a pod no longer waits for others to end, as their room may keep going to newer pods."""
@@ -81,7 +82,7 @@ class WaitingPods:
         if not pod.grow_for:
             self.explanations.append(Explain(pod, messages.OPTED_OUT))
             return False
-        size = info.size_with(*lacking)
+        size = info.size_with(*lacking, pool_allows=self._budget.totals.ceilings(info)[1])
         if isinstance(size, str):
             cause = size
         else:
@@ -91,6 +92,7 @@ class WaitingPods:
                 if info.awaits_host:
                     self._donors.make_room(info)
                 return True
+            self._budget.totals.refuse(Need(info, size))
         self._refuse(pod, Counter([cause]))
         return False
 

@@ -16,6 +16,8 @@ from hotplug.model.node import (
     Problem,
     Reason,
 )
+from hotplug.model.request import Response, Verb
+from hotplug.model.resize import readable_record
 from hotplug.model.resources import describe, describe_move
 from hotplug.model.state import Shrink, State
 from hotplug.model.text import printable, without_noise
@@ -79,7 +81,7 @@ def events_between(before: Node, after: Node) -> list[Event]:
     events = []
     if move := describe_move(before.resources.size, after.resources.size):
         events.append(Event("NodeResized", f"Capacity changed: {move}."))
-    events += _shrink_events(before.current_state, after.current_state)
+    events += _shrink_events(before, after)
     if (before.cordon_owner, after.cordon_owner) == ("unplug", "operator") and not before.current_state:
         message = (
             "hotplug cordoned this node before it rebooted, and cannot tell whether it has been drained "
@@ -126,7 +128,26 @@ def _size(shrink: Shrink) -> str:
     return " and ".join(describe(name, count) for name, count in shrink.to.amounts().items())
 
 
-def _shrink_events(before: State | None, after: State | None) -> list[Event]:
+def _why_undone(shrink: Shrink, node: Node, responses: list[Response]) -> str:
+    """Who has undone it, and why."""
+    record, request = readable_record(node), node.request
+    is_own = record and shrink.request and record.status.shrink == shrink.request
+    owner = record.spec.by if record and is_own else "hotplug shrink prepare"
+    if error := next((each.error for each in responses if each.error), ""):
+        return f"by the node's daemon, which could not do what {owner} asked: {error}"
+    if request and request.verb is Verb.ABORT_SHRINK:
+        if not (record and is_own):
+            return "by `hotplug shrink abort`."
+        if record.status.request != request.id:
+            return f"by `hotplug shrink abort`, in the middle of a resize by {owner}."
+        return f"by {owner}: {record.status.cause or 'an earlier run had left it unfinished.'}"
+    if shrink.deadline and not any(each.is_preparing for each in responses):
+        return f"by the node's daemon: its deadline passed, and {owner} had not finished it."
+    return f"by the node's daemon: {owner} has withdrawn its request, or hotplug is being uninstalled."
+
+
+def _shrink_events(old_node: Node, new_node: Node) -> list[Event]:
+    before, after = old_node.current_state, new_node.current_state
     old, new = (state.shrink if state else None for state in (before, after))
     was, response = (state.response if state else None for state in (before, after))
     if new and not old:
@@ -136,13 +157,8 @@ def _shrink_events(before: State | None, after: State | None) -> list[Event]:
     if old and not new:
         if response and response.finished:
             return [Event("ShrinkFinished", " ".join((f"Shrunk to {_size(old)}.", *response.warnings)))]
-        error = next((each.error for each in (response, was) if each and each.error), "")
-        cause = error or ("its deadline passed." if old.deadline and not response else "it was aborted.")
-        return [
-            Event(
-                "ShrinkUndone",
-                printable(f"The shrink to {_size(old)} is undone: {cause}", _LONGEST_MESSAGE),
-                warning=bool(error),
-            )
-        ]
+        responses = [each for each in (response, was) if each]
+        message = f"The shrink to {_size(old)} is undone {_why_undone(old, old_node, responses)}"
+        failed = any(each.error for each in responses)
+        return [Event("ShrinkUndone", printable(message, _LONGEST_MESSAGE), warning=failed)]
     return []

@@ -48,7 +48,7 @@ def obstacles_to_release(
     if resources.changed_from(node.resources) and (excess := refused(pods, resources.allocatable)):
         move = describe_move(node.resources.size, resources.size)
         found[Obstacle.UNFIT] = (
-            f"Without its hold {node.name} falls back to its kubelet's size ({move}), where "
+            f"Without its hold {node.name} returns to its kubelet's size ({move}), where "
             f"{some([pod.label for pod in excess])} would no longer fit."
         )
     return found

@@ -1,11 +1,15 @@
 """What is checked before a machine is touched. Each function raises RefusedError, with the cure."""
 
+import msgspec
+
 from hotplug.model.machine import CPU, MEMORY
 from hotplug.model.node import MIN_CPUS, MIN_MEMORY, Node
 from hotplug.model.resize import RefusedError, ResizeReason
 from hotplug.model.resources import describe, describe_parts
 from hotplug.model.state import State
-from hotplug.model.text import human_bytes
+from hotplug.model.stored import decode
+from hotplug.model.text import human_bytes, printable
+from hotplug.model.usage import HISTORY
 from hotplug.model.vm import Range, VirtualMachine
 from hotplug.planning.resizing.eligibility import parts_of
 
@@ -60,6 +64,19 @@ def check_host(vm: VirtualMachine, more: int) -> None:
         )
 
 
+class _Assignment(msgspec.Struct):
+    pools: tuple[str, ...] = ()
+
+
+class _History(msgspec.Struct):
+    assignment: _Assignment | None = None
+
+
+def _pools_of(node: Node) -> tuple[str, ...]:
+    history = decode(node.annotations.get(HISTORY, ""), _History)
+    return history.assignment.pools if history and history.assignment else ()
+
+
 def other_managers(node: Node, *, by_hand: bool) -> tuple[str, ...]:
     """Warnings about what would undo or misread a resize."""
     found = []
@@ -67,7 +84,13 @@ def other_managers(node: Node, *, by_hand: bool) -> tuple[str, ...]:
         found.append(
             f"Cluster API manages {node.name}, so the size lasts only until its Machine is replaced."
         )
-    if node.is_autoscaled and by_hand:
+    if by_hand and (pools := _pools_of(node)):
+        found.append(
+            f"{node.name} is in the pool {printable(pools[0], 64)}, so hotplug's autoscaler will undo this "
+            "unless the pool or its pods need that size. To keep a larger one, annotate it with "
+            f"{MIN_CPUS} or {MIN_MEMORY}."
+        )
+    elif by_hand and node.is_autoscaled:
         found.append(
             f"hotplug's autoscaler will give back what {node.name} does not need. To keep a larger size, "
             f"annotate it with {MIN_CPUS} or {MIN_MEMORY}."

@@ -15,8 +15,7 @@ from hotplug.model.resize import RefusedError, ResizeReason
 from hotplug.model.text import some
 from hotplug.model.vm import Listing, MachineRef, NodeIdentity
 from hotplug.planning.resizing.snapshot import Found
-
-UNASKED = "a hypervisor that may have its machine cannot be asked. The autoscaler's log says why."
+from hotplug.planning.resizing.troubles import trouble_of
 
 
 class NoMachineError(RefusedError):
@@ -116,7 +115,10 @@ def _not_found(node: NodeIdentity, replies: Sequence[Reply]) -> HotplugError:
     if any(isinstance(each, InputError) for each in errors):
         return InputError(message)
     if errors:
-        return NoMachineError(message, UNASKED)
+        name, error = next((each.hypervisor, each.error) for each in replies if each.error)
+        return NoMachineError(
+            message, f"{name} may have its machine, and cannot be asked: {trouble_of(error)}"
+        )
     brief = "no hypervisor has a running machine with its providerID or UUID. Check hypervisors.yaml."
     return NoMachineError(message, brief)
 

@@ -40,6 +40,8 @@ class Result:
     status: Status = "failed"
     """After `refused`, the machine is as it was. After the last two, `after` tells, if it can be read."""
     reason: ResizeReason | None = None
+    cause: str = ""
+    """The error in words that may be shown in the cluster."""
     hypervisor: str = ""
     machine: str = ""
     before: VmSize | None = None

@@ -14,6 +14,7 @@ from hotplug.model.resize import (
     readable_record,
     resize_record,
 )
+from hotplug.planning.resizing.causes import public_cause
 from hotplug.planning.resizing.eligibility import eligibility, is_ready, refusal
 from hotplug.planning.resizing.planner import Planner, reason_of
 from hotplug.planning.resizing.target import PICK_UP_WITHIN
@@ -145,6 +146,7 @@ def record_of(planner: Planner, *, renewed: float) -> ResizeRecord:
     status = ResizeStatus(
         phase=progress.phase,
         reason=reason_of(progress.errors[0]) if progress.errors else "",
+        cause=public_cause(progress.errors[0]) if progress.errors else "",
         renewed=renewed,
         before=before,
         after=progress.after if ended else None,

@@ -16,6 +16,7 @@ from hotplug.model.errors import HotplugError, InputError
 from hotplug.model.node import Event
 from hotplug.model.resize import RefusedError, ResizeError, ResizePhase, ResizeReason
 from hotplug.planning.resizing import checking, growing, ownership, shrinking
+from hotplug.planning.resizing.causes import public_cause
 from hotplug.planning.resizing.options import Options, Result, Status
 from hotplug.planning.resizing.planner import Planner, reason_of
 from hotplug.planning.resizing.snapshot import Progress, ResizeSnapshot
@@ -177,6 +178,7 @@ def _result(planner: Planner) -> Result:
         node=planner.snapshot.name,
         status=_status(planner, error),
         reason=reason_of(first) if first else None,
+        cause=public_cause(first) if first else "",
         hypervisor=progress.found.hypervisor if progress.found else "",
         machine=progress.found.machine.name if progress.found else "",
         before=progress.before,
@@ -202,7 +204,6 @@ def _status(planner: Planner, error: HotplugError | None) -> Status:
 
 
 def _event(planner: Planner) -> Event:
-    """The hypervisor's own words stay out of the cluster, as nobody knows what they hold."""
     result, by = _result(planner), planner.options.by
     if not result.error:
         return Event(
@@ -210,5 +211,5 @@ def _event(planner: Planner) -> Event:
         )
     target = result.target or planner.progress.unplug
     outcome = f"It has {result.after}." if result.after else "Its size is not known."
-    message = f"{by} did not get {result.machine} from {result.before} to {target}. {outcome}"
+    message = f"{by} did not get {result.machine} from {result.before} to {target}: {result.cause} {outcome}"
     return Event("MachineResizeFailed", message, warning=True)

@@ -87,7 +87,8 @@ class Planner:
     def stop_if_cancelled(self) -> None:
         if self.snapshot.cancelled:
             reason = ResizeReason.INTERRUPTED if self.progress.touched else ResizeReason.CANCELLED
-            raise ResizeError("the resize was cancelled.", reason)
+            why = self.snapshot.cancel_cause
+            raise ResizeError(f"the resize was cancelled{f', as {why}' if why else ''}.", reason)
 
     # The machine
 

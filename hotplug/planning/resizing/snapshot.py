@@ -142,6 +142,7 @@ class ResizeSnapshot:
     holder: str
     wanted: Wanted
     cancelled: bool = False
+    cancel_cause: str = ""
     now: float
     """By the cluster's clock."""
     elapsed: float

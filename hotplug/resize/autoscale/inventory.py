@@ -9,9 +9,10 @@ from hotplug.cluster.clock import ClusterClock
 from hotplug.model.errors import HotplugError
 from hotplug.model.vm import Host, VirtualMachine
 from hotplug.planning.autoscaling.nodes import ClusterNode, Inventory, Machine, Scaling
+from hotplug.planning.resizing.causes import public_cause
 from hotplug.planning.resizing.limits import limits_of
-from hotplug.planning.resizing.matching import UNASKED, NoMachineError
 from hotplug.planning.resizing.snapshot import Found
+from hotplug.planning.resizing.troubles import trouble_of
 from hotplug.resize.hypervisors import Hypervisor
 from hotplug.resize.machines import MachineCache
 
@@ -61,7 +62,7 @@ class InventoryReader:
                 continue
             found = self.machines.look_up(node.identity)
             if isinstance(found, HotplugError):
-                problems[name] = found.brief if isinstance(found, NoMachineError) else UNASKED
+                problems[name] = public_cause(found)
             elif found:
                 if found.unasked:
                     unconfirmed.add(name)
@@ -74,7 +75,7 @@ class InventoryReader:
                 if reading.vm and (name in resizing or (reading.is_current and not reading.fails)):
                     known[name] = scaling.version, self._machine(name, found, reading.vm, scaling)
                 elif reading.fails:
-                    problems[name] = "its machine cannot be read. The autoscaler's log says why."
+                    problems[name] = f"its machine cannot be read: {trouble_of(reading.error)}"
         self._known = dict(known)
         return Inventory(
             machines={name: machine for name, (_, machine) in known.items()},

@@ -19,6 +19,7 @@ from hotplug.resize.reconciler import ResizeReconciler
 from hotplug.resize.store import ApiNodeStore
 
 _WATCH_LAG = 60
+_CRASHED = "hotplug has met a bug of its own. Please report it, with the traceback from the autoscaler's log."
 
 log = structlog.get_logger()
 
@@ -102,20 +103,20 @@ class Jobs:
         job = self._jobs[node]
         if not (job.cancelled or job.resumed):  # one that is resumed is being undone already
             job.cancelled = True
-            job.reconciler.cancel()
+            job.reconciler.cancel(why)
             log.info("cancelling the shrink", node=node, why=why)
 
-    def cancel_shrinks(self) -> None:
+    def cancel_shrinks(self, why: str) -> None:
         """For when nobody would notice a pod that needs the room."""
         for job in self._jobs.values():
             if not job.attempt.grows:
-                job.reconciler.cancel()
+                job.reconciler.cancel(why)
 
     def stop(self, patience: float) -> None:
         """End each at its next safe point. What is left, the next leader picks up."""
         since = self._clock.stopwatch()
         for job in self._jobs.values():
-            job.reconciler.cancel()
+            job.reconciler.cancel("the autoscaler is stopping")
         for job in self._jobs.values():
             job.done.wait(max(0, patience - since()))
 
@@ -148,6 +149,6 @@ class Jobs:
             job.result = job.reconciler.run()
         except Exception as error:  # a bug puts one node in backoff, like any other failure
             log.exception("resize crashed", node=job.node)
-            job.result = Result(node=job.node, error=HotplugError(str(error)))
+            job.result = Result(node=job.node, error=HotplugError(str(error)), cause=_CRASHED)
         self._ended(job)
         job.done.set()

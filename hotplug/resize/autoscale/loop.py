@@ -25,6 +25,8 @@ from hotplug.planning.autoscaling.giveback import Timers
 from hotplug.planning.autoscaling.nodes import ClusterNode
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Explain, Policy, Resize, Store
+from hotplug.planning.pools.membership import assign
+from hotplug.planning.pools.status import report_pools
 from hotplug.planning.resizing.options import Options
 from hotplug.resize.autoscale.election import Election
 from hotplug.resize.autoscale.events import EventPoster
@@ -32,6 +34,7 @@ from hotplug.resize.autoscale.histories import HistoryWriter
 from hotplug.resize.autoscale.inventory import InventoryReader
 from hotplug.resize.autoscale.jobs import Job, Jobs
 from hotplug.resize.autoscale.metrics import Metrics
+from hotplug.resize.autoscale.pool_status import PoolStatusWriter
 from hotplug.resize.autoscale.view import ClusterView
 from hotplug.resize.hypervisors import Hypervisor
 
@@ -76,8 +79,9 @@ class Autoscaler:
         self._clock = clock = clock or ClusterClock(api.server_time)
         self._passes = Worker("autoscaler", self._pass)
         self.metrics = Metrics(policy)
-        self._view, self._events = ClusterView(api), EventPoster(api, clock)
+        self._view, self._events = ClusterView(api, tick=timing.tick), EventPoster(api, clock)
         self._histories = HistoryWriter(api, clock, timing, leads=lambda: election.leads)
+        self._statuses = PoolStatusWriter(api, timing, gap=timing.batch, leads=lambda: election.leads)
         self._inventory = InventoryReader(
             hypervisors, clock, duplicate_uuid_wait=timing.duplicate_uuid_wait, changed=self._changed
         )
@@ -120,6 +124,7 @@ class Autoscaler:
                 reflector.interrupt()
             self._inventory.machines.close()
             self._histories.close()
+            self._statuses.close()
             self._events.close()
 
     def _changed(self) -> None:
@@ -143,7 +148,7 @@ class Autoscaler:
             self._rest_until = 2 * self._decided_at - began
         elif not leads or began - self._decided_at > self._timing.blind_for:
             self._timers = {}
-            self._jobs.cancel_shrinks()
+            self._jobs.cancel_shrinks("the autoscaler has lost its Lease, or its view of the cluster")
         return min(self._timing.tick, self._timing.batch) if self._is_pressing else self._timing.tick
 
     def _reconcile(self) -> None:
@@ -153,6 +158,8 @@ class Autoscaler:
             for job in ended:
                 self._remember(job, next((each for each in nodes if each.name == job.node), None))
             nodes = self._histories.overlay(self._view.nodes.items() or [])
+        pools = self._view.pools.items() or []
+        nodes = assign(nodes, pools, self._clock.now())
         running = self._jobs.attempts(nodes)
         inventory = self._inventory.read(nodes, resizing=running, short_hosts=self._short_hosts)
         snapshot = replace(self._view.snapshot(self._clock.now(), nodes, inventory), running=running)
@@ -162,6 +169,9 @@ class Autoscaler:
         self.metrics.show_pass(snapshot, decided, self._inventory.machines.health())
         if self._election.leads:
             self._execute(decided)
+        reports = report_pools(pools, snapshot, decided)
+        self.metrics.show_pools(reports)
+        self._statuses.show(reports)
 
     def _execute(self, decided: Plan) -> None:
         explanations = []
@@ -170,6 +180,7 @@ class Autoscaler:
                 case Resize():
                     self._jobs.start(step)
                     self.metrics.follow(step.pods, step.attempt.since)
+                    self.metrics.count_causes(step)
                     for event in step.events:
                         self._events.post(step.node, event)
                     growing = messages.growing(step.node, step.attempt)
@@ -187,7 +198,7 @@ class Autoscaler:
         assert result
         self.metrics.show_resize(result, grows=job.attempt.grows, seconds=seconds)
         facts = {"reason": result.reason, "error": str(result.error)} if result.error else {}
-        say = log.warning if result.status == "failed" else log.info
+        say = log.warning if result.status in ("failed", "refused") else log.info
         say(
             result.status,
             node=job.node,
@@ -206,7 +217,7 @@ class Autoscaler:
         history = node.scaling.history.after(job.result, grows=job.attempt.grows, began=job.began, now=now)
         self._histories.store(job.node, history)
         if history.failures:
-            event = messages.failed(job.node, history.backoff_until - now)
+            event = messages.failed(job.node, history.backoff_until - now, job.result.cause)
             self._events.post(job.node, event)
             for pod in job.pods.values():
                 self._events.post(pod, event)

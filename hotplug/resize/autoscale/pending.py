@@ -19,6 +19,8 @@ def pending_pods(api: Api, node_name: str, allocatable: ResourceList) -> Pending
         return PendingPods()
     view = ClusterView(api)
     for kind, reflector in view.reflectors.items():
+        if reflector is view.pools:
+            continue
         try:
             reflector.refresh()
         except ApiError as error:  # without the others, a pod that has a volume stays unjudged

@@ -7,6 +7,7 @@ from hotplug.cluster.clock import ClusterClock
 from hotplug.cluster.worker import Worker
 from hotplug.planning.autoscaling.plan import Plan, plan
 from hotplug.planning.autoscaling.snapshot import Policy
+from hotplug.planning.pools.membership import assign
 from hotplug.resize.autoscale.inventory import InventoryReader
 from hotplug.resize.autoscale.view import ClusterView
 from hotplug.resize.hypervisors import Hypervisor
@@ -19,7 +20,7 @@ def preview(api: Api, hypervisors: list[Hypervisor], policy: Policy) -> Plan:
     """Every timer starts now, so no shrink is due. The desired sizes say when one would be."""
     view, clock = ClusterView(api), ClusterClock(api.server_time)
     view.refresh()
-    nodes = view.nodes.items() or []
+    nodes = assign(view.nodes.items() or [], view.pools.items() or [], clock.now())
     expected = sum(bool(each.policy and each.scaling.node) for each in nodes)
 
     def look() -> float:

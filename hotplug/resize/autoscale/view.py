@@ -8,6 +8,7 @@ import structlog
 
 from hotplug.cluster.api import Api, decode
 from hotplug.cluster.nodes import read_node
+from hotplug.cluster.pools import PoolReflector
 from hotplug.cluster.reflector import Reflector
 from hotplug.cluster.retry import retry
 from hotplug.model.errors import HotplugError
@@ -56,7 +57,7 @@ def read_cluster_node(raw: bytes) -> ClusterNode:
         scaling = Scaling(error=printable(error, 300), unreadable=True, obstacle="that cannot be read")
         return ClusterNode(
             name=node.name,
-            labels={},
+            labels=node.labels,
             allocatable={},
             scaling=scaling,
             policy=NodePolicy() if node.is_autoscaled else None,
@@ -93,7 +94,7 @@ def _watch(api: Api, path: str, *, selector: str = "", read: Callable[[bytes], T
 
 
 class ClusterView:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, *, tick: float = 5) -> None:
         self.is_urgent = False
         """A pod that waits, or a node that is short of memory, has been read since this was last cleared."""
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
@@ -105,7 +106,9 @@ class ClusterView:
         self._classes = _watch(
             api, "/apis/storage.k8s.io/v1/storageclasses", read=_skipping("StorageClass", read_storage_class)
         )
+        self.pools = PoolReflector(api, resume_within=_RESUME_WITHIN, look_again=tick)
         self.reflectors: dict[str, Reflector[Any]] = {
+            "pools": self.pools,
             "nodes": self.nodes,
             "pods": self._pods,
             "namespaces": self._namespaces,

@@ -39,6 +39,8 @@ class _Answer(msgspec.Struct):
     min_memory_bytes: _Positive | None = None
     memory_step_bytes: _Positive | None = None
     name: str | None = None
+    host: str | None = None
+    host_free_memory_bytes: int | None = None
 
 
 class CommandDriver:
@@ -90,6 +92,8 @@ class CommandDriver:
             uuid=node.system_uuid.lower(),
             size=size,
             next_start=size,
+            host=answer.host or "",
+            host_free_memory=answer.host_free_memory_bytes if answer.host else None,
             cpus=Range(
                 least=answer.min_cpus or size.cpus,
                 most=answer.max_cpus,

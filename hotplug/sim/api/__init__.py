@@ -1,1 +1,1 @@
-"""An API server for one Node, its pods and events, and the hold policy."""
+"""An API server for Nodes, pods, events, pools and the hold policy. kubectl can use it."""

@@ -11,6 +11,7 @@ from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.fence_rights import FenceRights
 from hotplug.sim.api.patch import apply_operations, canonical, merge
 from hotplug.sim.api.policy import HoldPolicy
+from hotplug.sim.api.pools import Pools
 from hotplug.sim.api.store import Revision, Store
 from hotplug.sim.description import Description, Policy
 from hotplug.sim.world import World
@@ -30,20 +31,38 @@ class NodeVersion:
     """By time.monotonic."""
 
 
-class Cluster:
-    def __init__(self, world: World, description: Description) -> None:
-        self.world = world
-        self.node_name = description.name
-        self.version = description.kubelet.version.lstrip("v")
+class Etcd:
+    """What the nodes of one cluster share. Each has an API server of its own, with its own faults."""
+
+    def __init__(self, description: Description) -> None:
         revision = Revision()
         self.nodes, self.pods = Store("Node", revision), Store("Pod", revision)
         self.leases, self.config_maps = Store("Lease", revision), Store("ConfigMap", revision)
+        self.pools, self.events = Pools(revision), Store("Event", revision)
         self.unused = Store("", revision)
         """It stands for the kinds of which there are none, such as volumes."""
+        self.watched = (self.nodes, self.pods, self.pools, self.events, self.unused)
         self.policy = HoldPolicy(description.kubelet.minor, description.policy)
         self.fence_rights = FenceRights(description.fence_rights)
+        self.posted: list[Json] = []
+        """The events, in their order."""
+        self.servers: dict[str, Cluster] = {}
+        """By the name of their node."""
+        for name, spec in description.pools.items():
+            self.pools.apply(name, spec)
+
+
+class Cluster:
+    def __init__(self, world: World, description: Description, etcd: Etcd | None = None) -> None:
+        self.world = world
+        self.node_name = description.name
+        self.version = description.kubelet.version.lstrip("v")
+        self.etcd = etcd = etcd or Etcd(description)
+        etcd.servers[self.node_name] = self
+        self.nodes, self.pods, self.pools, self.unused = etcd.nodes, etcd.pods, etcd.pools, etcd.unused
+        self.leases, self.config_maps, self.events = etcd.leases, etcd.config_maps, etcd.posted
+        self.policy, self.fence_rights = etcd.policy, etcd.fence_rights
         self.history: list[NodeVersion] = []
-        self.events: list[Json] = []
         self.requests: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED)
         """The method and URL of the latest requests."""
         self.stored_writes: Counter[str] = Counter()
@@ -51,6 +70,7 @@ class Cluster:
         self.node_handlers: list[Callable[[Json | None], object]] = []
         """Called in order with each stored version of the Node, and with None when it is deleted."""
         self.evict: Callable[[str, bool], object] = lambda key, dry_run: None
+        self.delete_pod: Callable[[str], object] = lambda key: None
         self.annotate_pod: Callable[[str, Json], object] = lambda key, annotations: None
         self.budgets: Callable[[str], list[Json]] = lambda namespace: []
 
@@ -76,6 +96,14 @@ class Cluster:
     def annotate(self, name: str, value: str | None) -> None:
         """As `kubectl annotate` does. None removes."""
         self.patch_node(self.node_name, {"metadata": {"annotations": {name: value}}}, agent="kubectl")
+
+    def apply_pool(self, name: str, spec: Json | None) -> None:
+        """As `kubectl apply` does. None deletes."""
+        with self.world.lock:
+            if spec is None:
+                self.pools.delete(name)
+            else:
+                self.pools.apply(name, spec)
 
     def set_policy(self, state: Policy) -> None:
         with self.world.lock:
@@ -141,10 +169,10 @@ class Cluster:
     def _store(self, node: Json, agent: str) -> Json:
         node = self.nodes.put(node["metadata"]["name"], node).value
         self.count(agent)
-        if node["metadata"]["name"] == self.node_name:
-            self.history.append(NodeVersion(node, agent, time.monotonic()))
-            del self.history[:-_REMEMBERED]
-            self._notify(node)
+        if own := self.etcd.servers.get(node["metadata"]["name"]):
+            own.history.append(NodeVersion(node, agent, time.monotonic()))
+            del own.history[:-_REMEMBERED]
+            own._notify(node)
         return node
 
     def _notify(self, node: Json | None) -> None:

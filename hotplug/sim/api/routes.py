@@ -8,13 +8,14 @@ import msgspec
 
 from hotplug.model.documents import LARGE, parse_document
 from hotplug.model.errors import InputError
-from hotplug.sim.api import fence_rights
+from hotplug.sim.api import discovery, fence_rights
 from hotplug.sim.api.cluster import Cluster
 from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.objects import Objects
 from hotplug.sim.api.patch import apply_operations, merge
 from hotplug.sim.api.policy import GROUP, KINDS
 from hotplug.sim.api.store import Selector, Store, Watch
+from hotplug.sim.api.tables import table
 
 _STRATEGIC, _MERGE = "application/strategic-merge-patch+json", "application/merge-patch+json"
 _JSON_PATCH = "application/json-patch+json"
@@ -33,6 +34,7 @@ class Request:
     admin: bool
     """Otherwise it is the kubelet, which may touch only its own Node and pods."""
     impersonates: str = ""
+    wants_table: bool = False
 
     @property
     def dry_run(self) -> bool:
@@ -72,7 +74,12 @@ def route(cluster: Cluster, request: Request) -> Reply:
             major, minor = cluster.version.split(".")[:2]
             return 200, {"major": major, "minor": minor, "gitVersion": f"v{cluster.version}"}
         case "GET", ["apis"]:
-            return 200, {"kind": "APIGroupList", "apiVersion": "v1", "groups": [_group(cluster)]}
+            groups = [_group(cluster), *([discovery.pool_group()] if cluster.pools.defined else [])]
+            return 200, {"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}
+        case _, ["apis", "hotplug.internal", *_] if not cluster.pools.defined:
+            pass
+        case _, ["apis", "hotplug.internal", "v1alpha1", "resizepools", *rest]:
+            return _pools(cluster, request, rest)
         case _, ["apis", _, "v1", plural, name] if plural in fence_rights.KINDS:
             _allow(cluster, request, False)
             return _cluster_object(cluster, request, cluster.fence_rights, fence_rights.KINDS[plural])
@@ -90,6 +97,18 @@ def route(cluster: Cluster, request: Request) -> Reply:
             return _collection(cluster, request, cluster.nodes, "metadata.name")
         case "GET", ["api", "v1", "pods"]:
             return _collection(cluster, request, cluster.pods, "spec.nodeName")
+        case "GET", ["api", "v1", "namespaces", namespace, "pods"]:
+            return _collection(cluster, request, cluster.pods, "", namespace)
+        case "DELETE", ["api", "v1", "namespaces", namespace, "pods", name]:
+            _allow(cluster, request, False)
+            pod = cluster.pods.get(f"{namespace}/{name}")
+            if not request.dry_run:
+                cluster.delete_pod(f"{namespace}/{name}")
+            return 200, pod.encoded
+        case "POST", ["api", "v1", "namespaces", _, "pods"]:
+            raise ApiError(405, "the simulator makes its pods with `hotplug sim add-pod`")
+        case "GET", ["api", "v1", "namespaces", name]:
+            return 200, {"kind": "Namespace", "apiVersion": "v1", "metadata": {"name": name}}
         case "GET", ["api", "v1", "configmaps"]:
             return _collection(cluster, request, cluster.config_maps, "")
         case "GET", ["api", "v1", kind] | ["apis", "storage.k8s.io", "v1", kind] if kind in _UNUSED:
@@ -98,11 +117,11 @@ def route(cluster: Cluster, request: Request) -> Reply:
             return 200, _lease(cluster, request, f"{namespace}/{name}")
         case "GET", ["api", "v1", "nodes", name] | ["api", "v1", "nodes", name, "status"]:
             _allow(cluster, request, name == cluster.node_name)
-            return 200, cluster.nodes.get(name).encoded
+            return _one(request, cluster.nodes, name)
         case "PATCH", ["api", "v1", "nodes", name, *rest] if rest in ([], ["status"]):
             return 200, _patch_node(cluster, request, name, status=bool(rest))
         case "GET", ["api", "v1", "namespaces", namespace, "pods", name]:
-            return 200, cluster.pods.get(f"{namespace}/{name}").encoded
+            return _one(request, cluster.pods, f"{namespace}/{name}")
         case "PATCH", ["api", "v1", "namespaces", namespace, "pods", name, "status"]:
             key = f"{namespace}/{name}"
             _allow(cluster, request, cluster.pods.get(key).value["spec"].get("nodeName") == cluster.node_name)
@@ -121,9 +140,12 @@ def route(cluster: Cluster, request: Request) -> Reply:
             }
         case "POST", ["api", "v1", "namespaces", namespace, "events"]:
             return 201, _create_event(cluster, request, namespace)
-        case "GET", ["api", "v1", "events"] | ["api", "v1", "namespaces", _, "events"]:
-            _allow(cluster, request, False)
-            return 200, {"kind": "EventList", "apiVersion": "v1", "metadata": {}, "items": cluster.events}
+        case "GET", ["api", "v1", "events"]:
+            return _collection(cluster, request, cluster.etcd.events, "")
+        case "GET", ["api", "v1", "namespaces", namespace, "events"]:
+            return _collection(cluster, request, cluster.etcd.events, "", namespace)
+        case "GET", _ if found := discovery.discover(request.path):
+            return 200, found
     raise _no_such_resource()
 
 
@@ -151,14 +173,45 @@ def _impersonated(cluster: Cluster, request: Request) -> Json:
     raise ApiError(403, f'forbidden: User "{user}" cannot {request.method.lower()} {request.path}')
 
 
-def _collection(cluster: Cluster, request: Request, store: Store, own_field: str) -> Reply:
-    selector = Selector.parse(request.query.get("fieldSelector", ""), request.query.get("labelSelector", ""))
+def _collection(
+    cluster: Cluster, request: Request, store: Store, own_field: str, namespace: str = ""
+) -> Reply:
+    fields = request.query.get("fieldSelector", "") + (
+        f",metadata.namespace={namespace}" if namespace else ""
+    )
+    selector = Selector.parse(fields, request.query.get("labelSelector", ""))
     _allow(cluster, request, (own_field, cluster.node_name, True) in selector.terms)
     if request.query.get("watch", "").lower() in ("1", "true"):
         return store, store.watch(selector, request.number("resourceVersion"))
-    return 200, store.listing(
-        selector, limit=request.number("limit"), resume=request.query.get("continue", "")
-    )
+    found = store.listing(selector, limit=request.number("limit"), resume=request.query.get("continue", ""))
+    return 200, table(store, msgspec.json.decode(found)) if request.wants_table else found
+
+
+def _one(request: Request, store: Store, key: str) -> Reply:
+    found = store.get(key)
+    return 200, table(store, found.value) if request.wants_table else found.encoded
+
+
+def _pools(cluster: Cluster, request: Request, parts: list[str]) -> Reply:
+    _allow(cluster, request, False)
+    pools, dry_run = cluster.pools, request.dry_run
+    match request.method, parts:
+        case "GET", []:
+            return _collection(cluster, request, pools, "")
+        case "POST", []:
+            return 201, pools.create(request.document(), dry_run=dry_run)
+        case "GET", [name]:
+            return _one(request, pools, name)
+        case "PATCH", [name, *rest] if rest in ([], ["status"]):
+            if request.content_type != _MERGE:
+                raise ApiError(415, "only a merge patch is simulated for a pool")
+            return 200, pools.patch(name, request.document(), status=bool(rest), dry_run=dry_run)
+        case "DELETE", [name]:
+            pool = pools.get(name)
+            if not dry_run:
+                pools.delete(name)
+            return 200, pool.encoded
+    raise ApiError(405, f"{request.method} is not simulated")
 
 
 def _patch_node(cluster: Cluster, request: Request, name: str, *, status: bool) -> Json:
@@ -220,7 +273,9 @@ def _create_event(cluster: Cluster, request: Request, namespace: str) -> Json:
     if event.get("involvedObject", {}).get("namespace", "") not in (namespace, ""):
         raise ApiError(422, "involvedObject.namespace: Invalid value: does not match event.namespace")
     if not request.dry_run:
+        metadata |= {"namespace": namespace, "creationTimestamp": event.get("firstTimestamp")}
         cluster.events.append(event)
+        cluster.etcd.events.put(f"{len(cluster.events):09}", event)
         cluster.count(request.agent)
     return event
 

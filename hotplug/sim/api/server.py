@@ -12,10 +12,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
-from hotplug.sim.api.cluster import Cluster
+from hotplug.sim.api.cluster import Cluster, Etcd
 from hotplug.sim.api.errors import ApiError, Json
 from hotplug.sim.api.routes import Reply, Request, route
 from hotplug.sim.api.store import Store, Watch
+from hotplug.sim.api.tables import table_line
 from hotplug.sim.description import Description
 from hotplug.sim.listener import Listener
 from hotplug.sim.switches import Switches
@@ -43,8 +44,8 @@ current-context: sim"""
 class ApiServer(Cluster):
     """A fault's `resource` is nodes, pods, events, eviction, status or watch."""
 
-    def __init__(self, world: World, description: Description) -> None:
-        super().__init__(world, description)
+    def __init__(self, world: World, description: Description, etcd: Etcd | None = None) -> None:
+        super().__init__(world, description, etcd)
         # Held, but not listening, so that no other program can take the port during an outage.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -69,8 +70,9 @@ class ApiServer(Cluster):
     def stop(self) -> None:
         self._listener.stop()
         with self.world.lock:
-            for watch in self.nodes.watches | self.pods.watches | self.unused.watches:
-                watch.lines.put(None)
+            for store in self.etcd.watched:
+                for watch in store.watches:
+                    watch.lines.put(None)
 
     def rotate_token(self) -> None:
         """Rewrite the kubelet's kubeconfig. The old token gets 401 from now on."""
@@ -109,7 +111,9 @@ class ApiServer(Cluster):
 
     def _issue(self, path: str) -> str:
         token = secrets.token_hex(16)
-        self.world.tree.write(path, _KUBECONFIG.format(url=self.url, token=token))
+        # kubectl sends no token over plain HTTP, so the admin's is in the address too.
+        url = f"{self.url}/{token}" if path == ADMIN_KUBECONFIG else self.url
+        self.world.tree.write(path, _KUBECONFIG.format(url=url, token=token))
         return token
 
     def _serve(self, connection: socket.socket) -> None:
@@ -138,8 +142,11 @@ class ApiServer(Cluster):
         body = stream.read(int(length))
         if len(body) < int(length):
             return None
-        self.requests.append((words[0], words[1]))
-        url = urlsplit(words[1])
+        target = words[1].removeprefix(f"/{self.admin_token}")
+        if target != words[1]:
+            headers.setdefault("authorization", f"Bearer {self.admin_token}")
+        self.requests.append((words[0], target))
+        url = urlsplit(target)
         request = Request(
             method=words[0],
             path=unquote(url.path),
@@ -149,6 +156,7 @@ class ApiServer(Cluster):
             agent=headers.get("user-agent", ""),
             admin=headers.get("authorization") == f"Bearer {self.admin_token}",
             impersonates=headers.get("impersonate-user", ""),
+            wants_table="as=Table" in headers.get("accept", ""),
         )
         return request, headers
 
@@ -160,7 +168,9 @@ class ApiServer(Cluster):
         retry_after = 0
         reply: Reply | None = None
         try:
-            if not request.admin and headers.get("authorization") != f"Bearer {self.token}":
+            # kubectl leaves the address's own path out when it fetches a schema.
+            known = request.admin or request.path.startswith("/openapi/")
+            if not known and headers.get("authorization") != f"Bearer {self.token}":
                 raise ApiError(401, "Unauthorized")
             if switch and isinstance(switch.effect, int):
                 wait = self._retry_after if switch.effect == 429 else 0
@@ -211,7 +221,7 @@ class ApiServer(Cluster):
                 if line is None:
                     break
                 if line and not watch.silent:
-                    send(line)
+                    send(table_line(store, line) if request.wants_table else line)
             if watch.silent:
                 return False
             with contextlib.suppress(OSError):
@@ -222,9 +232,8 @@ class ApiServer(Cluster):
 
     def _forget(self, watch: Watch) -> None:
         with self.world.lock:
-            self.nodes.watches.discard(watch)
-            self.pods.watches.discard(watch)
-            self.unused.watches.discard(watch)
+            for store in self.etcd.watched:
+                store.watches.discard(watch)
 
 
 def _response(code: int, body: Json | bytes, retry_after: int) -> bytes:

@@ -41,7 +41,7 @@ class Selector:
         terms = []
         for term in filter(None, text.split(",")):
             path, _, value = term.replace("==", "=").partition("=")
-            if path.count(".") != 1:
+            if path.count(".") != 1 and path.rstrip("!") not in ("reason", "type"):
                 raise ApiError(400, f"field label not supported: {path}")
             terms.append((path.rstrip("!"), value, not path.endswith("!")))
         return cls(tuple(terms), tuple(map(_label_term, labels.split(","))) if labels else ())
@@ -50,8 +50,9 @@ class Selector:
         if stored is None:
             return False
         for path, value, equal in self.terms:
-            section, name = path.split(".")
-            if (stored.value.get(section, {}).get(name, "") == value) != equal:
+            section, _, name = path.rpartition(".")
+            fields = stored.value.get(section, {}) if section else stored.value
+            if (fields.get(name, "") == value) != equal:
                 return False
         labels = stored.value["metadata"].get("labels", {})
         return all(
@@ -87,8 +88,8 @@ def watch_line(kind: str, encoded: bytes) -> bytes:
 class Store:
     """Keys are `name` or `namespace/name`. Callers hold the world's lock."""
 
-    def __init__(self, kind: str, revision: Revision) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, revision: Revision, api_version: str = "v1") -> None:
+        self.kind, self._api_version = kind, api_version
         self.watches: set[Watch] = set()
         self._revision = revision
         self._objects: dict[str, Stored] = {}
@@ -122,7 +123,12 @@ class Store:
             metadata["continue"] = f"{metadata['resourceVersion']} {page[-1]}"
         items = [msgspec.Raw(self._objects[key].encoded) for key in page]
         return msgspec.json.encode(
-            {"kind": f"{self.kind}List", "apiVersion": "v1", "metadata": metadata, "items": items}
+            {
+                "kind": f"{self.kind}List",
+                "apiVersion": self._api_version,
+                "metadata": metadata,
+                "items": items,
+            }
         )
 
     def watch(self, selector: Selector, since: int) -> Watch:
@@ -141,7 +147,7 @@ class Store:
 
     def bookmark(self) -> bytes:
         metadata = {"resourceVersion": str(self._revision.value)}
-        mark = {"kind": self.kind, "apiVersion": "v1", "metadata": metadata}
+        mark = {"kind": self.kind, "apiVersion": self._api_version, "metadata": metadata}
         return watch_line("BOOKMARK", msgspec.json.encode(mark))
 
     def compact(self) -> None:

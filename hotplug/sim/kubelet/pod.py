@@ -78,6 +78,7 @@ class SimPod:
     def _spec(self) -> Json:
         return {
             "nodeName": self.node_name,
+            "nodeSelector": self.workload.spec.node_selector,
             "restartPolicy": "Always",
             "priorityClassName": self.workload.spec.priority_class,
             "runtimeClassName": self.workload.spec.runtime_handler,

@@ -25,6 +25,7 @@ class Reporter:
         self._api, self._clock, self._rules = api, api.world.clock, rules
         self._agent = f"kubelet/v{api.version}"
         self._reported: float | None = None
+        self._labels = {"kubernetes.io/os": "linux", **description.labels}
         runtime = description.runtime
         self._info: Json = {
             "bootID": machine.boot_id,
@@ -43,7 +44,7 @@ class Reporter:
         node = {
             "kind": "Node",
             "apiVersion": "v1",
-            "metadata": metadata | {"labels": {"kubernetes.io/hostname": name}},
+            "metadata": metadata | {"labels": {"kubernetes.io/hostname": name, **self._labels}},
             "spec": {},
             "status": self._status({}, runtime_up=True),
         }

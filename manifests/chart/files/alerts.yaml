@@ -110,7 +110,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pods have waited 10 minutes for nodes to grow, and none has got its room.
-          description: "`kubectl describe pod` names each one's node. See the autoscaler's log."
+          description: "`kubectl describe pod` names each one's node, and `hotplug status NODE` shows its resize."
 
       - alert: HotplugNoNodeCanGrow
         expr: max(hotplug_autoscaler_waiting_pods{room="none"}) > 0
@@ -129,7 +129,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The autoscaler keeps failing to {{ $labels.direction }} nodes.
-          description: Its log has the reasons.
+          description: "`kubectl get events -A --field-selector reason=AutoscaleFailed` gives the nodes and the causes."
 
       - alert: HotplugHypervisorUnusable
         expr: min by (hypervisor) (hotplug_autoscaler_hypervisor_usable) == 0
@@ -137,7 +137,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The autoscaler cannot use the hypervisor {{ $labels.hypervisor }}.
-          description: Its nodes neither grow nor give capacity back. See the autoscaler's log.
+          description: Its nodes neither grow nor give capacity back. `hotplug machines` asks it, and shows its answer.
 
       - alert: HotplugResizeLimitReached
         expr: max(hotplug_autoscaler_resizes_last_hour >= hotplug_autoscaler_max_resizes_per_hour)
@@ -146,3 +146,36 @@ groups:
         annotations:
           summary: The autoscaler has begun {{ $value }} resizes in an hour, which is its limit.
           description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.
+
+      - alert: HotplugNodeCannotGrow
+        expr: max by (node, cause) (hotplug_autoscaler_node_cannot_grow) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} needs more memory for its running pods, and cannot get it: {{ $labels.cause }}."
+          description: If use keeps rising, the kubelet will evict pods. Remove that obstacle, or move a pod away.
+
+      # These three leave the reason out, so that one which gives way to another does not start the clock again.
+      - alert: HotplugPoolNotReady
+        expr: max by (pool) (hotplug_autoscaler_pool_condition{type="Ready"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool {{ $labels.pool }} has not been Ready for 15 minutes.
+          description: "`kubectl get resizepool {{ $labels.pool }} -o wide` gives the reason and the cure."
+
+      - alert: HotplugPoolAtLimit
+        expr: max by (pool) (hotplug_autoscaler_pool_condition{type="LimitReached"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool {{ $labels.pool }} has been at its limit for 15 minutes.
+          description: Its nodes grow only by what others give up. `kubectl describe resizepool {{ $labels.pool }}` names the limit.
+
+      - alert: HotplugPoolUnderprovisioned
+        expr: max by (pool) (hotplug_autoscaler_pool_condition{type="Provisioned", reason!="SizeUnknown"}) == 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Nodes of the pool {{ $labels.pool }} have lacked their minimum or their spare room for 30 minutes.
+          description: "`kubectl describe resizepool {{ $labels.pool }}` says what holds them back."

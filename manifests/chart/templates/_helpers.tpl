@@ -74,3 +74,17 @@ seccompProfile: {type: RuntimeDefault}
 {{- fail (printf "Helm %s can delete the hold policy in an upgrade, and every held Node would fall back to its kubelet's size. Use Helm 4.1.1 or later, or Helm 3." $helm) -}}
 {{- end -}}
 {{- end -}}
+
+{{/* Who has installed the definition of ResizePool, if it exists and is not this release's. */}}
+{{- define "hotplug.foreignDefinition" -}}
+{{- with lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "resizepools.hotplug.internal" -}}
+  {{- $marks := default dict .metadata.annotations -}}
+  {{- $name := get $marks "meta.helm.sh/release-name" -}}
+  {{- $namespace := get $marks "meta.helm.sh/release-namespace" -}}
+  {{- if not $name -}}
+    without Helm
+  {{- else if or (ne $name $.Release.Name) (ne $namespace $.Release.Namespace) -}}
+    by the release {{ $namespace }}/{{ $name }}
+  {{- end -}}
+{{- end -}}
+{{- end -}}

@@ -19,6 +19,9 @@ rules:
     resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # It reports on a pool, and can never change one.
+  - {apiGroups: [hotplug.internal], resources: [resizepools], verbs: [list, watch]}
+  - {apiGroups: [hotplug.internal], resources: [resizepools/status], verbs: [patch]}
   # The admission policy below confines this to three annotations.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # A pod's Events live in its own namespace.

@@ -1,0 +1,1 @@
+"""What ResizePools mean for their nodes, and what their status says."""
