@@ -58,7 +58,6 @@ class ContainerLoop:
             self._report_no_pass(
                 f"a pass stands still, probably as {problems.SLOW_RUNTIME}.", since=-math.inf
             )
-            self.worker.wake()  # in case the pass has just ended, and nothing else would take this back
 
     def _pass(self) -> float | None:
         if self._dry_run:

@@ -62,6 +62,7 @@ class ContainerReconciler:
 
     def run(self, *, is_current: Callable[[], bool] = lambda: True, wait: float = 30) -> ContainerResult:
         """`is_current` is asked after each call to the runtime. `wait` is for another process's pass."""
+        self._reporter.await_pass()
         with pass_lock(self._sysroot, LOCK, wait=wait):
             preview = self.preview()
             snapshot, plan = preview.snapshot, preview.plan
