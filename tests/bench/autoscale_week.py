@@ -1,8 +1,9 @@
-"""A week of daily load on ten nodes. The planner is real; the scheduler, the load and the clock are not."""
+"""A real cluster's pods, replayed on ten nodes. The planner is real; the scheduler and the clock are not."""
 
+import csv
 import itertools
 import math
-import random
+import sys
 from collections import deque
 from dataclasses import dataclass, field, replace
 
@@ -13,22 +14,30 @@ from hotplug.planning.autoscaling.pods import Pod, PodSpec
 from hotplug.planning.autoscaling.snapshot import CancelShrink, Policy, Resize, Snapshot, Store
 from hotplug.planning.resizing.options import Result
 from hotplug.resize.autoscale.view import read_cluster_node
-from tests.bench.results import Row, Series, at_most
+from tests.bench.results import ROOT, Row, Series, at_most
 from tests.unit.cluster_objects import GIB, MIB, machine, node, read
 
-NODES, SERVICES, SLOTS = 10, 12, 16
-BOOT_CPUS, BOOT_MEMORY, MOST = 4, 8 * GIB, ("24", "64Gi")
+TRACE = ROOT.parent / "shared/traces/openb_pod_list_default.csv"
+FIRST_DAYS, SCALE = (116, 123, 130, 137), 8
+"""The trace's pods are large, so each request is divided."""
+NODES, SLOTS = 10, 16
+BOOT_CPUS, BOOT_MEMORY, MOST = 4, 8 * GIB, ("32", "128Gi")
 MINUTE, HOUR, DAY = 60, 3600, 86400
-BATCH, GROWING, SHRINKING = 1, 5, 15
+WEEK = 7 * DAY
+GROWING, SHRINKING = 3, 15
 """Seconds, which are assumed."""
 FLAP = 10 * MINUTE
+RESERVED, OFFERED_SHARE = 376 * MIB, 0.95
+"""A machine offers its memory less an eviction threshold of 5%, and less so much more."""
 
 
 @dataclass
 class Guest:
-    """Each growth of memory is one DIMM, and only whole ones leave."""
+    """By DIMMs, each growth of memory is one, and only whole ones leave. virtio-mem moves in blocks."""
 
     name: str
+    by_dimms: bool = True
+    virtio_mem: int = 0
     cpus: int = BOOT_CPUS
     dimms: list = field(default_factory=list)
     ends: float = math.inf
@@ -40,14 +49,14 @@ class Guest:
 
     @property
     def memory(self):
-        return BOOT_MEMORY + sum(self.dimms)
+        return BOOT_MEMORY + sum(self.dimms) + self.virtio_mem
 
     def describe(self):
         limits = {
             "min_cpus": 1,
             "max_cpus": 64,
             "min_memory_bytes": BOOT_MEMORY,
-            "free_slots": SLOTS - len(self.dimms),
+            "free_slots": SLOTS - len(self.dimms) if self.by_dimms else None,
         }
         made = node(
             self.name, self.cpus, self.memory, most=MOST, eviction_percent=5, readiness={"range": limits}
@@ -56,7 +65,9 @@ class Guest:
         self.history = self.history or self.seen.scaling.history
         dimms = tuple(VmDimm(slot=slot, size_bytes=size) for slot, size in enumerate(self.dimms))
         ceiling = 64, 256 * GIB if len(dimms) < SLOTS else self.memory
-        self.machine = machine(self.seen, removal="any", dimms=dimms, ceiling=ceiling)
+        self.machine = machine(
+            self.seen, removal="any", dimms=dimms, virtio_mem=self.virtio_mem, ceiling=ceiling
+        )
         self.offers = self.seen.allocatable
 
     def begin(self, attempt, now):
@@ -75,7 +86,9 @@ class Guest:
         if status == "resized":
             self.moves.append((now, attempt.to.cpus - self.cpus, attempt.to.memory - self.memory))
             self.cpus, more = attempt.to.cpus, attempt.to.memory - self.memory
-            if more > 0:
+            if not self.by_dimms:
+                self.virtio_mem += more
+            elif more > 0:
                 self.dimms.append(more)
             elif more:
                 sets = (each for n in range(SLOTS + 1) for each in itertools.combinations(self.dimms, n))
@@ -92,39 +105,37 @@ class Guest:
         return cpu + memory if min(cpu, memory) >= 0 else None
 
 
-class Service:
-    """A Deployment under a horizontal autoscaler, with that one's five minutes of delay on the way down."""
+def read_events(first_day):
+    """In the order of their times: the second of the week, a pod's name, and its spec or None for its end."""
+    start, events = first_day * DAY, []
+    with TRACE.open() as file:
+        for row in csv.DictReader(file):
+            created, deleted = (int(row[each]) - start for each in ("creation_time", "deletion_time"))
+            if created < min(WEEK, deleted) and deleted > 0:
+                spec = PodSpec(
+                    cpu=int(row["cpu_milli"]) // SCALE, memory=int(row["memory_mib"]) * MIB // SCALE
+                )
+                events += [(max(0, created), row["name"], spec), (deleted, row["name"], None)]
+    return deque(sorted(events, key=lambda event: event[0]))
 
-    def __init__(self, chance):
-        self.spec = PodSpec(
-            cpu=chance.choice((250, 500, 1000)), memory=chance.choice((512, 1024, 2048, 3072)) * MIB
-        )
-        self.peak, self.noon = chance.randint(10, 24), chance.uniform(12, 16) * HOUR
-        self.noise, self.wishes, self.pods = 0, deque(maxlen=5), []
 
-    def replicas(self, now, chance):
-        daylight = max(0, math.cos((now - self.noon) / DAY * 2 * math.pi))
-        self.noise = 0.95 * self.noise + chance.gauss(0, 0.025)
-        weekend = 0.5 if now // DAY >= 5 else 1
-        self.wishes.append(math.ceil(self.peak * (0.2 + 0.8 * daylight * weekend) * (1 + self.noise)))
-        return max(self.wishes)
+def machines_for(requests):
+    """The least memory with which the nodes offer so much, as if pods could be split between them."""
+    return max(NODES * BOOT_MEMORY, (requests + NODES * RESERVED) / OFFERED_SHARE)
 
 
 class Week:
-    def __init__(self, seed, policy):
-        self.chance, self.policy, self.demand = random.Random(seed), policy, {}
-        self.guests = {f"node-{n}": Guest(f"node-{n}") for n in range(NODES)}
+    def __init__(self, first_day, **machines):
+        self.first_day, self.events, self.timers = first_day, read_events(first_day), {}
+        self.guests = {f"node-{n}": Guest(f"node-{n}", **machines) for n in range(NODES)}
         for guest in self.guests.values():
             guest.describe()
-        self.services = [Service(self.chance) for _ in range(SERVICES)]
-        self.pods, self.waiting, self.jobs, self.numbers = {}, [], {}, itertools.count()
-        self.waits, self.memory_hours, self.peak = [], 0, 0
+        self.pods, self.waiting, self.waits = {}, [], []
+        self.memory_hours = self.least_hours = self.peak = 0
 
-    def create(self, spec, now):
-        name = str(next(self.numbers))
+    def create(self, name, spec, now):
         self.pods[name] = Pod(name=name, uid=name, spec=spec, waits="unschedulable", since=now)
         self.waiting.append(name)
-        return name
 
     def delete(self, name, now):
         pod = self.pods.pop(name)
@@ -136,19 +147,12 @@ class Week:
             self.waits.append(now - pod.since)
 
     def change_load(self, now):
-        for service in self.services:
-            wanted = service.replicas(now, self.chance)
-            while len(service.pods) < wanted:
-                service.pods.append(self.create(service.spec, now))
-            while len(service.pods) > wanted:
-                self.delete(service.pods.pop(), now)
-        for name in [name for name, ends in self.jobs.items() if ends <= now]:
-            del self.jobs[name]
-            self.delete(name, now)
-        for _ in range(4 * (now % DAY == 2 * HOUR)):  # the nightly batch
-            self.jobs[self.create(PodSpec(cpu=4000, memory=16 * GIB), now)] = (
-                now + self.chance.uniform(0.5, 1.5) * HOUR
-            )
+        while self.events and self.events[0][0] <= now:
+            _, name, spec = self.events.popleft()
+            if spec:
+                self.create(name, spec, now)
+            else:
+                self.delete(name, now)
 
     def schedule(self, now):
         for name in list(self.waiting):
@@ -171,8 +175,8 @@ class Week:
             inventory=Inventory(machines={each.name: each.machine for each in guests}),
             running={each.name: each.attempt for each in guests if each.attempt},
         )
-        decided = plan(snapshot, self.policy, self.demand)
-        self.demand = decided.timers
+        decided = plan(snapshot, Policy(), self.timers)
+        self.timers = decided.timers
         for step in decided.steps:
             match step:
                 case Resize():
@@ -182,35 +186,40 @@ class Week:
                 case CancelShrink():
                     self.guests[step.node].end(now, "cancelled")
 
-    def run(self, days):
-        now, due, guests = 0, 0, self.guests.values()
-        while now < days * DAY:
-            ended = [guest for guest in guests if guest.ends <= now]
-            for guest in ended:
-                guest.end(now)
-            if now % MINUTE == 0:
-                self.change_load(now)
-                self.peak = max(self.peak, sum(pod.spec.memory for pod in self.pods.values()))
-            if now >= due:
-                self.autoscale(now)
-                due = now + 5 if self.waiting else math.inf
-            if ended or now % MINUTE == 0:
-                due = min(due, now + BATCH)
+    def run(self):
+        now, guests = 0, self.guests.values()
+        while now < WEEK:
+            for guest in guests:
+                if guest.ends <= now:
+                    guest.end(now)
+            self.change_load(now)
             self.schedule(now)
-            then = min(due, now - now % MINUTE + MINUTE, *(guest.ends for guest in guests))
-            self.memory_hours += sum(guest.memory for guest in guests) / GIB * (then - now) / HOUR
-            now = then
+            self.autoscale(now)
+            arrival = self.events[0][0] if self.events else WEEK
+            then = min(arrival, now + (5 if self.waiting else MINUTE), *(guest.ends for guest in guests))
+            least = machines_for(sum(pod.spec.memory for pod in self.pods.values()))
+            hours = (then - now) / HOUR
+            self.memory_hours += sum(guest.memory for guest in guests) / GIB * hours
+            self.least_hours += least / GIB * hours
+            self.peak, now = max(self.peak, least), then
         self.waits += [now - self.pods[name].since for name in self.waiting]
         return self
 
-    def fixed_hours(self, days):
-        """For the smallest equal nodes that offer the week's peak, as if pods could be packed perfectly."""
-        sizes = (
-            read(read_cluster_node, [node("x", 2, f"{gib}Gi", eviction_percent=5)])[0]
-            for gib in itertools.count(1)
-        )
-        gib = next(n for n, each in enumerate(sizes, 1) if each.allocatable["memory"] * NODES >= self.peak)
-        return gib * NODES * days * 24
+    def nobody_waits(self):
+        """With no autoscaler."""
+        while self.events and self.events[0][0] < WEEK and not self.waiting:
+            now = self.events[0][0]
+            self.change_load(now)
+            self.schedule(now)
+        return not self.waiting
+
+    def fixed_hours(self):
+        """For the smallest equal nodes, with all the CPUs, on which this scheduler keeps no pod waiting."""
+        gib = math.ceil(self.peak / NODES / GIB)
+        while not Week(self.first_day, cpus=int(MOST[0]), virtio_mem=gib * GIB - BOOT_MEMORY).nobody_waits():
+            gib += 1
+            assert gib < 1024, "no size is enough"
+        return gib * NODES * WEEK / HOUR
 
     def flaps(self):
         """How often a node's CPUs or memory moved one way, and within ten minutes the other."""
@@ -225,29 +234,34 @@ class Week:
         )
 
 
-def measure(seeds=(1, 2, 3), days=7, policy=None):
-    weeks = [Week(seed, policy or Policy()).run(days) for seed in seeds]
+def measure(first_days=FIRST_DAYS):
+    if not TRACE.exists():
+        print(f"skipped: {TRACE} is not there.", file=sys.stderr)
+        return []
+    by_dimms = [Week(day).run() for day in first_days]
+    weeks = [Week(day, by_dimms=False).run() for day in first_days]
+    fixed = Series("fixed nodes", [week.fixed_hours() for week in weeks], "GiB-hours")
 
     def each(label, read_week, unit=""):
         return Series(label, [read_week(week) for week in weeks], unit)
 
-    used, fixed = (
-        each("Memory held in a week", lambda w: w.memory_hours, "GiB-hours"),
-        each("fixed nodes", lambda w: w.fixed_hours(days), "GiB-hours"),
+    def held(label, hours, target=""):
+        saved = Series("", [100 - 100 * a / b for a, b in zip(hours, fixed.values, strict=True)], "%")
+        return Row(Series(label, hours, "GiB-hours"), fixed, target, f"saves {saved}", min(saved.values) > 0)
+
+    resizes = each(
+        "Resizes of each node in a day", lambda w: sum(len(g.moves) for g in w.guests.values()) / NODES / 7
     )
-    saved = each("", lambda w: 100 - 100 * w.memory_hours / w.fixed_hours(days), "%")
     return [
-        Row(used, fixed, "less", f"saved {saved}", min(saved.values) > 0),
+        held("Memory held in a week, by virtio-mem", [week.memory_hours for week in weeks], "less"),
+        held("The same by DIMMs", [week.memory_hours for week in by_dimms], "less"),
+        held("The best possible", [week.least_hours for week in weeks]),
+        held("Fixed nodes, if pods could be packed perfectly", [w.peak / GIB * WEEK / HOUR for w in weeks]),
         Row(
             each("Pods that waited", lambda w: sum(map(bool, w.waits))),
             each("all pods", lambda w: len(w.waits)),
         ),
         Row(Series("Their wait", [wait for week in weeks for wait in week.waits if wait], "s")),
-        Row(
-            each(
-                "Resizes of each node in a day",
-                lambda w: sum(len(g.moves) for g in w.guests.values()) / NODES / days,
-            )
-        ),
+        Row(resizes),
         at_most(0, each("Resizes reversed within ten minutes", Week.flaps)),
     ]

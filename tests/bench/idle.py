@@ -4,7 +4,7 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from tests.bench.product import capacity, describe, running
+from tests.bench.product import capacity, describe, running, watch_use
 from tests.bench.resizes import NPD_LIMIT
 from tests.bench.results import Row, Series, at_most, number
 
@@ -34,12 +34,13 @@ def spell(node, daemon, minute):
 def watch(programs, line_up, minute=60):
     """A spell before any resize, and one under a hold."""
     with running(programs, describe()) as (node, daemon):
+        watch_use(node)
         line_up()
         before = spell(node, daemon, minute)
         node.machine.plug_cpus(1)
         node.machine.plug_memory("2Gi")
         daemon.settle()
-        time.sleep(2)
+        time.sleep(15)  # for the report of use at the new size
         assert "hotplug.internal/target" in node.api.annotations
         held = spell(node, daemon, minute)
         assert not node.differences()

@@ -114,6 +114,12 @@ class Daemon:
         self.process.send_signal(signal.SIGCONT)
 
 
+def watch_use(node):
+    """As on a node that is autoscaled, which costs the daemon the most."""
+    node.api.annotate("hotplug.internal/max-memory", "1Ti")
+    node.wait_for(lambda: "hotplug.internal/usage" in node.api.annotations, 30)
+
+
 @contextlib.contextmanager
 def running(programs, description, **settings):
     with SimNode(description) as node, Daemon(programs, node, **settings) as daemon:

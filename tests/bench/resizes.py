@@ -1,6 +1,6 @@
 """The daemon's memory over a thousand resizes."""
 
-from tests.bench.product import describe, running, seconds_until
+from tests.bench.product import describe, running, seconds_until, watch_use
 from tests.bench.results import Row, Series, at_most, number
 
 RESIZES, WARM_UP = 1000, 100
@@ -12,6 +12,7 @@ def measure(programs, resizes=RESIZES):
     resident = []
     # At the default interval, damping would spread these resizes over hours.
     with running(programs, describe(status_period=0), check_interval="10ms") as (node, daemon):
+        watch_use(node)
         for _ in range(resizes):
             node.runtime.updates.clear()
             seconds_until(lambda: len(node.runtime.updates) >= 110, lambda: node.machine.plug_memory("128Mi"))

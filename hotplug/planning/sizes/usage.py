@@ -146,9 +146,12 @@ def report(trend: Trend, watch: UsageWatch, boot: str) -> Usage:
 
 def is_due(usage: Usage, last: Usage | None, watch: UsageWatch, *, age: float) -> bool:
     """Whether to report. `age` is that of the last report, in ticks."""
-    if last is None or (usage.rising and not last.rising):
+    line = usage.line(watch.target_percent)
+    if last is None:
+        return age >= _REPORT_GAP or line > usage.allocatable
+    if usage.rising and not last.rising:
         return True
-    line, last_line = usage.line(watch.target_percent), last.line(watch.target_percent)
+    last_line = last.line(watch.target_percent)
     if line > usage.allocatable and (last_line <= usage.allocatable or line > last_line * MARGIN):
         return True
     return age >= _REPORT_GAP and (

@@ -95,7 +95,7 @@ class Autoscaler:
         """The watches that have not listed their objects since they started or failed."""
         self._timers: Mapping[str, Timers] = {}
         self._short_hosts: frozenset[Host] = frozenset()
-        self._is_pressing = False
+        self._is_pressing = self._has_changed = False
         self._passed_at = self._decided_at = self._rest_until = clock.uptime()
         self._led = self._stopping = False
 
@@ -128,6 +128,7 @@ class Autoscaler:
             self._events.close()
 
     def _changed(self) -> None:
+        self._has_changed = True
         is_urgent = self._is_pressing or self._view.is_urgent
         self._passes.wake(self._timing.prompt if is_urgent else self._timing.batch)
 
@@ -149,10 +150,13 @@ class Autoscaler:
         elif not leads or began - self._decided_at > self._timing.blind_for:
             self._timers = {}
             self._jobs.cancel_shrinks("the autoscaler has lost its Lease, or its view of the cluster")
-        return min(self._timing.tick, self._timing.batch) if self._is_pressing else self._timing.tick
+        if not (leads and self._is_pressing):
+            return self._timing.tick
+        # What the plan waits for may have happened while it was being made.
+        return self._timing.prompt if self._has_changed and not self._behind else self._timing.batch
 
     def _reconcile(self) -> None:
-        self._view.is_urgent = False
+        self._view.is_urgent = self._has_changed = False
         nodes = self._histories.overlay(self._view.nodes.items() or [])
         if ended := self._jobs.take_ended():
             for job in ended:
