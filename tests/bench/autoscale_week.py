@@ -213,7 +213,7 @@ class Week:
             self.schedule(now)
         return not self.waiting
 
-    def fixed_hours(self):
+    def roomy_hours(self):
         """For the smallest equal nodes, with all the CPUs, on which this scheduler keeps no pod waiting."""
         gib = math.ceil(self.peak / NODES / GIB)
         while not Week(self.first_day, cpus=int(MOST[0]), virtio_mem=gib * GIB - BOOT_MEMORY).nobody_waits():
@@ -240,7 +240,7 @@ def measure(first_days=FIRST_DAYS):
         return []
     by_dimms = [Week(day).run() for day in first_days]
     weeks = [Week(day, by_dimms=False).run() for day in first_days]
-    fixed = Series("fixed nodes", [week.fixed_hours() for week in weeks], "GiB-hours")
+    fixed = Series("fixed nodes", [week.peak / GIB * WEEK / HOUR for week in weeks], "GiB-hours")
 
     def each(label, read_week, unit=""):
         return Series(label, [read_week(week) for week in weeks], unit)
@@ -256,7 +256,7 @@ def measure(first_days=FIRST_DAYS):
         held("Memory held in a week, by virtio-mem", [week.memory_hours for week in weeks], "less"),
         held("The same by DIMMs", [week.memory_hours for week in by_dimms], "less"),
         held("The best possible", [week.least_hours for week in weeks]),
-        held("Fixed nodes, if pods could be packed perfectly", [w.peak / GIB * WEEK / HOUR for w in weeks]),
+        Row(each("Equal fixed nodes on which no pod waits", Week.roomy_hours, "GiB-hours")),
         Row(
             each("Pods that waited", lambda w: sum(map(bool, w.waits))),
             each("all pods", lambda w: len(w.waits)),
