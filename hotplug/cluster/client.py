@@ -110,7 +110,7 @@ class Cluster:
             answer = self.api.request("PATCH", path, body=body, content_type=JSON_PATCH, as_user=as_user)
         return self.nodes.note(answer)
 
-    def annotate(self, annotations: Mapping[str, str]) -> None:
+    def annotate(self, annotations: Mapping[str, str | None]) -> None:
         """For one that has a single writer and rests on nothing else. No conflict can delay it."""
         self.nodes.note(self._send(NodePatch(annotations=annotations), resource_version=None))
 

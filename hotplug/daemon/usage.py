@@ -47,7 +47,7 @@ class UsageLoop:
             return
         watch, before = watch_of(node), self._inputs
         self._inputs = (watch, snapshot.kubelet, node.boot) if watch else None
-        if self._inputs and self._inputs != before:
+        if self._inputs != before or (not watch and USAGE in node.annotations):
             self._group = None
             if self._worker.thread.ident is None:
                 self._worker.thread.start()
@@ -62,9 +62,15 @@ class UsageLoop:
         if (inputs := self._inputs) is None:
             self._trend = None
             self._show(math.nan)
-            return None
+            return self._guarded("usage", self._withdraw)
         delay = self._guarded("usage", lambda: self._look(*inputs))
         return delay if self._trend is None else min(delay or 0, self._longest_wait(inputs[0]))
+
+    def _withdraw(self) -> None:
+        """Should the node be autoscaled again, an old report must not be taken for its present use."""
+        cluster = self._observer.cluster.last
+        if cluster and (node := cluster.cached_node()) and USAGE in node.annotations:
+            cluster.annotate({USAGE: None})
 
     def _longest_wait(self, watch: UsageWatch) -> float:
         """No backoff after a failed report may outlast the room that is left."""

@@ -108,3 +108,5 @@ def test_the_daemon_reports_use_only_where_it_is_asked_to(build):
     rig.wait_for(lambda: usage(rig)["peak"] == 100 * MIB)
     rig.node.cgroups.set_stall(5)
     rig.wait_for(lambda: usage(rig).get("stalled"))
+    rig.api.annotate("hotplug.internal/autoscaler", json.dumps({"version": 1}))
+    rig.wait_for(lambda: not usage(rig))

@@ -65,6 +65,12 @@ def test_no_taint_holds_it_up(spec):
     assert world.desired("a")[1] == (4.75, "memory in use")
 
 
+def test_a_node_that_lies_about_its_use_gets_no_more_than_its_maximum():
+    world = World([node("a", use={"used": 1 << 61, "rate": 1 << 61, "peak": 1 << 61}), node("b")])
+    assert world.plan() == {"a": (2, 16)}
+    assert world.desired("a")[1] == (16, "memory in use")
+
+
 def test_no_limit_on_resizes_holds_it_up():
     world = World([node(name, use=HIGH) for name in "abc"], max_concurrent=1, max_per_hour=1)
     assert world.plan() == dict.fromkeys("abc", GROWN)

@@ -75,6 +75,7 @@ def desired_size(info: NodeInfo, timers: Timers) -> Desired:
         base.cpus,
         timers.cpus,
         wait=history.cpus.idle_time(info.shrink_after),
+        most=info.policy.cpus.most or 0,
         rounded=machine.round_cpus,
     )
     memory = _goal(
@@ -82,6 +83,7 @@ def desired_size(info: NodeInfo, timers: Timers) -> Desired:
         base.memory,
         timers.memory,
         wait=history.memory.idle_time(info.shrink_after),
+        most=info.policy.memory.most or 0,
         rounded=machine.round_memory,
     )
     return Desired(cpus=cpus, memory=memory, blocked=info.blocked or skipping.lasting_reason(info))
@@ -93,11 +95,12 @@ def _goal(
     timer: Timer | None,
     *,
     wait: float,
+    most: int,
     rounded: Callable[[int], int],
 ) -> Goal:
     if more := [(amount, each.name) for amount, each in demands if each.grows and amount > present]:
         amount, name = max(more)
-        return Goal(rounded(amount), name)
+        return Goal(max(present, min(rounded(min(amount, most)), most)), name)
     if timer is None:
         amount, name = max((amount, each.name) for amount, each in demands)
         return Goal(rounded(min(amount, present)), name)
