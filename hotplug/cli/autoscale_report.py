@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hotplug.cli.render import dump, say, table
+from hotplug.model.node import MAX_CPUS, MAX_MEMORY
 from hotplug.model.text import counted, human_bytes, some
 from hotplug.model.vm import VmSize
 from hotplug.planning.autoscaling.history import Goal, Size
@@ -75,6 +76,8 @@ def show_plan(plan: Plan, *, json: bool) -> None:
             table(_rows(node), header=("DEMAND", "CPUS", "MEMORY", "DECIDES"), right=(1, 2), indent=2)
     for event in report.events:
         say(f"{event.name}: {event.message}")
+    if not nodes:
+        say(f"No node is in a ResizePool, or has a {MAX_CPUS} or {MAX_MEMORY} annotation.")
     say(f"{counted(len(nodes), 'autoscaled node')}, {counted(len(resizes), 'resize')}. Nothing was changed.")
 
 

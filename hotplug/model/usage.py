@@ -67,8 +67,7 @@ class Usage(Stored, frozen=True, kw_only=True):
 
     def keeps(self, target_percent: int) -> int:
         """What it must still offer after a shrink."""
-        peak = _offer_for(self.peak, self.peak_without_cache, target_percent)
-        return ceil(max(peak, self.line(target_percent)) * MARGIN)
+        return ceil(_offer_for(self.peak, self.peak_without_cache, target_percent) * MARGIN)
 
     @property
     def _ahead(self) -> int:

@@ -186,6 +186,14 @@ def test_cpus_that_come_and_go_do_not_keep_idle_memory_from_going_back():
     assert world.plan(after=299) == {"a": (10, 1)}
 
 
+def test_a_node_that_is_full_at_its_maximum_still_gives_its_cpus_back():
+    world = large()
+    world.use("a", 14 * GIB)
+    assert world.plan(after=600) == {"a": (1, 16)}
+    world.plan(after=1)
+    assert not world.steps(CancelShrink)
+
+
 def test_with_never_it_only_grows():
     world = large(shrink_after=math.inf)
     assert world.plan(after=10**7) == {}

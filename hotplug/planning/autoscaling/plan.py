@@ -310,7 +310,8 @@ class _Pass:
         return Resize(info.name, attempt, wanted_by(attempt), pods, tuple(events), causes=tuple(causes))
 
     def _shrink_due(self, info: NodeInfo, desired: Desired) -> Size | None:
-        if info.skip_reason or info.history.grown_for or info.is_short_of_memory or not info.machine:
+        is_about_to_grow = info.is_short_of_memory and not info.cannot_grow
+        if info.skip_reason or info.history.grown_for or is_about_to_grow or not info.machine:
             return None
         if info.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
             return None

@@ -28,7 +28,7 @@ def grow_for_use(
     for info, usage in sorted(watched, key=lambda each: each[1].allocatable - each[1].used):
         running = snapshot.running.get(info.name)
         line = info.memory_for_use(usage.line(info.target_utilization)) if info.target_utilization else 0
-        if running and not (running.grows or running.ended) and _is_threatened(usage, line, running):
+        if running and not (running.grows or running.ended) and _must_give_way(running, info, line):
             yield CancelShrink(info.name, "the pods' use of memory is rising")
         heading = running.to if running and running.grows and not running.ended else info.base
         if line > (heading.memory if heading else info.memory_for_use(usage.allocatable)):
@@ -36,8 +36,12 @@ def grow_for_use(
         yield from _say_once(info, line)
 
 
-def _is_threatened(usage: Usage, line: int, shrink: Attempt) -> bool:
-    return line > shrink.to.memory or (usage.rising and shrink.to.memory < shrink.start.memory)
+def _must_give_way(shrink: Attempt, info: NodeInfo, line: int) -> bool:
+    """One of CPUs alone is in the way only of a growth, and so not on a node that can get no more."""
+    assert info.scaling.usage
+    if shrink.to.memory == shrink.start.memory:
+        return line > shrink.to.memory and not info.history.cannot_grow
+    return line > shrink.to.memory or info.scaling.usage.rising
 
 
 def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, donors: Donors) -> None:
