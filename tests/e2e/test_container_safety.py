@@ -77,6 +77,7 @@ def test_containers_that_live_in_swap_survive_a_hot_add(lab):
     assert lab.hotplug("plan --exit-code").returncode == 0
 
 
+@pytest.mark.core
 def test_a_container_that_lives_in_swap_survives_a_rise_of_its_limit(lab):
     lab.create(pods.pod("swapping", *SMALL, script=FILL, restartPolicy="Never"))
     in_use = f"cat {cgroup(lab, 'swapping')}/memory.swap.current"
@@ -102,6 +103,7 @@ def gpu_pod():
     return pods.pod("gpu", containers=[container])
 
 
+@pytest.mark.core
 def test_a_device_that_a_hook_granted_outlives_a_hot_add_and_a_reload(lab):
     lab.create(gpu_pod(), pods.BURSTABLE)
     grant_devices(lab, "gpu", "burstable")

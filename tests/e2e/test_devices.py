@@ -133,6 +133,7 @@ def test_a_plugged_disk_reaches_pods_through_replacement_and_a_kubelet_restart(l
     lab.wait_equal("the disk to leave the Node", lambda: lab.allocatable(DISK), "0")
 
 
+@pytest.mark.core
 def test_a_killed_plugin_counts_the_starting_pods_again(lab):
     start_plugin(lab, slots=[{"resource": STARTUP, "per_cpu": 1}])
     first = crowd("first", 8200, 2, work="until grep -q go /log; do sleep 3; done")

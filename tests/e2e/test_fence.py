@@ -43,7 +43,7 @@ def wait_all_running(lab, cpus):
     assert not lab.events("Preempting")
 
 
-@pytest.mark.parametrize("way", ["taint", "cordon"])
+@pytest.mark.parametrize("way", [pytest.param("taint", marks=pytest.mark.core), "cordon"])
 def test_waiting_pods_run_and_no_figure_dips_however_late_the_watch(lab, grant, way):
     kind = configure(lab, grant, way)
     start_full(lab)

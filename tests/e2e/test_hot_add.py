@@ -30,6 +30,7 @@ def test_pending_pod_runs_after_a_hot_add(lab):
     oracle.assert_matches_kubelet(lab)
 
 
+@pytest.mark.core
 def test_hot_add_disturbs_nothing_and_gives_what_a_new_kubelet_would(lab):
     lab.create(*pods.EVERY_CLASS)
     lab.create(pods.BIG, wait=False)
@@ -157,6 +158,7 @@ def test_up_then_down_then_up_again(lab):
     expected.wait_resized(lab, 2)
 
 
+@pytest.mark.core
 def test_down_then_up(lab):
     added = grow(lab, 1024)
     lab.restart_kubelet()

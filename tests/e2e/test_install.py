@@ -127,6 +127,7 @@ def test_an_orphaned_hold_is_released_and_a_static_node_leaves_at_its_new_size(o
 
 
 @pytest.mark.lab(install=False)
+@pytest.mark.core
 def test_the_steps_work_where_usr_is_read_only(operator, lab):
     flatcar = """unshare -m sh -c 'mount -o bind,ro /usr /usr && exec "$@"' - env PATH="$PATH:/opt/bin" """
     operator("unpack", flatcar)

@@ -82,6 +82,7 @@ def test_stock_kubelet_crash_loops_after_a_resize_and_starts_once_repaired(lab):
 
 
 @pytest.mark.lab(kubelet=STATIC_CPUS)
+@pytest.mark.core
 def test_cpu_growth_is_withheld_until_a_restart_by_hand_while_memory_is_held(lab):
     lab.create(PINNED, SHARED, wait=False)
     lab.start_daemon()

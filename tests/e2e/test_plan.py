@@ -25,6 +25,7 @@ def as_json(lab, words):
     return json.loads(laptop(lab, f"{words} -o json").stdout)
 
 
+@pytest.mark.core
 def test_what_a_laptop_is_told_comes_true(lab):
     lab.create(*pods.EVERY_CLASS)
     lab.create(pods.BIG, ELSEWHERE, TOO_BIG, wait=False)

@@ -74,6 +74,7 @@ def assert_sized(lab, cpus, memory):
 
 
 @UNDER_LIBVIRT
+@pytest.mark.core
 def test_a_node_grows_refuses_shrinks_and_keeps_its_size(lab):
     lab.create(pods.BURSTABLE)
     lab.create(pods.pod("big", {"cpu": "2200m", "memory": "2300Mi"}), wait=False)

@@ -39,6 +39,7 @@ def crowd(lab):
     )
 
 
+@pytest.mark.core
 def test_planned_shrink_kills_no_pod_raises_no_condition_and_ends_as_the_kubelet_would(lab):
     lab.start_daemon()
     with lab.record_node() as recorder:
