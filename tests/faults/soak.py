@@ -6,7 +6,6 @@ import os
 import time
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 
 RULES = (
     "nothing is offered that the kubelet would take back",
@@ -63,14 +62,15 @@ def main():
     seeds = range(options.seed, options.seed + options.count)
     jobs = [(seed, options) for seed in seeds for _ in range(options.repeat)]
     began, tally, ran, failed = time.monotonic(), Counter(), 0, 0
-    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
-    for counts, failure in (pool.map if options.jobs > 1 else map)(attempt, jobs):
+    # The threads of a killed daemon never end, so a worker is replaced now and then.
+    pool = multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=25)
+    for counts, failure in (pool.imap if options.jobs > 1 else map)(attempt, jobs):
         tally, ran, failed = tally + counts, ran + 1, failed + bool(failure)
         if failure or ran % 100 == 0:
             print(failure or f"{ran} schedules, {failed} failed", flush=True)
         if failure and options.stop:
             break
-    pool.shutdown(cancel_futures=True)
+    pool.terminate()
     print(", ".join(f"{name}: {count:.0f}" for name, count in sorted(tally.items())))
     print(f"{failed} of {ran} schedules failed, in {time.monotonic() - began:.0f} s")
     is_usual = not (options.real or options.no_fence or options.resizing or options.repeat > 1)
