@@ -14,17 +14,22 @@ from urllib.parse import parse_qsl, urlsplit
 
 from tests.bench.results import ROOT, Row, Series, at_most, times_at_most
 from tests.unit.cluster_objects import GIB, HOSTNAME, REQUIRED, ZONE, container, node, pod
+from tests.unit.pool_cases import pool
 
 PODS_PER_NODE, DAEMONS, REPLICAS, ROUNDS = 30, 3, 20, 5
-ZONES, POOLS = 3, 5
+ZONES, POOLS, RESIZE_POOLS = 3, 5, 50
 # What a real pod carries and the autoscaler must skip, mostly managedFields.
 BALLAST = [{"manager": "kubelet", "fieldsV1": {f"f:field{n}": {} for n in range(150)}}]
 
 
 class Cluster:
-    """Full nodes, and some waiting pods. `alike` of those are replicas of each other."""
+    """Full nodes, and some waiting pods. `alike` of those are replicas of each other.
 
-    def __init__(self, nodes, waiting, alike):
+    With `room`, the nodes are in ResizePools whose limits leave so many CPUs for each, and have no range.
+    """
+
+    def __init__(self, nodes, waiting, alike, room=None):
+        self.room = room
         self.nodes, self.alike, self.waiting = nodes, alike, waiting
         self.bound = nodes * PODS_PER_NODE - self.waiting
         self.kinds = {
@@ -34,12 +39,27 @@ class Cluster:
             "persistentvolumeclaims": (nodes * 3, self.claim),
             "persistentvolumes": (nodes * 3, self.volume),
             "storageclasses": (0, None),
+            "resizepools": (0 if room is None else RESIZE_POOLS, self.resize_pool),
         }
+
+    def resize_pool(self, n):
+        day = {"cron": "0 7 * * 1-5", "duration": "11h", "timeZone": "Europe/Berlin", "spare": {"cpus": 2}}
+        return pool(
+            f"group-{n}",
+            selector={"matchLabels": {"group": f"group-{n}"}},
+            cpus={"min": 8, "max": 32},
+            memory={"min": "32Gi", "max": "128Gi"},
+            limits={"cpus": self.nodes // RESIZE_POOLS * (8 + self.room)},
+            spare={"cpus": 1, "memory": "2Gi"},
+            schedules=[day],
+        )
 
     def node(self, n):
         labels = {ZONE: f"zone-{n % ZONES}", "pool": f"pool-{n % POOLS}"}
         labels |= {f"example.com/label-{k}": "value" for k in range(8)}
-        return node(f"node-{n}", 8, "32Gi", most=("32", "128Gi"), labels=labels, eviction_percent=5)
+        labels["group"] = f"group-{n % RESIZE_POOLS}"
+        most = ("32", "128Gi") if self.room is None else (None, None)
+        return node(f"node-{n}", 8, "32Gi", most=most, labels=labels, eviction_percent=5)
 
     def claim(self, n):
         return {"metadata": {"name": f"data-{n}", "namespace": "team-0"}, "spec": {"volumeName": f"pv-{n}"}}
@@ -107,9 +127,9 @@ def serve(cluster):
     return server
 
 
-def run(nodes, waiting, alike=10):
+def run(nodes, waiting, alike=10, room=None):
     """In a process of its own, which holds only what the autoscaler does."""
-    with serve(Cluster(nodes, waiting, alike)) as server, tempfile.TemporaryDirectory() as folder:
+    with serve(Cluster(nodes, waiting, alike, room)) as server, tempfile.TemporaryDirectory() as folder:
         document = {
             "current-context": "only",
             "clusters": [{"name": "only", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
@@ -120,6 +140,10 @@ def run(nodes, waiting, alike=10):
         found = json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
         server.shutdown()
     assert (found["pods"], found["waiting"]) == (nodes * PODS_PER_NODE, waiting), found
+    assert found["pooled"] == (0 if room is None else nodes), found
+    if room == 0:
+        assert (found["at_limit"], found["helped"] < waiting / 2) == (RESIZE_POOLS, True), found
+        return found
     assert found["helped"] > found["waiting"] / 2, found
     assert found["resizes"] > found["waiting"] / 10, found
     return found
@@ -132,6 +156,8 @@ def decide(kubeconfig):
     from hotplug.model.vm import Listing, MachineRef, Range, VirtualMachine, VmSize
     from hotplug.planning.autoscaling.plan import plan
     from hotplug.planning.autoscaling.snapshot import Policy, Resize
+    from hotplug.planning.pools.membership import assign
+    from hotplug.planning.pools.status import report_pools
     from hotplug.resize.autoscale.inventory import InventoryReader
     from hotplug.resize.autoscale.view import ClusterView
     from hotplug.resize.hypervisors import Hypervisor
@@ -158,7 +184,7 @@ def decide(kubeconfig):
     view.refresh()  # after a broken watch, both copies are held at once
     hypervisors, clock = [Hypervisor(name="all", connect=Driver)], ClusterClock(lambda: None)
     reader = InventoryReader(hypervisors, clock, duplicate_uuid_wait=0, changed=lambda: None)
-    nodes = view.nodes.items()
+    nodes = assign(view.nodes.items(), view.pools.items(), time.time())
     while len(reader.read(nodes).machines) < len(nodes):
         time.sleep(0.2)
     timings = {}
@@ -169,9 +195,10 @@ def decide(kubeconfig):
         timers, clock, cpu = {}, [], []
         for _ in range(ROUNDS):
             began = time.monotonic(), time.process_time()
+            nodes = assign(view.nodes.items(), view.pools.items(), time.time())
             snapshot = view.snapshot(time.time(), nodes, reader.read(nodes))
             decided = plan(snapshot, Policy(**limit), timers)
-            timers = decided.timers
+            timers, reports = decided.timers, report_pools(view.pools.items(), snapshot, decided)
             clock.append(time.monotonic() - began[0])
             cpu.append(time.process_time() - began[1])
         timings[name] = {"clock": clock, "cpu": cpu}
@@ -179,6 +206,8 @@ def decide(kubeconfig):
         "pods": len(snapshot.pods),
         "waiting": decided.helped + decided.unhelped,
         "helped": decided.helped,
+        "pooled": sum(each.status.resizable_nodes for each in reports),
+        "at_limit": sum(c.reason == "CPULimit" for each in reports for c in each.status.conditions),
         "resizes": sum(isinstance(step, Resize) for step in decided.steps),
         **timings,
         "listing": listing,
@@ -194,6 +223,7 @@ def measure():
 
     label = "A decision for 5,000 Nodes and 150,000 pods, 1,000 of them Pending"
     lifted = cpu("The same with no limit on resizes, in CPU time", large, "lifted")
+    pooled, full = run(5000, 1000, room=8), run(5000, 1000, room=0)
     return [
         at_most(2, Series(label, large["usual"]["clock"], "s")),
         times_at_most(
@@ -206,6 +236,8 @@ def measure():
         ),
         at_most(2, lifted, cpu("a tenth of each", small, "lifted")),
         at_most(2, cpu("With the usual limits and no two Pending pods alike, in CPU time", unlike, "usual")),
+        at_most(2, Series("In 50 pools with spare room and a schedule", pooled["usual"]["clock"], "s")),
+        at_most(2, Series("In 50 pools that are all at their limits", full["usual"]["clock"], "s")),
         at_most(
             500,
             Series("Its peak resident memory", [large["peak"]], "MiB"),

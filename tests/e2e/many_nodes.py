@@ -17,7 +17,10 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import yaml
+
 from hotplug.cluster.api import STRATEGIC_MERGE, Api, ApiError
+from hotplug.cluster.pools import POOLS
 from hotplug.cluster.reflector import Reflector
 from hotplug.model.vm import Listing, MachineError
 from hotplug.planning.autoscaling.snapshot import Policy
@@ -27,9 +30,10 @@ from hotplug.resize.hypervisors import Hypervisor
 from hotplug.sim import Description, Pod, SimNode
 from hotplug.sim.kubelet.pod import SimPod
 from hotplug.sim.kubelet.workload import Workload
-from tests.e2e.control_plane import control_plane, wait_for
+from tests.e2e.control_plane import control_plane, free_port, wait_for
 from tests.e2e.proxy import Proxy
 from tests.integration.rig import hotplug
+from tests.unit.pool_cases import CRD, DEFINITION, pool
 
 GIB = 1 << 30
 OURS = "hotplug.internal/"
@@ -40,10 +44,12 @@ _FIGURE_LAG = 10
 class Guest:
     """A simulated node whose own API server only mirrors the real one, for its kubelet to read."""
 
-    def __init__(self, stack, name, *, host, api, kubeconfig):
+    def __init__(self, stack, name, *, host, api, kubeconfig, labels=None):
         self.name, self.host, self._api, self._kubeconfig = name, host, api, kubeconfig
-        description = Description(name=name, max_cpus=32, swap=0)
+        description = Description(name=name, max_cpus=32, swap=0, labels=labels or {})
+        self.metrics_address = f"127.0.0.1:{free_port()}"
         self.node = node = stack.enter_context(SimNode(description))
+        self.serves_metrics = False
         self.daemon, self.log = None, kubeconfig.with_name(f"{name}.log")
         stack.callback(self.kill_daemon)
         made = {"metadata": {"name": name, "labels": node.api.node["metadata"]["labels"]}}
@@ -53,7 +59,8 @@ class Guest:
         node.kubelet.prompt = True
 
     def start_daemon(self):
-        settings = {"KUBECONFIG": self._kubeconfig, "METRICS_ADDRESS": "", "MEMORY_ZONE": "online_movable"}
+        settings = {"KUBECONFIG": self._kubeconfig, "MEMORY_ZONE": "online_movable"}
+        settings["METRICS_ADDRESS"] = self.metrics_address if self.serves_metrics else ""
         with self.log.open("a") as log:
             self.daemon = subprocess.Popen(
                 [sys.executable, "-m", "hotplug", "run", "--sysroot", self.node.sysroot],
@@ -119,6 +126,9 @@ class Rack:
         self.released.set()
         self.released = threading.Event()
 
+    def add(self, guest):
+        self._guests = self._guests | {guest.node.machine.uuid: guest}
+
     def free(self, host):
         return self.memory[host] - sum(each.size[1] for each in self._guests.values() if each.host == host)
 
@@ -160,6 +170,7 @@ class Rack:
 
 class ManyNodes:
     def __init__(self, stack, folder, *, count, per_host):
+        self._stack = stack
         self.api = api = stack.enter_context(control_plane(folder))
         hotplug("install", "--cluster", "--kubeconfig", api.kubeconfig)
         document = json.loads(Path(api.kubeconfig).read_text())
@@ -179,6 +190,34 @@ class ManyNodes:
         self._pods = self._follow(stack, "/api/v1/pods", self._pods_changed)
         stack.callback(self._stopped.set)
         self.start_daemons()
+
+    def join(self, name, **labels):
+        """A new machine on the first host, whose kubelet registers with those labels."""
+        guest = Guest(
+            self._stack, name, host="host-0", api=self.api, kubeconfig=self.kubeconfig, labels=labels
+        )
+        self.guests[name] = guest
+        self.rack.add(guest)
+        self.start_daemons()
+
+    def define_pools(self):
+        self._apply(CRD, yaml.safe_load(DEFINITION.read_text()))
+        wait_for("the definition of pools", lambda: self.api.request("GET", POOLS))
+
+    def apply_pool(self, name, **spec):
+        """Of the nodes in the group of that name."""
+        self._apply(f"{POOLS}/{name}", pool(name, **{"selector": {"matchLabels": {"group": name}}} | spec))
+
+    def pool(self, name):
+        """Its status, once that is of its present spec. The conditions are by their type."""
+        found = json.loads(self.api.request("GET", f"{POOLS}/{name}"))
+        status = found.get("status", {})
+        assert status.get("observedGeneration") == found["metadata"]["generation"]
+        return status | {each["type"]: each for each in status["conditions"]}
+
+    def _apply(self, path, body):
+        how = {"fieldManager": "rig", "force": "true"}
+        self.api.request("PATCH", path, query=how, body=body, content_type="application/apply-patch+yaml")
 
     def start_daemons(self):
         stopped = [each for each in self.guests.values() if not each.daemon]

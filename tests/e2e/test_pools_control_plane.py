@@ -8,12 +8,11 @@ import pytest
 import yaml
 
 from hotplug.cluster.api import Api, ApiError
+from hotplug.cluster.pools import POOLS
 from tests import helm
 from tests.e2e.control_plane import control_plane, wait_for
-from tests.unit.pool_cases import CPUS, DEFINITION, SENSELESS, SOUND, manuals_pools, pool
+from tests.unit.pool_cases import CPUS, CRD, DEFINITION, SENSELESS, SOUND, manuals_pools, pool
 
-POOLS = "/apis/hotplug.internal/v1alpha1/resizepools"
-CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/resizepools.hotplug.internal"
 MERGE = "application/merge-patch+json"
 pytestmark = pytest.mark.timeout(600)
 

@@ -7,6 +7,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 DEFINITION = ROOT / "manifests/resizepool-crd.yaml"
+CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/resizepools.hotplug.internal"
 CPUS, MEMORY = {"cpus": {"min": 2, "max": 8}}, {"memory": {"min": "4Gi", "max": "16Gi"}}
 
 
