@@ -24,6 +24,7 @@ from tests.bench import (
     lab_autoscale,
     lab_busy,
     lab_policy,
+    lab_pool,
     lab_raises,
     lab_resize,
     lab_use,
@@ -51,11 +52,13 @@ WAITING = ("idle", "balloon")
 LAB = {"lab-raises": lab_raises.measure, "lab-resize": lab_resize.measure, "lab-policy": lab_policy.measure}
 LAB["lab-autoscale"] = lab_autoscale.measure
 LAB["lab-use"] = lab_use.measure
+LAB["lab-pool"] = lab_pool.measure
 LAB["lab-busy"] = lab_busy.measure
 LAB["lab-witness"] = lab_raises.measure_chart
 VARIANTS = {
     "lab-autoscale": lab_autoscale.VARIANT,
     "lab-use": lab_use.VARIANT,
+    "lab-pool": lab_autoscale.VARIANT,
     "lab-busy": lab_busy.VARIANT,
     "lab-witness": lab_raises.CHART_VARIANT,
 }

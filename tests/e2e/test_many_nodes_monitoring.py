@@ -28,7 +28,7 @@ def watched(tmp_path):
             guest.serves_metrics = True
         rig.start_daemons()
         rig.define_pools()
-        scaler = stack.enter_context(rig.autoscaler(max_per_hour=6))
+        scaler = stack.enter_context(rig.autoscaler(max_per_hour=5))
         stack.enter_context(closing(Endpoint(address, scaler.metrics.registry, scaler.healthy)))
         daemons = {name: guest.metrics_address for name, guest in rig.guests.items()}
         yield rig, stack.enter_context(prometheus(tmp_path, daemons=daemons, autoscaler=address))
@@ -38,7 +38,12 @@ def test_each_alert_fires_for_its_own_trouble_and_each_panel_has_figures(watched
     (rig, server), began, fired = watched, time.time(), {}
 
     def expect(*alerts):
-        wait_for(alerts, lambda: set(alerts) <= set(firing := server.firing()) and not fired.update(firing))
+        def all_fire():
+            fired.update(firing := server.firing())
+            assert set(alerts) <= set(firing), sorted(firing)
+            return True
+
+        wait_for(alerts, all_fire, 120)
 
     def add_pod(name, node, **requests):
         rig.add_pod(name, selector={HOSTNAME: node}, **requests)
@@ -72,16 +77,17 @@ def test_each_alert_fires_for_its_own_trouble_and_each_panel_has_figures(watched
         raise HypervisorError("connection refused.")
 
     rig.rack.resize = refuse
-    rig.apply_pool("workers", **sizes, limits={"cpus": 40, "memory": "40Gi"}, spare={"cpus": 4})
-    expect("HotplugResizesFail", "HotplugHypervisorUnusable")
-    add_pod("last", FOURTH, cpu="3")
+    rig.apply_pool("workers", **sizes, limits={"cpus": 40, "memory": "40Gi"})
+    wait_for("the new limit", lambda: rig.pool("workers")["LimitReached"]["status"] == "False")
+    for name in (SECOND, THIRD, FOURTH):
+        add_pod(f"for-{name}", name, cpu="4")
+    expect("HotplugResizesFail", "HotplugHypervisorUnusable", "HotplugResizeLimitReached")
     print(*(each["message"] for each in rig.events("AutoscaleFailed")), sep="\n")
 
     rig.guests[SECOND].node.machine.unplug_cpus(1)
     rig.guests[THIRD].node.machine.plug_cpus(1, online=False)
     rig.group("workers", [FOURTH], paused="true")
     expect("HotUnplugDetected", "HotplugPodsDoNotFit", "HotPlugPending", "HotplugPaused")
-    expect("HotplugResizeLimitReached")
 
     for query in QUERIES:
         series = server.query(query.replace("$instance", ".*"))

@@ -101,6 +101,10 @@ def _committed(info: NodeInfo, now: float) -> tuple[int, int]:
     if info.attempt:
         sizes.append((info.attempt.to.cpus, info.attempt.to.memory))
     elif record and record.is_held(now) and (target := record.spec.target):
-        most = (machine.limits.cpus.most, machine.limits.memory.most) if machine else (UNLIMITED, UNLIMITED)
+        most = (
+            (machine.limits.cpus.most, machine.limits.memory.most)
+            if machine
+            else (info.most_cpus, info.most_memory)
+        )
         sizes.append((min(target.cpus, most[0]), min(target.memory_bytes, most[1])))
     return max(cpus for cpus, _ in sizes), max(memory for _, memory in sizes)

@@ -69,6 +69,8 @@ class EventPoster:
             if isinstance(subject, str)
             else {"kind": "Pod", "name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
         )
+        if event.warning and isinstance(subject, str):
+            log.warning(event.reason, node=subject, message=event.message)
         try:
             retry(lambda: post_event(self._api, about, event, source={"component": _COMPONENT}), tries=3)
         except HotplugError as error:
