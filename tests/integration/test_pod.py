@@ -154,7 +154,7 @@ def test_uninstall_refuses_a_prepared_shrink_and_a_raise_that_nobody_would_fence
     rig.write("etc/hotplug/cap.yaml", "cpus: 1\n")
     rig.wait_for(lambda: rig.state().get("cap"))
     rig.from_laptop("shrink abort")
-    uninstall(rig, "--dry-run")
+    assert "which offers more than it does now: 1 CPU → 2 CPUs" in uninstall(rig, "--dry-run").stdout
     rig.stop()
     assert "no daemon to fence it" in uninstall(rig, code=1).stderr
 
