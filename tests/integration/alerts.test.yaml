@@ -69,7 +69,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: A resize of bad has not been applied for 15 minutes.
+              summary: hotplug on bad has had work left undone for 15 minutes.
               description: "`hotplug status` there gives the reason and the cure."
       - alertname: HotUnplugDetected
         eval_time: 2m
@@ -92,7 +92,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: 3 containers on bad have stale OOM scores or swap limits.
+              summary: "Containers on bad with stale OOM scores or swap limits: 3."
               description: "`hotplug plan` there names them."
       - alertname: HotplugErrors
         eval_time: 25m
@@ -140,7 +140,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
-              summary: A kubelet restart on bad would fail 2 running pods.
+              summary: "Running pods that a kubelet restart on bad would fail: 2."
               description: "`hotplug status` names them. Move them, or give the node its size back."
 
   - name: an autoscaler that stops deciding, beside its standby
@@ -181,7 +181,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info}
             exp_annotations:
-              summary: 3 pods wait, and no node can grow for them.
+              summary: "Waiting pods that no node can grow for: 3."
               description: "`kubectl describe pod` says why."
 
   - name: a bad day, on which a declined shrink is still no failure

@@ -45,7 +45,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A resize of {{ $labels.instance }} has not been applied for 15 minutes.
+          summary: hotplug on {{ $labels.instance }} has had work left undone for 15 minutes.
           description: "`hotplug status` there gives the reason and the cure."
 
       - alert: HotplugPodsDoNotFit
@@ -53,7 +53,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: A kubelet restart on {{ $labels.instance }} would fail {{ $value }} running pods.
+          summary: "Running pods that a kubelet restart on {{ $labels.instance }} would fail: {{ $value }}."
           description: "`hotplug status` names them. Move them, or give the node its size back."
 
       # A node that uses the guarded restart instead needs none.
@@ -78,7 +78,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} containers on {{ $labels.instance }} have stale OOM scores or swap limits."
+          summary: "Containers on {{ $labels.instance }} with stale OOM scores or swap limits: {{ $value }}."
           description: "`hotplug plan` there names them."
 
       - alert: HotplugErrors
@@ -117,7 +117,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "{{ $value }} pods wait, and no node can grow for them."
+          summary: "Waiting pods that no node can grow for: {{ $value }}."
           description: "`kubectl describe pod` says why."
 
       - alert: HotplugResizesFail
