@@ -227,6 +227,7 @@ def pause(trial, _n):
 def _lose_copy(trial, which):
     """The state is on the Node and in /run. Only the loss of both at once excuses forgetting."""
     trial.story.happened.add(which)
+    trial.story.forgot_writes |= {"annotations", "run"} <= trial.story.happened
     if {"annotations", "memo"} <= trial.story.happened or trial.forgetful:
         trial.forgetful, trial.accepted = True, None
         trial.story.surprised |= bool(trial.story.ceilings[2:] or trial.story.shrinking)
@@ -278,6 +279,7 @@ def inject(name, trial, n):
     if name == "node-deleted":
         story.cordoned = story.unplug_cordon = False
     if name.startswith("run-"):
+        story.happened.add("run")
         _lose_copy(trial, "memo")
         for lock in ("daemon", "machine", "containers", "request"):  # as any earlier pass has left them
             (path := trial.node.sysroot / f"run/hotplug/{lock}.lock").parent.mkdir(

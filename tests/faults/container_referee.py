@@ -75,6 +75,7 @@ class ContainerReferee:
         member = next(each for each in pod.workload.members if container.name.endswith(f"/{each.name}"))
         require(not container.sandboxed, f"{container.name} runs in a sandbox, and was touched")
         require(pod.key != "default/orphan", "a container was touched with no pod spec in hand")
+        self._story.corrected.add(container.name)
         window = [*self._story.moments[start:], *self._story.unsettled]
         machines = {moment.machine.swap: moment.machine for moment in window}.values()
         return [

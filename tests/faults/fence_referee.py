@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -61,6 +62,7 @@ class FenceReferee:
         self._fenced_at = self.pass_began_at = 0.0
         """A fence's timeout runs from the pass that set it, whose write a schedule may hold up."""
         self._writer = None
+        self._judge, self._refusals, self._in_write = judge, [], False
         self.tally = Counter()
         kubelet = node.kubelet
 
@@ -73,11 +75,28 @@ class FenceReferee:
             needed = sum((each.workload.requests for each in kubelet.pods.values()), pod.workload.requests)
             original(pod)
             if len(kubelet.refused + kubelet.preempted) > failed:
-                judge(self._check_refusal, pod, needed, copy)
+                self._refusals.append((pod, needed, copy))
+                if not self._in_write:
+                    self._judge_refusals()
 
         kubelet.take, kubelet._admit = take, admit
         # Ahead of the scheduler, which binds within the write that makes room.
         node.api.node_handlers.insert(0, self._stored)
+
+    @contextmanager
+    def writing(self):
+        """A pod is bound and refused within the write that opens the Node, and is judged after that write."""
+        outer, self._in_write = self._in_write, True
+        try:
+            yield
+        finally:
+            self._in_write = outer
+            if not outer:
+                self._judge_refusals()
+
+    def _judge_refusals(self):
+        while self._refusals:
+            self._judge(self._check_refusal, *self._refusals.pop(0))
 
     def _stored(self, after):
         if after is None:

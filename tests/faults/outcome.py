@@ -45,6 +45,8 @@ def _compare(node, story, *, held=False):
         containers = dict(wanted.containers)
         if "default/orphan/main" in containers:  # the referee sees that nothing is written to it
             containers["default/orphan/main"] = found.containers["default/orphan/main"]
+        if story.forgot_writes:  # its own earlier values now pass for somebody's choice
+            containers |= {name: found.containers[name] for name in story.corrected & containers.keys()}
         # A kubelet that started with no swap leaves that figure as it finds it, so any may pass for its own.
         swapless = not own.swap
         if swapless and policy == "absent":

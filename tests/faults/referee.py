@@ -92,7 +92,7 @@ class Referee:
         store = node.api.patch_node
 
         def patch_node(name, patch, *, agent, **options):
-            with node.lock:
+            with node.lock, self.fence.writing():
                 before, kubelets = node.api.nodes.get(name).value, node.kubelet.watch.node
                 after = store(name, patch, agent=agent, **options)
                 if agent.startswith("hotplug") and not options.get("dry_run"):

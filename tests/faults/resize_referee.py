@@ -36,6 +36,8 @@ class ResizeReferee:
         self.reads_to_fail, self.arrives_offline = 0, False
         self.late, self.thawed = None, threading.Event()
         self._prepared = None
+        self._crossed_reboot = None
+        """The change that was asked for after a reboot of which the Node did not tell yet."""
         self._node.api.node_handlers.append(lambda node: node and self._judge(self._node_stored, node))
 
     def driver(self, life):
@@ -49,6 +51,8 @@ class ResizeReferee:
         with self._node.lock:
             self.land()  # a hypervisor makes one machine's changes in order
             how, self.spoil = self.spoil, None
+            if self._node.api.node["status"]["nodeInfo"]["bootID"] != self._node.machine.boot_id:
+                self._crossed_reboot = change
             unplugs = (
                 change.size.cpus < change.expected.cpus
                 or change.size.memory_bytes < change.expected.memory_bytes
@@ -92,9 +96,9 @@ class ResizeReferee:
             files = {*map(cpu_file, cpus), *map(block_file, blocks)}
             self._story.arrivals |= files
             self._story.offlined -= files
-            self._judge(self._changed, before, node.hypervisor.size)
+            self._judge(self._changed, change, before, node.hypervisor.size)
 
-    def _changed(self, before, after):
+    def _changed(self, change, before, after):
         node = self._node
         if after.memory_bytes > before.memory_bytes:
             self._applied["a host's memory is not promised twice"] += 1
@@ -103,7 +107,10 @@ class ResizeReferee:
             ("cpu", before.cpus, after.cpus),
             ("memory", before.memory_bytes, after.memory_bytes),
         ):
-            if now < was and node.api.registered:
+            if now < was and change is self._crossed_reboot:
+                self._applied["an unplug crossed a reboot"] += 1
+                self._story.surprised, self._trial.accepted = True, None
+            elif now < was and node.api.registered:
                 self._part_left(name)
 
     def _part_left(self, name):
@@ -140,7 +147,7 @@ class ResizeReferee:
             bounds |= {"memory": request["memory"] - _KERNELS_SHARE} if "memory" in request else {}
             story.ceilings.append(UNBOUNDED | bounds)
             story.shrinking, story.may_offline = request, True
-        if self.late and "kubelet" not in story.happened:
+        if self.late not in (None, self._crossed_reboot) and "kubelet" not in story.happened:
             self._applied["the Node is not raised while an unplug can happen"] += 1
             offered, size = amounts(node["status"]["capacity"]), self.late.size
             within = offered["cpu"] <= size.cpus * 1000 and offered["memory"] <= size.memory_bytes

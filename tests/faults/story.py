@@ -58,11 +58,16 @@ class Story:
     ceilings: list = field(default_factory=list)
     """Every cap and shrink that was asked for since the node last settled."""
     happened: set = field(default_factory=set)
-    """Since then: api, kubelet, reboot, heartbeat, crossed, annotations, memo, files, paused, sigterm."""
+    """Since then: api, kubelet, reboot, heartbeat, crossed, annotations, memo, run, files, paused,
+    sigterm."""
     troubled: bool = False
     """Since then, any fault at all."""
     forgot: bool = False
     """hotplug may have made its first look at a machine that had parts offline."""
+    forgot_writes: bool = False
+    """The Node's state was lost while /run was unwritable, so nothing may say what hotplug has written."""
+    corrected: set = field(default_factory=set)
+    """The containers that hotplug has written to."""
     surprised: bool = False
     """Something has gone without notice, and may not be back."""
     crowded: bool = False
