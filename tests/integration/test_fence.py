@@ -331,6 +331,24 @@ def test_a_daemon_that_is_stopped_waits_a_little_for_the_proof(late):
     assert story(rig)[-2:] == [("3", "taint"), ("3", None)]
 
 
+def test_a_raise_that_a_stopping_daemon_took_back_is_not_mistaken_for_the_kubelets_size(late):
+    rig = late(settings={"fence_timeout": "4s"})
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: story(rig)[-1] == ("3", "taint"))
+    catch_up(rig)
+    rig.node.wait_converged()
+    rig.node.kubelet.watch.pause()
+    rig.machine.plug_cpus(1)
+    rig.wait_for(lambda: story(rig)[-1] == ("4", "taint"))
+    rig.stop()
+    assert story(rig)[-1] == ("3", None)
+
+    rig.api.annotate("hotplug.internal/stale", None)
+    rig.start()
+    rig.wait_for(lambda: "hotplug.internal/stale" in rig.api.annotations)
+    assert "capacity/cpu=2," in rig.api.annotations["hotplug.internal/stale"]
+
+
 def test_a_paused_node_takes_an_unproven_raise_back(late):
     rig = late(settings={"fence_timeout": "2s"})
     raise_cpus(rig)

@@ -18,7 +18,11 @@ def next_checkpoint(
             checkpoint, state=node.state, paused=node.paused, resource_version=node.resource_version
         )
     if kubelet_reported and snapshot.kubelet.process:
-        shown = tuple(each for each in (node.resources, coming) if each)
+        shown: tuple[NodeResources, ...] = (node.resources,)
+        if node.fence and node.fence.before:  # a stopping daemon takes the raise back with no further pass
+            shown += (node.resources.at_most(node.fence.before), node.resources)
+        if coming:
+            shown += (coming,)
         checkpoint = structs.replace(
             checkpoint,
             report=KubeletReport(
