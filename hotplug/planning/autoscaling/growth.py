@@ -14,14 +14,17 @@ from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import BYTES_PER_MILLICORE, NodeInfo
 from hotplug.planning.autoscaling.nodes import PRESSURE_TAINT, ClusterNode
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
+from hotplug.planning.autoscaling.policy import PoolLimits
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
-from hotplug.planning.autoscaling.totals import Need
+from hotplug.planning.autoscaling.totals import UNLIMITED, Need, cpu_limit, memory_limit
 
 _COMPARED = 16
 """Of the nodes that lack the least, so many are compared by their growth in the hypervisor's steps."""
 _LAST_RESORT = 1 << 62
+_Groups = dict[tuple[str | None, PoolLimits | None], list[NodeInfo]]
+"""Nodes by why they cannot grow, which is empty for unmanaged ones; or by None, and their pool's limits."""
 
 
 def urgency(pod: Pod) -> tuple[object, ...]:
@@ -43,6 +46,8 @@ class _Search:
     """Those that have room or may get it, by how much they lack."""
     unmovable: Counter[str] = field(default_factory=Counter)
     """Why the rest may not."""
+    beyond_limits: list[list[NodeInfo]] = field(default_factory=list)
+    """By pool, the nodes that lack more than its limits leave."""
     failure: Counter[str] | None = None
 
 
@@ -56,7 +61,7 @@ class Packer:
         self._freeing = [info for info in infos.values() if info.leaving_pods]
         self._managed = frozenset(name for name, info in infos.items() if info.managed)
         self._placed: list[Pod] = []
-        self._groups: dict[tuple[frozenset[str], frozenset[str]], dict[str | None, list[NodeInfo]]] = {}
+        self._groups: dict[tuple[frozenset[str], frozenset[str]], _Groups] = {}
         self._search: _Search | None = None
         self._held: dict[str, Need] = {}
         """By pool, the least growth for the present pod that only the pool's limits rule out."""
@@ -114,9 +119,10 @@ class Packer:
         if not choices and HOST_IS_SHORT in causes:
             choices, causes = self._choices(search, spec, with_donors=True)
         if not choices:
+            search.failure = search.excluded + search.unmovable + Counter(causes)
+            search.failure += self._why_beyond_limits(search, spec)
             for need in self._held.values():
                 self._budget.totals.refuse(need)
-            search.failure = search.excluded + search.unmovable + Counter(causes)
             return search.failure
         info, size = min(choices, key=_preference)
         if size:
@@ -151,24 +157,51 @@ class Packer:
 
     def _rank(self, search: _Search, spec: PodSpec) -> None:
         """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
-        shortfall, key = _shortfall(spec), (search.names, self._budget.waiting_hypervisors())
-        if key not in self._groups:
-            groups: dict[str | None, list[NodeInfo]] = defaultdict(list)
-            self._groups[key] = groups
-            for name, info in self._infos.items():
-                if name in search.names:
-                    groups[
-                        (info.skip_reason or self._budget.rate_limit_reason(info) or None)
-                        if info.managed
-                        else ""
-                    ].append(info)
         ranked = []
-        for cause, infos in self._groups[key].items():
-            kept = infos if cause is None else [info for info in infos if not shortfall(info)]
+        for (cause, limits), infos in self._groups_of(search.names).items():
+            if cause is not None:
+                kept = _with_room(infos, spec)
+                if cause:
+                    search.unmovable[cause] = len(infos) - len(kept)
+            elif limits:
+                cpus, memory = self._budget.totals.room(limits)
+                kept = _with_room(infos, spec, max(0, cpus) * 1000, max(0, memory))
+                if len(kept) < len(infos):
+                    others = set(kept)
+                    search.beyond_limits.append([info for info in infos if info not in others])
+            else:
+                kept = infos
             ranked += kept
-            if cause:
-                search.unmovable[cause] = len(infos) - len(kept)
         search.ranked = sorted(ranked, key=self._rank_of(spec))
+
+    def _groups_of(self, names: frozenset[str]) -> _Groups:
+        key = (names, self._budget.waiting_hypervisors())
+        if key not in self._groups:
+            groups = self._groups[key] = defaultdict(list)
+            for name, info in self._infos.items():
+                if name not in names:
+                    continue
+                if not info.managed:
+                    groups["", None].append(info)
+                elif cause := info.skip_reason or self._budget.rate_limit_reason(info):
+                    groups[cause, None].append(info)
+                else:
+                    groups[None, info.policy.pools[0] if info.policy.pools else None].append(info)
+        return self._groups[key]
+
+    def _why_beyond_limits(self, search: _Search, spec: PodSpec) -> Counter[str]:
+        """Once a pool's limit alone has ruled one node out, it goes for those that lack even more."""
+        causes: Counter[str] = Counter()
+        for infos in search.beyond_limits:
+            for tried, info in enumerate(sorted(infos, key=_shortfall(spec))):
+                cause = self._try(search, spec, info, UNLIMITED)
+                if not isinstance(cause, str):
+                    continue
+                if cause in (cpu_limit(info.policy.pool), memory_limit(info.policy.pool)):
+                    causes[cause] += len(infos) - tried
+                    break
+                causes[cause] += 1
+        return causes
 
     def _try(self, search: _Search, spec: PodSpec, info: NodeInfo, obtainable: int) -> Size | str | None:
         """The size that makes room, None if there is room already, or the obstacle."""
@@ -218,6 +251,19 @@ def _as_it_will_be(node: ClusterNode) -> ClusterNode:
     if not (node.policy and node.is_under_pressure):
         return node
     return replace(node, taints=tuple(each for each in node.taints if each != PRESSURE_TAINT))
+
+
+def _with_room(
+    infos: list[NodeInfo], spec: PodSpec, more_cpu: int = 0, more_memory: int = 0
+) -> list[NodeInfo]:
+    """Those on which the pod's requests would fit, if each offered so much more."""
+    cpu = spec.cpu - more_cpu if spec.cpu else -UNLIMITED
+    memory = spec.memory - more_memory if spec.memory else -UNLIMITED
+    return [
+        each
+        for each in infos
+        if each.offered_cpu - each.cpu >= cpu and each.offered_memory - each.memory >= memory
+    ]
 
 
 def _shortfall(spec: PodSpec) -> Callable[[NodeInfo], int]:
