@@ -1,20 +1,22 @@
 """Pack the waiting pods onto nodes, each where the least growth makes room for it."""
 
 from bisect import insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 from msgspec import structs
 
+from hotplug.model.placement import Placement
 from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
+from hotplug.planning.autoscaling.candidates import Candidates, NodeGroups
 from hotplug.planning.autoscaling.filters import NodeFilters
 from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import BYTES_PER_MILLICORE, NodeInfo
 from hotplug.planning.autoscaling.nodes import PRESSURE_TAINT, ClusterNode
 from hotplug.planning.autoscaling.pods import Pod, PodSpec
-from hotplug.planning.autoscaling.policy import PoolLimits
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Snapshot
 from hotplug.planning.autoscaling.topology import Topology, TopologyRules
@@ -23,8 +25,6 @@ from hotplug.planning.autoscaling.totals import UNLIMITED, Need, cpu_limit, memo
 _COMPARED = 16
 """Of the nodes that lack the least, so many are compared by their growth in the hypervisor's steps."""
 _LAST_RESORT = 1 << 62
-_Groups = dict[tuple[str | None, PoolLimits | None], list[NodeInfo]]
-"""Nodes by why they cannot grow, which is empty for unmanaged ones; or by None, and their pool's limits."""
 
 
 def urgency(pod: Pod) -> tuple[object, ...]:
@@ -44,10 +44,7 @@ class _Search:
     """Why the other nodes that may be resized are not among those, with how many."""
     ranked: list[NodeInfo] | None = None
     """Those that have room or may get it, by how much they lack."""
-    unmovable: Counter[str] = field(default_factory=Counter)
-    """Why the rest may not."""
-    beyond_limits: list[list[NodeInfo]] = field(default_factory=list)
-    """By pool, the nodes that lack more than its limits leave."""
+    candidates: Candidates = field(default_factory=Candidates)
     failure: Counter[str] | None = None
 
 
@@ -61,7 +58,8 @@ class Packer:
         self._freeing = [info for info in infos.values() if info.leaving_pods]
         self._managed = frozenset(name for name, info in infos.items() if info.managed)
         self._placed: list[Pod] = []
-        self._groups: dict[tuple[frozenset[str], frozenset[str]], _Groups] = {}
+        self._groups: dict[tuple[frozenset[str], frozenset[str]], NodeGroups] = {}
+        self._reaches: dict[object, tuple[frozenset[str], Counter[str]]] = {}
         self._search: _Search | None = None
         self._held: dict[str, Need] = {}
         """By pool, the least growth for the present pod that only the pool's limits rule out."""
@@ -119,7 +117,7 @@ class Packer:
         if not choices and HOST_IS_SHORT in causes:
             choices, causes = self._choices(search, spec, with_donors=True)
         if not choices:
-            search.failure = search.excluded + search.unmovable + Counter(causes)
+            search.failure = search.excluded + search.candidates.unmovable + Counter(causes)
             search.failure += self._why_beyond_limits(search, spec)
             for need in self._held.values():
                 self._budget.totals.refuse(need)
@@ -156,44 +154,18 @@ class Packer:
         return lambda info: shortfall(info) + (_LAST_RESORT if info.name in under_pressure else 0)
 
     def _rank(self, search: _Search, spec: PodSpec) -> None:
-        """In a large cluster the limits soon leave few nodes that may grow. Only those are tried in full."""
-        ranked = []
-        for (cause, limits), infos in self._groups_of(search.names).items():
-            if cause is not None:
-                kept = _with_room(infos, spec)
-                if cause:
-                    search.unmovable[cause] = len(infos) - len(kept)
-            elif limits:
-                cpus, memory = self._budget.totals.room(limits)
-                kept = _with_room(infos, spec, max(0, cpus) * 1000, max(0, memory))
-                if len(kept) < len(infos):
-                    others = set(kept)
-                    search.beyond_limits.append([info for info in infos if info not in others])
-            else:
-                kept = infos
-            ranked += kept
-        search.ranked = sorted(ranked, key=self._rank_of(spec))
-
-    def _groups_of(self, names: frozenset[str]) -> _Groups:
-        key = (names, self._budget.waiting_hypervisors())
+        key = (search.names, self._budget.waiting_hypervisors())
         if key not in self._groups:
-            groups = self._groups[key] = defaultdict(list)
-            for name, info in self._infos.items():
-                if name not in names:
-                    continue
-                if not info.managed:
-                    groups["", None].append(info)
-                elif cause := info.skip_reason or self._budget.rate_limit_reason(info):
-                    groups[cause, None].append(info)
-                else:
-                    groups[None, info.policy.pools[0] if info.policy.pools else None].append(info)
-        return self._groups[key]
+            self._groups[key] = NodeGroups(self._infos, search.names, self._budget)
+        search.candidates = self._groups[key].candidates(spec)
+        search.ranked = sorted(search.candidates.nodes, key=self._rank_of(spec))
 
     def _why_beyond_limits(self, search: _Search, spec: PodSpec) -> Counter[str]:
-        """Once a pool's limit alone has ruled one node out, it goes for those that lack even more."""
+        """Once a pool's limit alone has ruled one node out, it stands for the rest."""
         causes: Counter[str] = Counter()
-        for infos in search.beyond_limits:
-            for tried, info in enumerate(sorted(infos, key=_shortfall(spec))):
+        for infos in search.candidates.beyond_limits:
+            nearest = min(infos, key=_shortfall(spec))
+            for tried, info in enumerate(chain([nearest], (each for each in infos if each is not nearest))):
                 cause = self._try(search, spec, info, UNLIMITED)
                 if not isinstance(cause, str):
                     continue
@@ -223,12 +195,23 @@ class Packer:
         return info.obstacle(spec) or (search.rules.obstacle(info.name) if search.rules else "")
 
     def _search_for(self, pod: Pod) -> _Search:
-        spec, filters = pod.spec, self._filters
+        spec = pod.spec
         volumes = self._snapshot.storage.placements(pod) or ()
         has_rules = bool(spec.affinity or spec.spread or self._repelled)
         key = (spec, volumes, (pod.namespace, pod.labels) if has_rules else None)
         if self._search and self._search.key == key:
             return self._search
+        names, excluded = self._reach(spec, volumes)
+        self._search = _Search(
+            key, TopologyRules(pod, self._topology) if has_rules else None, names, excluded
+        )
+        return self._search
+
+    def _reach(self, spec: PodSpec, volumes: tuple[Placement, ...]) -> tuple[frozenset[str], Counter[str]]:
+        """The nodes that the pod may run on, and why not on the other managed ones. Many pods share that."""
+        key, filters = (spec.tolerations, spec.placement, volumes), self._filters
+        if key in self._reaches:
+            return self._reaches[key]
         names, excluded = filters.tolerated_by(spec.tolerations), Counter[str]()
         left = self._managed & names
         excluded["cordoned or tainted"] = len(self._managed) - len(left)
@@ -240,10 +223,8 @@ class Packer:
                 names, before = names & filters.allowed_by(placement), len(left)
                 left &= names
                 excluded[cause] += before - len(left)
-        self._search = _Search(
-            key, TopologyRules(pod, self._topology) if has_rules else None, names, excluded
-        )
-        return self._search
+        self._reaches[key] = names, excluded
+        return names, excluded
 
 
 def _as_it_will_be(node: ClusterNode) -> ClusterNode:
@@ -251,19 +232,6 @@ def _as_it_will_be(node: ClusterNode) -> ClusterNode:
     if not (node.policy and node.is_under_pressure):
         return node
     return replace(node, taints=tuple(each for each in node.taints if each != PRESSURE_TAINT))
-
-
-def _with_room(
-    infos: list[NodeInfo], spec: PodSpec, more_cpu: int = 0, more_memory: int = 0
-) -> list[NodeInfo]:
-    """Those on which the pod's requests would fit, if each offered so much more."""
-    cpu = spec.cpu - more_cpu if spec.cpu else -UNLIMITED
-    memory = spec.memory - more_memory if spec.memory else -UNLIMITED
-    return [
-        each
-        for each in infos
-        if each.offered_cpu - each.cpu >= cpu and each.offered_memory - each.memory >= memory
-    ]
 
 
 def _shortfall(spec: PodSpec) -> Callable[[NodeInfo], int]:
