@@ -16,6 +16,7 @@ _ZONE_KEYS = {
     for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
     for name in ("zone", "region")
 }
+_BOUND = "pv.kubernetes.io/bind-completed"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_KEYS)
@@ -76,7 +77,8 @@ class _Object(msgspec.Struct, rename="camel"):
 def read_claim(raw: bytes) -> tuple[ClaimName, Claim]:
     wire = decode(raw, _Object)
     meta, spec, phase = wire.metadata, wire.spec, wire.status.phase
-    is_half_bound = bool(spec.volume_name) and phase == "Pending"
+    # The scheduler goes by the annotation, which comes before the phase does.
+    is_half_bound = bool(spec.volume_name) and phase == "Pending" and _BOUND not in (meta.annotations or {})
     size = read_amounts(spec.resources.requests).get("storage", 0)
     selector = read_selector(spec.selector) if spec.selector else ()
     return (meta.namespace, meta.name), Claim(
