@@ -1,4 +1,4 @@
-"""An operator's first day, from the bundle, with the commands of docs/install.md as they are written."""
+"""An operator's first day, from the bundle, with the manual's commands as they are written."""
 
 import base64
 import json
@@ -14,9 +14,8 @@ from tests.e2e import pods
 from tests.e2e.lab import closed_by, project_source
 from tests.e2e.machine import ROOT, RUN
 
-BLOCKS = dict(
-    re.findall(r"<!-- run: (\S+) -->\n```sh\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
-)
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("install.md", "upgrading.md"))
+BLOCKS = dict(re.findall(r"<!-- run: (\S+) -->\n```sh\n(.*?)```", MANUAL, re.S))
 DOWNLOADS = "/root/downloads"
 ADMIN = f"KUBECONFIG={DOWNLOADS}/admin.conf"
 
