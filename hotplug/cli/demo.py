@@ -17,7 +17,7 @@ from hotplug.sim.demo import NODE, Demo, Line
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _COLOURS = {"good": "green", "bad": "yellow"}
-_READING_SECONDS = 0.8
+_READING_SECONDS = 0.6
 _MARGIN = 16
 
 

@@ -30,7 +30,9 @@ def print_node(status: Status) -> None:
     rows, scaled = [], status.autoscaling
     if scaled:
         pool = ", ".join(scaled.pools) or "none; its annotations give the range"
-        rows += [("Pool", pool), ("Allowed", _allowed(scaled)), ("Spare room", _spare(scaled))]
+        allowed = _allowed(scaled)
+        rows += [("Pool", pool), ("Allowed", allowed and f"{allowed}, as the hypervisor counts")]
+        rows += [("Spare room", _spare(scaled))]
         rows += [("Desired", _desired(scaled)), ("Next shrink", _next_shrink(scaled))]
     if resize := status.resize:
         when = "" if resize.under_way else f", {span(-_seconds_until(resize.updated))} ago"
