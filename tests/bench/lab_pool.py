@@ -12,6 +12,7 @@ def measure(lab):
     with scratch_chart(lab) as (chart, folders), libvirt_for_pods(lab):
         chart.install(autoscaler=autoscaler_values(chart, build_autoscaler_image(folders)))
         chart.wait_serving()
+        chart.pod("autoscaler")
         fill_up(lab)
         apply_pool(lab)
         without = [arrive(lab, f"waits-{number}", room=0) for number in range(PODS)]

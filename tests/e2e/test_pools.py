@@ -16,6 +16,7 @@ def test_one_pool_is_all_it_takes_and_with_spare_room_no_pod_waits(request, lab,
     with libvirt_for_pods(lab):
         chart.install(autoscaler=autoscaler_values(chart, request.getfixturevalue("autoscaler_image")))
         chart.wait_serving()
+        chart.pod("autoscaler")
         fill_up(lab)
         try:
             apply_pool(lab)
