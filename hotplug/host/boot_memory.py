@@ -12,6 +12,7 @@ import re
 import zlib
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 
 from hotplug.host.daemons import systemd_runs
 from hotplug.host.layout import read_layout
@@ -26,7 +27,10 @@ from hotplug.model.settings import Settings
 
 PATH = "/etc/tmpfiles.d/hotplug-memory.conf"
 _HEADER = "# Written by hotplug for online_memory. At boot, it brings hot-plugged memory online.\n"
-_DIMM_BLOCKS = "/sys/bus/acpi/devices/PNP0C80:*/physical_node*/state"
+_ACPI = "/sys/bus/acpi/devices"
+_SLOTS = [f"/sys/devices/LNXSYSTM:*/{'*/' * depth}PNP0C80:*" for depth in range(1, 5)]
+"""Where a DIMM's slot may be. systemd-tmpfiles lists no folder through a link, such as those in _ACPI."""
+_ALL_BLOCKS = f"{BLOCKS}/memory*/state"
 _MOUNT = re.compile(r"^(?:\S+ ){4}(\S+) (\S+) (?:\S+ )*?- (\S+)", re.MULTILINE)
 """A mount's point, options and type."""
 _FORGETFUL = ("tmpfs", "ramfs", "overlay")
@@ -126,11 +130,18 @@ def _movable_blocks(sysroot: Sysroot) -> IdSet:
 
 def _targets(sysroot: Sysroot) -> list[str]:
     if not has_virtio_mem(sysroot):
-        return [_DIMM_BLOCKS]
+        return [f"{slot}/physical_node*/state" for slot in _SLOTS] if _finds_slots(sysroot) else [_ALL_BLOCKS]
     # Its driver adds blocks for a while, so the kernel must take over for those that come later.
     if sysroot.exists(f"{CPUS}/cpu0/configure"):  # on s390x, any offline memory is standby memory
         return [AUTO_ONLINE]
-    return [AUTO_ONLINE, f"{BLOCKS}/memory*/state"]
+    return [AUTO_ONLINE, _ALL_BLOCKS]
+
+
+def _finds_slots(sysroot: Sysroot) -> bool:
+    """Whether _SLOTS match every slot that the machine has."""
+    names = (name for name in sysroot.names(_ACPI) if name.startswith("PNP0C80:"))
+    places = (PurePath(os.path.realpath(sysroot.path(f"{_ACPI}/{name}"))) for name in names)
+    return all(any(place.match(slot.lstrip("/")) for slot in _SLOTS) for place in places)
 
 
 def _kernel_onlines(sysroot: Sysroot) -> bool:

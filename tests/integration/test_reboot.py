@@ -53,9 +53,10 @@ def test_the_last_movable_dimms_stay_movable_as_far_as_the_kernel_keeps_a_fifth(
     rig.start()
     _, *last = (rig.machine.plug_memory("2Gi") for _ in range(3))
     rig.wait_for(lambda: boot_memory(rig).get("bytes_at_stake") == 6 << 30)
-    *movable, rest = (rig.node.sysroot / FILE).read_text().splitlines()[1:]
-    blocks = [int(re.fullmatch(r"w!- \S+/memory(\d+)/state[ -]+online_movable", e)[1]) for e in movable]
-    assert (blocks, rest.split()[-1]) == ([*last[0], *last[1]], "online")
+    text = (rig.node.sysroot / FILE).read_text()
+    blocks = re.findall(r"/memory(\d+)/state[ -]+online_movable", text)
+    assert list(map(int, blocks)) == [*last[0], *last[1]]
+    assert text.rindex("online_movable") < text.index("PNP0C80")
 
 
 def test_the_file_is_ready_for_a_boot_that_newly_leaves_movable_dimms_to_it(build):

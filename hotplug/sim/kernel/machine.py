@@ -1,10 +1,10 @@
 """The hardware as a hypervisor changes it, and the kernel's part in onlining it."""
 
-import glob
 import re
 import uuid
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from hotplug.model.errors import InputError
 from hotplug.model.idset import IdSet
@@ -201,8 +201,8 @@ class Machine:
         root, blocks = self._tree.root, set()
         for file in root.glob("etc/tmpfiles.d/*.conf"):
             for pattern in re.findall(r"^w\S* /(\S+)(?: -){4} online\w*$", file.read_text(), re.MULTILINE):
-                for path in glob.glob(pattern, root_dir=root):
-                    if found := re.search(r"/memory(\d+)/state$", str((root / path).resolve())):
+                for path in _glob_as_systemd(root, pattern):
+                    if found := re.search(r"/memory(\d+)/state$", str(path.resolve())):
                         blocks.add(int(found[1]))
         return blocks
 
@@ -298,3 +298,14 @@ def _known(numbers: Iterable[int], present: dict[int, int], noun: str) -> list[i
         if number == 0 or number not in present:
             raise InputError(f"{noun} {number} {'is not present' if number else 'is always online'}.")
     return numbers
+
+
+def _glob_as_systemd(root: Path, pattern: str) -> list[Path]:
+    """It goes through a link by name, but lists no folder that is itself a link."""
+    paths = [root]
+    for part in pattern.split("/"):
+        if "*" in part:
+            paths = [found for path in paths if not path.is_symlink() for found in path.glob(part)]
+        else:
+            paths = [path / part for path in paths if (path / part).exists()]
+    return paths

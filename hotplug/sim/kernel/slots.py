@@ -15,7 +15,7 @@ class Slots:
         """The slot of each block that is in a DIMM, and its link."""
         tree.add("sys/firmware/memmap/0", {"start": "0x0", "end": hex(boot_bytes - 1), "type": "System RAM"})
         for slot in range(SLOTS):
-            tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+            self._add_slot(slot)
 
     @property
     def dimms(self) -> dict[int, list[int]]:
@@ -28,10 +28,11 @@ class Slots:
     def add_dimm(self, blocks: Sequence[int]) -> None:
         taken = {slot for slot, _ in self._links.values()}
         slot = min(set(range(len(taken) + 1)) - taken)
-        self._tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+        if slot >= SLOTS:
+            self._add_slot(slot)
         for index, block in enumerate(blocks):
             self._links[block] = slot, f"{_device(slot)}/physical_node{index or ''}"
-            self._tree.link(self._links[block][1], f"../../../../devices/system/memory/memory{block}")
+            self._tree.link(self._links[block][1], f"../../../../system/memory/memory{block}")
 
     def add_virtio_mem(self) -> None:
         self._tree.write(_VIRTIO_MEM, "0" * 64)
@@ -41,6 +42,10 @@ class Slots:
         if block in self._links:
             self._tree.remove(self._links.pop(block)[1])
 
+    def _add_slot(self, slot: int) -> None:
+        self._tree.write(f"{_device(slot)}/uid", f"0x{slot:02X}")
+        self._tree.link(f"sys/bus/acpi/devices/PNP0C80:{slot:02x}", f"../../../../{_device(slot)}")
+
 
 def _device(slot: int) -> str:
-    return f"sys/bus/acpi/devices/PNP0C80:{slot:02x}"
+    return f"sys/devices/LNXSYSTM:00/LNXSYBUS:00/PNP0A06:04/PNP0C80:{slot:02x}"
