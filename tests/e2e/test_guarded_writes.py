@@ -6,7 +6,7 @@ import pytest
 
 from hotplug.cluster.client import Cluster
 from hotplug.model.hold import Hold
-from hotplug.ops.install.cluster import install_policy, version_to_apply
+from hotplug.ops.install.cluster import install_cluster, version_to_apply
 from tests.contract.guarded_writes import ONE_CPU, GuardedWrites
 from tests.e2e.control_plane import control_plane, wait_for
 
@@ -22,7 +22,7 @@ STATUS = {
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
     with control_plane(tmp_path_factory.mktemp("control-plane")) as client:
-        install_policy(client, version_to_apply(client), did=print)
+        install_cluster(client, version_to_apply(client), did=print)
         yield client
 
 
