@@ -73,7 +73,7 @@ def bundle(session: nox.Session) -> None:
 
 @nox.session
 def image(session: nox.Session) -> None:
-    """The same build as an OCI archive, in dist/."""
+    """The Containerfile's two images as OCI archives, in dist/."""
     run(session, "python", "scripts/image.py")
 
 
@@ -85,7 +85,7 @@ def chart(session: nox.Session) -> None:
 
 @nox.session
 def release(session: nox.Session) -> None:
-    """The wheel, the bundle, the image and the chart, with their checksums, in a clean dist/."""
+    """The wheel, the bundle, both images and the chart, with their checksums, in a clean dist/."""
     shutil.rmtree("dist", ignore_errors=True)
     run(session, "python", "scripts/release.py")
 

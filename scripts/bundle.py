@@ -116,6 +116,26 @@ def copy_licences(source: Path, target: Path) -> None:
             shutil.copytree(Path(cached[1]) / "info/licenses", target / record.stem)
 
 
+def install(project: Path, python: Path, packages: Path, scratch: Path, *, extras: str = "") -> None:
+    """hotplug and its pinned dependencies. The wheel is left in `scratch`/wheel."""
+    run("uv", "build", "--quiet", "--wheel", "--out-dir", scratch / "wheel", project)
+    wheel, machine = next((scratch / "wheel").glob("*.whl")), platform.machine()
+    where = ("--python", python, "--python-platform", f"{machine}-manylinux_2_28", "--target", packages)
+    lines = (project / "requirements-dev.txt").read_text().splitlines()
+    (scratch / "pins.txt").write_text("\n".join(line for line in lines if "==" in line))
+    how = ("--only-binary", ":all:", "--link-mode", "copy", "--constraints", scratch / "pins.txt")
+    run("uv", "pip", "install", "--quiet", *how, *where, f"{wheel}{extras}")
+    # These record where and when it was built.
+    delete(packages, " ".join(f"*.dist-info/{name}" for name in ("RECORD", "direct_url.json", "uv_*.json")))
+    delete(packages, UNUSED_PACKAGES + " .lock")
+
+
+def compile_all(python: Path, folder: Path, *, strip: Path, prefix: str) -> None:
+    """An archive gives every file one date, which bytecode must therefore not depend on."""
+    names = ("-s", strip, "-p", prefix, "--invalidation-mode", "unchecked-hash")
+    run(python, "-I", "-B", "-m", "compileall", "-q", *names, folder)
+
+
 def assemble(project: Path, interpreter: Path | None, scratch: Path) -> Path:
     """The folder that becomes /opt/hotplug. The wheel that went into it is left in `scratch`/wheel."""
     top = scratch / "hotplug"
@@ -124,20 +144,10 @@ def assemble(project: Path, interpreter: Path | None, scratch: Path) -> Path:
     copy_licences(source, top / "licenses")
     shutil.copy2(project / "LICENSE", top)
 
-    run("uv", "build", "--quiet", "--wheel", "--out-dir", scratch / "wheel", project)
-    wheel, machine = next((scratch / "wheel").glob("*.whl")), platform.machine()
-    where = ("--python", python, "--python-platform", f"{machine}-manylinux_2_28", "--target", packages)
-    lines = (project / "requirements-dev.txt").read_text().splitlines()
-    (scratch / "pins.txt").write_text("\n".join(line for line in lines if "==" in line))
-    how = ("--only-binary", ":all:", "--link-mode", "copy", "--constraints", scratch / "pins.txt")
-    run("uv", "pip", "install", "--quiet", *how, *where, wheel)
-    # These record where and when it was built.
-    delete(packages, " ".join(f"*.dist-info/{name}" for name in ("RECORD", "direct_url.json", "uv_*.json")))
-    delete(packages, UNUSED_PACKAGES + " .lock")
+    install(project, python, packages, scratch)
     # The daemon's file system is read-only, so it could keep no bytecode of its own.
     delete(top, "**/__pycache__")
-    names = ("-s", top, "-p", HOME, "--invalidation-mode", "unchecked-hash")
-    run(python, "-I", "-B", "-m", "compileall", "-q", *names, top / "python/lib")
+    compile_all(python, top / "python/lib", strip=top, prefix=HOME)
 
     (top / "hotplug").write_text(LAUNCHER)
     (top / "hotplug").chmod(0o755)
@@ -175,8 +185,8 @@ def write_bundle(top: Path, output: Path) -> Path:
     return publish(gzip.compress(tar(top.parent, top.name), 6, mtime=0), output / name)
 
 
-def main(description: str | None, write: Callable[[Path, Path], object]) -> None:
-    """`write` is given the assembled folder, and the folder for its results."""
+def main(description: str | None, write: Callable[[Path, Path, Path], object]) -> None:
+    """`write` is given the project, the assembled folder, and the folder for its results."""
 
     def folder(text: str) -> Path:
         return Path(text).resolve()
@@ -192,8 +202,8 @@ def main(description: str | None, write: Callable[[Path, Path], object]) -> None
     parser.add_argument("--project", type=folder, default=PROJECT, metavar="DIR")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        write(assemble(given.project, given.python, Path(scratch).resolve()), given.output)
+        write(given.project, assemble(given.project, given.python, Path(scratch).resolve()), given.output)
 
 
 if __name__ == "__main__":
-    main(__doc__, write_bundle)
+    main(__doc__, lambda _, top, output: write_bundle(top, output))

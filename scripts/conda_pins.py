@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 import bundle
-import image
+import image_files
 
 lines = ["# Written by `nox -s lock -- --upgrade`."]
-for section, wanted in {"python": [f"python={bundle.PYTHON}"], "base": image.BASE}.items():
+for section, wanted in {"python": [f"python={bundle.PYTHON}"], "base": image_files.BASE}.items():
     with tempfile.TemporaryDirectory() as scratch:
         packages = [each.format(platform=bundle.CONDA_PLATFORM) for each in wanted]
         for file in sorted(

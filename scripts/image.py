@@ -1,109 +1,115 @@
-"""Build hotplug's image as an OCI archive, with no container engine: the bundle, on the little that it needs.
+"""Build the Containerfile's images as OCI archives, for this machine's architecture.
 
-It is for the build machine's architecture. Needs uv and micromamba.
+As root on Debian it needs no image registry: it makes the base images from apt's mirror and this machine's
+micromamba, and installs buildah and mmdebstrap if they are missing. Elsewhere, and with --engine, the engine
+pulls the base images that the Containerfile pins.
 """
 
-import gzip
-import hashlib
-import json
+import argparse
+import os
 import platform
+import re
 import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import bundle
 
-# The later builds of glibc refuse the plain CPU models that hypervisors give by default.
-BASE = ("sysroot_{platform}=2.28", "libstdcxx", "libudev1", "bash")
-"""What `nox -s lock` pins."""
-GLIBC = (
-    "ld-linux-*.so.? libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1 libresolv.so.2 "
-    "libnss_files.so.2 libnss_dns.so.2"
-)
-# For gRPC, for pyudev, and for the shell through which a part is taken offline.
-LIBRARIES = "libstdc++.so.6 libgcc_s.so.1 libudev.so.1 libreadline.so.8 libtinfo.so.6"
-LAUNCHER = f"#!{bundle.HOME}/python/bin/python3 -I\nfrom hotplug.cli import main\n\nmain()\n"
-TEXTS = {
-    "etc/passwd": "root:x:0:0::/tmp:/bin/sh\nhotplug:x:65532:65532::/tmp:/bin/sh\n",
-    "etc/group": "root:x:0:\nhotplug:x:65532:\n",
-    "etc/nsswitch.conf": "hosts: files dns\n",
-    "etc/ld.so.conf": "",
-}
-_OCI = "application/vnd.oci.image"
+KINDS = {"daemon": "image", "autoscaler": "autoscaler-image"}
+"""Each target's name in dist/."""
+ENGINES = ("podman", "docker", "buildah")
+LOCAL_DEBIAN, LOCAL_MICROMAMBA = "localhost/hotplug-debian:trixie", "localhost/hotplug-micromamba:latest"
+SLIM = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+SLIM += ["--dpkgopt=path-include=/usr/share/doc/*/copyright"]
+TRUSTED = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
-def base_layer(scratch: Path) -> bytes:
-    source, root = bundle.conda_create(scratch / "base", bundle.pinned("base"), home="/usr"), scratch / "os"
-    glibc = next(source.glob("*-conda-linux-gnu/sysroot"))
-    for folder in ("usr/bin", "usr/sbin", "usr/lib64", "etc", "tmp"):
-        (root / folder).mkdir(parents=True)
-    links = {"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib64", "lib64": "usr/lib64"}
-    for name, target in (links | {"usr/lib": "lib64", "usr/bin/sh": "bash"}).items():
-        (root / name).symlink_to(target)
-    found = [file for pattern in GLIBC.split() for file in (glibc / "lib64").glob(pattern)]
-    for file in (*found, *(source / "lib" / name for name in LIBRARIES.split())):
-        shutil.copy(file, root / "usr/lib64")
-    shutil.copy(source / "bin/bash", root / "usr/bin")
-    if shutil.which("strip"):
-        bundle.run("strip", "--strip-debug", *(root / "usr/lib64").iterdir())
-    for name, text in TEXTS.items():
-        (root / name).write_text(text)
-    # Python finds libudev by asking ldconfig.
-    bundle.run(shutil.copy(glibc / "sbin/ldconfig", root / "usr/sbin"), "-X", "-r", root)
-    bundle.delete(root, "var")
-    bundle.copy_licences(source, root / "usr/share/licenses")
-    return bundle.tar(root, *sorted(each.name for each in root.iterdir()))
+def can_make_bases() -> bool:
+    is_debian = sys.platform == "linux" and platform.freedesktop_os_release()["ID"] == "debian"
+    return is_debian and os.geteuid() == 0 and bool(shutil.which("micromamba"))
 
 
-def hotplug_layer(top: Path, scratch: Path) -> bytes:
-    root = scratch / "program"
-    shutil.copytree(top, root / bundle.HOME.lstrip("/"), symlinks=True)
-    launcher = root / "usr/local/bin/hotplug"  # the bundle's own needs readlink
-    launcher.parent.mkdir(parents=True)
-    launcher.write_text(LAUNCHER)
-    launcher.chmod(0o755)
-    return bundle.tar(root, "opt", "usr")
+def make_bases(scratch: Path) -> None:
+    """buildah keeps them. `buildah rmi` has them made anew, with Debian's latest updates."""
+    if missing := [name for name in ("buildah", "mmdebstrap") if not shutil.which(name)]:
+        print(f"installing {' and '.join(missing)} with apt")
+        bundle.run("apt-get", "update", "-qq")
+        bundle.run("apt-get", "install", "-qq", "--no-install-recommends", *missing, "crun")
+    stored = bundle.run("buildah", "images", "--format", "{{.Name}}:{{.Tag}}").split()
+    if LOCAL_MICROMAMBA not in stored:
+        commit(LOCAL_MICROMAMBA, Path(shutil.which("micromamba") or "").resolve(), "/bin/micromamba")
+    if LOCAL_DEBIAN not in stored:
+        write_debian(scratch / "debian.tar")
+        commit(LOCAL_DEBIAN, scratch / "debian.tar", "/")
 
 
-def digest(data: bytes) -> str:
-    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+def write_debian(archive: Path) -> None:
+    """From this host's mirror, and so by this host's rule for that mirror's age."""
+    targets = ("--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian")
+    if not (mirrors := bundle.run("apt-get", "indextargets", *targets).split()):
+        sys.exit("error: apt knows no Debian mirror. Run apt-get update.")
+    rules = archive.with_name("apt.conf")
+    rules.write_text(bundle.run("apt-config", "dump", "Acquire::Check-Valid-Until") + "\n")
+    how = ("--quiet", "--variant=apt", f"--aptopt={rules}", *SLIM)
+    forget_host = '--customize-hook=rm -f "$1/etc/hostname" "$1/etc/resolv.conf"'
+    bundle.run("mmdebstrap", *how, forget_host, "trixie", archive, mirrors[0])
 
 
-def write_image(top: Path, output: Path) -> Path:
-    layers = [base_layer(top.parent), hotplug_layer(top, top.parent)]
-    return write_archive(layers, bundle.version_of(top), top.parent, output, kind="image")
+def commit(name: str, source: Path, place: str) -> None:
+    container = bundle.run("buildah", "from", "scratch")
+    bundle.run("buildah", "add", "--quiet", container, source, place)
+    bundle.run("buildah", "config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", container)
+    bundle.run("buildah", "commit", "--quiet", "--rm", container, name)
 
 
-def write_archive(layers: list[bytes], version: str, scratch: Path, output: Path, *, kind: str) -> Path:
-    blobs, machine = scratch / "oci/blobs/sha256", platform.machine()
-    blobs.mkdir(parents=True)
+def write_images(project: Path, output: Path, targets: Iterable[str] = KINDS, engine: str = "") -> None:
+    version = re.findall(r'__version__ = "(.+)"', (project / "hotplug/__init__.py").read_text())[0]
+    options = ["--label", f"org.opencontainers.image.version={version}"]
+    if TRUSTED.exists():
+        options += ["--secret", f"id=ca,src={TRUSTED}"]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if not engine and can_make_bases():
+            make_bases(scratch)
+            engine = "buildah"
+            options += [
+                "--build-arg",
+                f"DEBIAN={LOCAL_DEBIAN}",
+                "--build-arg",
+                f"MICROMAMBA={LOCAL_MICROMAMBA}",
+            ]
+            options += ["--pull-never", "--isolation", "chroot"]  # which also works inside a container
+        elif not (engine := engine or next(filter(shutil.which, ENGINES), "")):
+            sys.exit(f"error: no container engine was found. Install one of {', '.join(ENGINES)}.")
+        for target in targets:
+            archive = scratch / f"{target}.tar"
+            build(engine, [*options, "--target", target], project, archive, version)
+            name = f"hotplug-{version}-{KINDS[target]}-{platform.machine()}.tar"
+            bundle.publish(archive.read_bytes(), output / name)
 
-    def store(kind: str, content: object) -> dict[str, object]:
-        data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
-        (blobs / digest(data).removeprefix("sha256:")).write_bytes(data)
-        return {"mediaType": f"{_OCI}.{kind}", "digest": digest(data), "size": len(data)}
 
-    runs_on = {"os": "linux", "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)}
-    about = {"title": "hotplug", "version": version, "licenses": "Apache-2.0"}
-    start = {
-        "Entrypoint": ["/usr/local/bin/hotplug"],
-        "Cmd": ["--help"],
-        "Env": ["PATH=/usr/local/bin:/usr/bin", "HOME=/tmp", "MALLOC_ARENA_MAX=2"],
-        "Labels": {f"org.opencontainers.image.{name}": text for name, text in about.items()},
-    }
-    files = {"type": "layers", "diff_ids": list(map(digest, layers))}
-    manifest = {
-        "schemaVersion": 2,
-        "mediaType": f"{_OCI}.manifest.v1+json",
-        "config": store("config.v1+json", runs_on | {"config": start, "rootfs": files}),
-        "layers": [store("layer.v1.tar+gzip", gzip.compress(layer, 6, mtime=0)) for layer in layers],
-    }
-    named = {"platform": runs_on, "annotations": {"org.opencontainers.image.ref.name": version}}
-    index = {"schemaVersion": 2, "manifests": [store("manifest.v1+json", manifest) | named]}
-    (scratch / "oci/index.json").write_text(json.dumps(index, sort_keys=True))
-    (scratch / "oci/oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
-    archive = bundle.tar(scratch / "oci", "oci-layout", "index.json", "blobs")
-    return bundle.publish(archive, output / f"hotplug-{version}-{kind}-{machine}.tar")
+def build(engine: str, options: list[str], project: Path, archive: Path, version: str) -> None:
+    id_file = archive.with_suffix(".id")
+    if engine != "docker":
+        options = [*options, "--layers", "--timestamp", str(bundle.EPOCH)]
+    command = [engine, "build", "-f", project / "Containerfile", "--iidfile", id_file, *options, project]
+    if not shutil.which(engine) or subprocess.run(command).returncode:
+        sys.exit(f"error: {engine} could not build the image.")
+    if engine == "docker":  # from release 25 on, this is an OCI archive too
+        bundle.run(engine, "tag", id_file.read_text(), name := f"hotplug-{archive.stem}:{version}")
+        bundle.run(engine, "save", "--output", archive, name)
+    else:
+        bundle.run(engine, "push", "--quiet", id_file.read_text(), f"oci-archive:{archive}:{version}")
 
 
 if __name__ == "__main__":
-    bundle.main(__doc__, write_image)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", choices=KINDS, action="append", help="by default, both")
+    parser.add_argument("--engine", choices=ENGINES, default="")
+    parser.add_argument("--output", type=Path, default=bundle.PROJECT / "dist", metavar="DIR")
+    parser.add_argument("--project", type=Path, default=bundle.PROJECT, metavar="DIR")
+    given = parser.parse_args()
+    write_images(given.project.resolve(), given.output, given.target or KINDS, given.engine)

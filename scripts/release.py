@@ -1,6 +1,7 @@
-"""Build the wheel, the bundle, the image and the chart, with one version, and their checksums.
+"""Build the wheel, the bundle, both images and the chart, with one version, and their checksums.
 
-Whatever an earlier build left in the output folder is removed. Needs uv, micromamba and helm.
+Whatever an earlier build left in the output folder is removed. Needs uv, micromamba, helm and what
+image.py needs.
 """
 
 import shutil
@@ -14,7 +15,7 @@ import yaml
 BUILT = "hotplug-* kubelet_hotplug-* SHA256SUMS"
 
 
-def write_release(top: Path, output: Path) -> None:
+def write_release(project: Path, top: Path, output: Path) -> None:
     version, chart, fresh = bundle.version_of(top), top / "manifests/chart", top.parent / "dist"
     described = yaml.safe_load((chart / "Chart.yaml").read_text())
     for field in ("version", "appVersion"):
@@ -22,7 +23,7 @@ def write_release(top: Path, output: Path) -> None:
             sys.exit(f"error: manifests/chart/Chart.yaml: {field}: {described[field]}. Write {version}.")
     bundle.run("helm", "package", chart, "--destination", fresh)
     bundle.write_bundle(top, fresh)
-    image.write_image(top, fresh)
+    image.write_images(project, fresh)
     shutil.copy(next((top.parent / "wheel").glob("*.whl")), fresh)
     files = sorted(file for file in fresh.iterdir() if file.suffix != ".sha256")
     (fresh / "SHA256SUMS").write_text("".join(map(bundle.checksum_line, files)))

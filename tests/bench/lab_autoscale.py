@@ -41,7 +41,7 @@ def scratch_chart(lab):
     """The chart with the daemon's image, and what builds another image. The guest is discarded afterwards."""
     with tempfile.TemporaryDirectory() as scratch:
         folders = SimpleNamespace(mktemp=lambda name: Path(tempfile.mkdtemp(prefix=name, dir=scratch)))
-        chart = Chart(lab, build_image("scripts/image.py", folders), Path(scratch))
+        chart = Chart(lab, build_image("daemon", folders), Path(scratch))
         chart.clear()
         try:
             yield chart, folders

@@ -101,7 +101,7 @@ def compare(lab, chart, autoscaler_image):
 def measure(lab):
     with tempfile.TemporaryDirectory() as scratch:
         folders = SimpleNamespace(mktemp=lambda name: Path(tempfile.mkdtemp(prefix=name, dir=scratch)))
-        chart = Chart(lab, build_image("scripts/image.py", folders), Path(scratch))
+        chart = Chart(lab, build_image("daemon", folders), Path(scratch))
         autoscaler_image = build_autoscaler_image(folders)
         chart.clear()
         try:

@@ -136,7 +136,9 @@ def measure(lab, count=RAISES):
 def measure_chart(lab, count=RAISES):
     """The chart's pod, which is its own witness."""
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([sys.executable, ROOT / "scripts/image.py", "--output", scratch], check=True)
+        subprocess.run(
+            [sys.executable, ROOT / "scripts/image.py", "--target", "daemon", "--output", scratch], check=True
+        )
         chart = Chart(lab, next(Path(scratch).glob("*.tar")), Path(scratch))
         chart.clear()
         try:

@@ -1,7 +1,6 @@
 """The autoscaler beside the real node: on the host, or by the chart with its image and a way to libvirtd."""
 
 import contextlib
-import shutil
 import subprocess
 import sys
 import threading
@@ -9,9 +8,8 @@ import time
 from xml.etree import ElementTree
 
 from tests.e2e.chart import NAMESPACE, REPOSITORY, build_image
-from tests.e2e.machine import RUN
+from tests.e2e.machine import LIBVIRT_SOCKET, RUN
 from tests.e2e.test_resize import access
-from tests.e2e.tools import apt_install
 
 HYPERVISORS = (
     'hypervisors: [{name: lab, driver: libvirt, uri: "qemu+tcp://127.0.0.1:16509/session", only: "k8s-*"}]'
@@ -22,16 +20,21 @@ _VIRTIO_MEM = """<memory model='virtio-mem'><target>
 
 
 def build_autoscaler_image(folders):
-    if not shutil.which("mmdebstrap"):
-        apt_install("mmdebstrap")
-    return build_image("scripts/autoscaler_image.py", folders)
+    return build_image("autoscaler", folders)
+
+
+@contextlib.contextmanager
+def forwarded(lab, port, target):
+    """The guest has no route to its hypervisor, so a port of its own leads there through the lab's tunnel."""
+    lab.nodelab("ssh", "-O", "forward", "-R", f"{port}:{target}")
+    try:
+        yield
+    finally:
+        lab.nodelab("ssh", "-O", "cancel", "-R", f"{port}:{target}", check=False)
 
 
 @contextlib.contextmanager
 def libvirt_for_pods(lab):
-    """The guest has no route to its hypervisor, so libvirtd's socket goes through the lab's tunnel."""
-    forward = ("-R", f"16509:{RUN}/libvirt/libvirt/libvirt-sock")
-    lab.nodelab("ssh", "-O", "forward", *forward)
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -39,10 +42,8 @@ def libvirt_for_pods(lab):
         "stringData": {"hypervisors.yaml": HYPERVISORS},
     }
     lab.api.apply(f"/api/v1/namespaces/{NAMESPACE}/secrets/hypervisors", secret)
-    try:
+    with forwarded(lab, 16509, LIBVIRT_SOCKET):
         yield
-    finally:
-        lab.nodelab("ssh", "-O", "cancel", *forward, check=False)
 
 
 def give_virtio_mem(lab, gib):

@@ -32,7 +32,7 @@ WITHOUT_SYSTEMD = {
 class Chart:
     def __init__(self, lab, archive, scratch):
         self._lab, self._values = lab, scratch / "values.yaml"
-        self._image = self.load(archive, REPOSITORY) | {"pullPolicy": "Never"}
+        self.image = self.load(archive, REPOSITORY) | {"pullPolicy": "Never"}
 
     def load(self, archive, repository):
         """Imports an image into the guest, and gives the values that name it."""
@@ -49,7 +49,7 @@ class Chart:
 
     def install(self, verb="install", **values):
         """Gives Helm's notes, once the daemon's pod of this revision is Ready."""
-        self._values.write_text(yaml.safe_dump({"image": self._image, "env": API_SERVER} | values))
+        self._values.write_text(yaml.safe_dump({"image": self.image, "env": API_SERVER} | values))
         notes = self.helm(verb, "hotplug", helm.CHART, "--values", self._values).stdout
         status = ("rollout", "status", "-n", NAMESPACE, "daemonset/hotplug", "--timeout=150s")
         self._lab.nodelab("kubectl", *status)
@@ -101,15 +101,16 @@ class Chart:
             self._lab.api.delete(f"{jobs}?propagationPolicy=Background")
 
 
-def build_image(script, tmp_path_factory):
+def build_image(target, tmp_path_factory):
     output, source = tmp_path_factory.mktemp("image"), project_source(tmp_path_factory.mktemp("source"))
-    subprocess.run([sys.executable, ROOT / script, "--project", source, "--output", output], check=True)
+    options = ("--target", target, "--project", source, "--output", output)
+    subprocess.run([sys.executable, ROOT / "scripts/image.py", *options], check=True)
     return next(output.glob("*.tar"))
 
 
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
-    return build_image("scripts/image.py", tmp_path_factory)
+    return build_image("daemon", tmp_path_factory)
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 SCRIPT = HERE / "nodelab" / "nodelab"
 RUN = Path(os.environ.get("NODELAB_DIR", "/var/tmp/nodelab")) / "run"
-LIBVIRT_URI = f"qemu+unix:///session?socket={RUN}/libvirt/libvirt/libvirt-sock"
+LIBVIRT_SOCKET = RUN / "libvirt/libvirt/libvirt-sock"
+LIBVIRT_URI = f"qemu+unix:///session?socket={LIBVIRT_SOCKET}"
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -31,6 +32,11 @@ class Variant:
     runtime: str = "runc"
     cmdline: str = ""
     hypervisor: str = "qemu"
+
+    @property
+    def is_plain(self):
+        """It boots with no room to grow."""
+        return self.hypervisor in ("libvirt-plain", "proxmox")
 
     def environment(self):
         return {f"NODELAB_{key.upper()}": value for key, value in dataclasses.asdict(self).items()}
@@ -182,7 +188,7 @@ class Machine:
         return len(self.qmp("query-cpus-fast")), sum(self.qmp("query-memory-size-summary").values())
 
     def unplug_all(self):
-        if self.variant.hypervisor == "libvirt":  # it would not know what the monitor had done
+        if self.variant.hypervisor != "qemu":  # that would not know what the monitor had done
             assert self.qemu_size() == (2, 2 * GIB), "the machine is not as it booted"
             return
         self.balloon(0, timeout=40)
