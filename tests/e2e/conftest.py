@@ -14,7 +14,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "lab_lock" in item.fixturenames:
+        if "lab_lock" in item.fixturenames and not item.get_closest_marker("timeout"):
             item.add_marker(TIMEOUT, append=False)
     # Changing the variant costs a boot, so each one's tests run together, the default one's first.
     items.sort(key=variant_of)

@@ -42,7 +42,7 @@ def project_source(scratch):
 class Lab(Machine):
     def start(self, *, kubelet=None, fresh=False, late_watch=False):
         """Gives a node as it boots. Where it can, it resets the running lab, which is far quicker."""
-        if not fresh and self.nodelab("running", check=False).returncode == 0:
+        if not (fresh or self.variant.is_plain) and self.nodelab("running", check=False).returncode == 0:
             try:
                 return self._reset(kubelet, late_watch)
             except (AssertionError, ApiError, OSError, subprocess.TimeoutExpired) as error:
@@ -69,9 +69,8 @@ class Lab(Machine):
         self.unplug_all()
         self.boot_memory = int((RUN / "mem-total").read_text())
         assert self.mem_total() == self.boot_memory, "memory is not as it booted"
-        assert any("qom-path" not in slot for slot in self.qmp("query-hotpluggable-cpus")), (
-            "no CPU slot is free"
-        )
+        slots = self.qmp("query-hotpluggable-cpus")
+        assert self.variant.is_plain or any("qom-path" not in slot for slot in slots), "no CPU slot is free"
         if kubelet:
             self.kubelet_drop_in(kubelet)
         if late_watch:
@@ -221,6 +220,10 @@ class Lab(Machine):
 
         self.wait_for("the Node to register", usable, timeout)
 
+    def start_kubelet_at_boot(self):
+        """As on a real node. The lab otherwise starts it once the guest can reach the API server."""
+        self.sh("systemctl add-wants multi-user.target kubelet.service")
+
     def restart_kubelet(self, timeout=120):
         """Restarts the kubelet as an operator would, and waits until the new one has reported Ready."""
         started = self.sh("systemctl restart kubelet && date -u +%FT%TZ")
@@ -248,7 +251,7 @@ class Lab(Machine):
         self.sh("echo $EPOCHSECONDS >/run/lab-reset")
 
     def power_cycle(self):
-        """Under libvirt: QEMU ends, and a new one starts from the domain's saved definition."""
+        """QEMU ends, and a new one starts from what libvirt or Proxmox has saved."""
         self.nodelab("power-cycle")
         self.set_priority(-5)
         self.sh("echo $EPOCHSECONDS >/run/lab-reset")

@@ -36,7 +36,7 @@ def lab_lock():
 
 def prepare(*, policy=True, install=True, kubelet=None, fresh=False, late_watch=False, **variant):
     lab = Lab(Variant(**variant))
-    if lab.variant.hypervisor == "libvirt":
+    if lab.variant.hypervisor.startswith("libvirt"):
         need_libvirt()
     lab.start(kubelet=kubelet, fresh=fresh, late_watch=late_watch)
     if policy:

@@ -13,7 +13,7 @@
     <cmdline>@CMDLINE@</cmdline>
     <smbios mode='sysinfo'/>
   </os>
-  <features><acpi/><vmport state='on'/></features>
+  <features><acpi/><vmport state='on'/><tcg><tb-cache unit='GiB'>2</tb-cache></tcg></features>
   <cpu mode='custom' check='none'>
     <model>Nehalem</model>
     <feature policy='disable' name='hypervisor'/>

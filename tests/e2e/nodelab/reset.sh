@@ -8,7 +8,8 @@ systemctl start containerd
 units=(/{etc,run}/systemd/system/{,*.wants/}{hotplug*,kubelet.service.[d]})
 rm -rf "${units[@]}" /{run,etc,opt,var/lib}/hotplug /usr/local/bin/hotplug /etc/kubernetes/manifests \
   /etc/kubernetes/kubelet.conf.d/!(40-driver.conf) /var/lib/kubelet/{cpu,memory}_manager_state* \
-  /var/lib/kubelet/device-plugins/* /etc/udev/rules.d/*
+  /var/lib/kubelet/device-plugins/* /etc/udev/rules.d/* /etc/tmpfiles.d/hotplug-memory.conf \
+  /etc/systemd/system/multi-user.target.wants/kubelet.service
 ((${#units[@]} == 0)) || systemctl daemon-reload
 systemctl reset-failed
 
