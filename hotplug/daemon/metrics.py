@@ -1,4 +1,4 @@
-"""Prometheus metrics. docs/monitoring.md lists them."""
+"""Prometheus metrics. docs/reference/monitoring.md lists them."""
 
 from collections.abc import Iterable, Sequence
 

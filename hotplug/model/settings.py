@@ -1,4 +1,4 @@
-"""What an operator can set. Every field has a `HOTPLUG_*` twin; docs/settings.md describes them."""
+"""What an operator can set. Every field has a `HOTPLUG_*` twin; docs/reference/settings.md describes them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,5 +1,5 @@
 image:
-  # Required: where you pushed the archive that `nox -s image` builds. docs/chart.md says how.
+  # Required: where you pushed the archive that `nox -s image` builds. docs/how-to/chart.md says how.
   repository: ""
   # The chart's version, if empty.
   tag: ""
@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The daemon's config.yaml; see docs/settings.md. A change rolls the pods. Most machines need:
+# The daemon's config.yaml; see docs/reference/settings.md. A change rolls the pods. Most machines need:
 #   settings: {online_cpus: true, online_memory: true}
 settings: {}
 
@@ -35,7 +35,7 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# Grows nodes for waiting pods, and gives idle capacity back; see docs/autoscaling.md.
+# Grows nodes for waiting pods, and gives idle capacity back; see docs/how-to/autoscaling.md.
 autoscaler:
   enabled: false
   # Required: a Secret with the key hypervisors.yaml, and one more key for each file that this names.
@@ -66,7 +66,7 @@ autoscaler:
   # Beside `env` below, such as a secret that hypervisors.yaml names by its variable.
   env: []
 
-# ResizePools by name, each with its spec; see docs/pools.md. You can also `kubectl apply` your own.
+# ResizePools by name, each with its spec; see docs/how-to/pools.md. You can also `kubectl apply` your own.
 #   pools:
 #     workers: {nodeSelector: {matchLabels: {pool: workers}}, cpus: {max: 16}, memory: {max: 64Gi}}
 pools: {}
@@ -88,7 +88,7 @@ tolerations:
 priorityClassName: system-node-critical
 resources:
   # At this priority, any request could have a running pod preempted on a full node. With none, the daemon
-  # raises its own CPU weight, and the autoscaler's; see docs/chart.md.
+  # raises its own CPU weight, and the autoscaler's; see docs/how-to/chart.md.
   requests: {cpu: "0", memory: "0"}
   limits: {memory: 256Mi}
 # With it, the daemon needs no pod network. It still reaches the API server by a Service, and so needs

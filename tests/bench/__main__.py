@@ -1,4 +1,4 @@
-"""Measure each target beside its baseline. docs/performance.md has the method and the last figures."""
+"""Measure each target beside its baseline. docs/explanation/performance.md has the methods and figures."""
 
 import argparse
 import fcntl

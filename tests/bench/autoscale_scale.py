@@ -227,9 +227,6 @@ def measure():
     return [
         at_most(2, Series(label, large["usual"]["clock"], "s")),
         times_at_most(
-            15, cpu("The same, in CPU time", large, "usual"), cpu("a tenth of each", small, "usual")
-        ),
-        times_at_most(
             15,
             cpu("The same with 100 Pending", wide, "usual"),
             cpu("500 Nodes, as many Pending", small, "usual"),

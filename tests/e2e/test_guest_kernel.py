@@ -1,4 +1,4 @@
-"""The grounds of docs/guest-memory.md: the lab's kernel alone, booted with a large Proxmox VM's DIMMs."""
+"""The grounds of docs/how-to/guest-memory.md: the lab's kernel alone, with a large Proxmox VM's DIMMs."""
 
 import re
 import subprocess

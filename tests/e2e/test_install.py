@@ -14,7 +14,7 @@ from tests.e2e import pods
 from tests.e2e.lab import closed_by, project_source
 from tests.e2e.machine import ROOT, RUN
 
-MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("install.md", "upgrading.md"))
+MANUAL = "".join((ROOT / "docs/how-to" / page).read_text() for page in ("install.md", "upgrading.md"))
 BLOCKS = dict(re.findall(r"<!-- run: (\S+) -->\n```sh\n(.*?)```", MANUAL, re.S))
 DOWNLOADS = "/root/downloads"
 ADMIN = f"KUBECONFIG={DOWNLOADS}/admin.conf"

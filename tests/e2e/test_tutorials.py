@@ -84,7 +84,7 @@ def scale_by_pool(lab, chart, page, archive):
 @pytest.mark.lab(hypervisor="libvirt-plain", cmdline=f"{OFFLINE} {AUTO_MOVABLE}", **BARE)
 def test_libvirt(lab, chart, autoscaler_image, tmp_path):  # noqa: F811
     names = {"qemu+ssh://root@kvm1/system": LIBVIRT_URI, "  kvm1  ": " ... "}
-    page = Tutorial(lab, "tutorial-libvirt.md", tmp_path, names)
+    page = Tutorial(lab, "libvirt.md", tmp_path, names)
     install_and_prepare(lab, chart, page, lab.power_cycle)
     grow_and_reboot(lab, chart, page, lab.reboot)
     shrink(lab, page)
@@ -98,7 +98,7 @@ def test_proxmox(lab, chart, autoscaler_image, tmp_path):  # noqa: F811
     with fake_proxmox.Proxmox(*certificate(tmp_path), make_socket=lab_socket) as server:
         vm = server.machines[101] = Guest(lab)
         address = f"127.0.0.1\n    port: {server.server_port}"
-        page = Tutorial(lab, "tutorial-proxmox.md", tmp_path, {"pve1.example.com": address})
+        page = Tutorial(lab, "proxmox.md", tmp_path, {"pve1.example.com": address})
         (page.folder / "pve-token").write_text(fake_proxmox.SECRET)
         shutil.copy(tmp_path / "server.crt", page.folder / "pve-root-ca.pem")
 

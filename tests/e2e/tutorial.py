@@ -22,7 +22,7 @@ _IN_THE_LAB = {
 class Tutorial:
     def __init__(self, lab, page, home, names):
         """`names` maps more of the page's words to the lab's."""
-        text = (ROOT / "docs" / page).read_text()
+        text = (ROOT / "docs/tutorials" / page).read_text()
         for example, real in (names | _IN_THE_LAB).items():
             text = text.replace(example, real)
         self._lab, self._home, self._unseen = lab, home, []

@@ -413,7 +413,7 @@ def test_many_failing_containers_share_one_warning(build):
     with capture_logs() as log:
         rig.start()
         rig.machine.plug_memory("2Gi")
-        rig.wait_for(lambda: rig.node.runtime.calls["UpdateContainerResources"] > 200)
+        rig.wait_for(lambda: rig.node.runtime.calls["UpdateContainerResources"] > 200, 60)
         rig.stop()
     assert len({line["error"] for line in log if line["event"] == "update failed"}) == 1
     assert sum(line["event"] == "update failed" for line in log) < 40

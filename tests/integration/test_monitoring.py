@@ -25,7 +25,7 @@ from tests.unit.pool_cases import pool
 
 ROOT = Path(__file__).parents[2]
 CASES = Path(__file__).with_name("alerts.test.yaml")
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
 GROUPS = yaml.safe_load((ROOT / "manifests/alerts.yaml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 PANELS = json.loads((ROOT / "manifests/grafana-dashboard.json").read_text())["panels"]

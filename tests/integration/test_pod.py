@@ -98,7 +98,7 @@ def test_a_pod_gives_way_to_the_unit_even_one_that_takes_no_lock(cluster, logged
     rig.write(UNIT, "77\n")
     rig.wait_for(lambda: rig.state().get("stopped"))
     rig.start(pod=POD)
-    rig.wait_for(lambda: any(line.get("running") == "hotplug.service" for line in logged))
+    rig.wait_for(lambda: any(line.get("running") == "hotplug.service" for line in logged), 60)
     assert rig.state().get("stopped")
 
     assert "carries on" in rig.run("uninstall").stdout

@@ -22,7 +22,7 @@ def pool(name="workers", *, selector=None, **spec):
 
 
 def manuals_pools():
-    blocks = re.findall(r"```yaml\n(apiVersion.*?)```", (ROOT / "docs/pools.md").read_text(), re.S)
+    blocks = re.findall(r"```yaml\n(apiVersion.*?)```", (ROOT / "docs/how-to/pools.md").read_text(), re.S)
     return [yaml.safe_load(each) for each in blocks]
 
 

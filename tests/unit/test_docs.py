@@ -7,7 +7,7 @@ from hotplug import __version__
 from hotplug.model.node import Reason
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "tests/e2e/nodelab/README.md"]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "tests/e2e/nodelab/README.md"]
 
 
 def blocks(page):
@@ -15,14 +15,14 @@ def blocks(page):
 
 
 def test_readme_gives_the_manuals_commands_for_this_version():
-    build, install = blocks("README.md")[2:4]
-    push, manuals = blocks("docs/chart.md")[:2]
+    build, install = blocks("README.md")[3:5]
+    push, manuals = blocks("docs/how-to/chart.md")[:2]
     assert (build.endswith(push), install) == (True, manuals)
     assert set(re.findall(r"\d+\.\d+\.\d+", push)) == {__version__}
 
 
 def test_runbook_has_every_reason_in_order_of_rank():
-    listed = re.findall(r"^\| `([A-Z]\w+)` \|", (ROOT / "docs/operating.md").read_text(), re.M)
+    listed = re.findall(r"^\| `([A-Z]\w+)` \|", (ROOT / "docs/how-to/operating.md").read_text(), re.M)
     assert listed == [*Reason, "ResourcesLost", "NothingLost"]
 
 

@@ -118,5 +118,5 @@ def test_example_uncommented_is_the_defaults_and_names_every_setting(load):
 
 
 def test_reference_names_every_setting():
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/settings.md").read_text()))
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/settings.md").read_text()))
     assert set(Settings.__struct_fields__) <= documented

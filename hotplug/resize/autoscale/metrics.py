@@ -1,4 +1,4 @@
-"""The autoscaler's Prometheus metrics. docs/monitoring.md lists them."""
+"""The autoscaler's Prometheus metrics. docs/reference/monitoring.md lists them."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""Any hypervisor, through a program of the operator's. docs/hypervisors.md has its contract.
+"""Any hypervisor, through a program of the operator's. docs/reference/hypervisors.md has its contract.
 
 A program is asked about one machine at a time, so each of its failures is taken to be that machine's.
 """

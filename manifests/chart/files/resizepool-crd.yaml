@@ -1,4 +1,4 @@
-# The definition of ResizePool; see docs/pools.md. The chart installs it. Without the chart, `kubectl apply` it.
+# The definition of ResizePool; see docs/how-to/pools.md. The chart installs it. Without the chart, `kubectl apply` it.
 # Deleting it deletes every pool.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
