@@ -17,6 +17,8 @@ def nominal_memory(sysroot: Sysroot, blocks: IdSet) -> int | None:
         return None
     size = block_size(sysroot) or 0
     holes = len(blocks) * size - present
+    if blocks and size and holes <= -size // 2:  # more have come online since `blocks` was listed
+        return None
     if holes >= size and len(blocks) <= _MOST_BLOCKS_READ:  # some blocks may be offline
         holes -= size * sum(block_state(sysroot, block) != "online" for block in blocks)
     if not 0 <= holes <= _LARGEST_HOLE:  # large blocks span the PCI window, so they say nothing

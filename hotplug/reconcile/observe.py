@@ -200,7 +200,11 @@ class Observer:
         state = snapshot.state
         damped = self.damper.follow(reading, state, at_once=snapshot.has_open_request)
         followed = damped.followed or reading
-        if not state or state.overhead is None or state.actual.memory != followed.actual.extent.memory:
+        # A figure that was read in the middle of a plug must not refuse every later resize.
+        is_known = (
+            state and state.overhead is not None and state.actual.memory == followed.actual.extent.memory
+        )
+        if not is_known or snapshot.has_open_request:
             nominal = nominal_memory(self.sysroot, reading.present.blocks)
             snapshot = replace(snapshot, overhead=nominal and max(0, nominal - reading.actual.extent.memory))
         return replace(

@@ -110,3 +110,16 @@ def test_the_daemon_reports_use_only_where_it_is_asked_to(build):
     rig.wait_for(lambda: usage(rig).get("stalled"))
     rig.api.annotate("hotplug.internal/autoscaler", json.dumps({"version": 1}))
     rig.wait_for(lambda: not usage(rig))
+
+
+def test_a_size_that_was_misread_in_the_middle_of_a_plug_does_not_stop_growth(scaled):
+    rig = scaled.rig
+    rig.stop()
+    state = rig.state()
+    rig.api.annotate(
+        "hotplug.internal/state", json.dumps(state | {"overhead": state["overhead"] + 128 * MIB})
+    )
+    rig.start()
+    scaled.autoscaler()
+    rig.pods.set_memory_use("hungry", 1400 * MIB)
+    wait_room(scaled, 2 * GIB)

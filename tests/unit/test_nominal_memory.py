@@ -13,8 +13,16 @@ from hotplug.model.idset import IdSet
         (4096 - 257, 128, 32, 2, 3840),
         (131072 - 300, 2048, 65, 0, 131072),
         (1000, None, 0, 0, 1000),
+        (8576, 128, 66, 0, None),
     ],
-    ids=["small hole", "hole over a block", "offline blocks", "blocks span the PCI window", "no blocks"],
+    ids=[
+        "small hole",
+        "hole over a block",
+        "offline blocks",
+        "blocks span the PCI window",
+        "no blocks",
+        "mid-plug",
+    ],
 )
 def test_firmware_holes_count_towards_the_nominal_size(tmp_path, present, block, blocks, offline, expected):
     """Sizes are in MiB."""
@@ -25,4 +33,4 @@ def test_firmware_holes_count_towards_the_nominal_size(tmp_path, present, block,
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert nominal_memory(open_sysroot(tmp_path), IdSet.of(range(blocks))) == expected << 20
+    assert nominal_memory(open_sysroot(tmp_path), IdSet.of(range(blocks))) == (expected and expected << 20)
