@@ -126,7 +126,8 @@ class NodeReconciler:
             self._failures = tuple(result.failures)
         self._applied = (*self._applied, *result.applied) if plan.answering else ()
         self._evicted = (*self._evicted, *result.evicted) if plan.answering else ()
-        if result.node and not result.timed_out:
+        # A patch that has failed may have landed, whole or in part.
+        if result.node and not (result.conflict or result.failures or result.timed_out):
             self.may_be_fenced &= result.node.fence_kind is not None
 
     def _io_for(self, snapshot: NodeSnapshot, plan: NodePlan) -> NodeIO:

@@ -484,3 +484,22 @@ def test_a_late_conflict_does_not_make_an_ending_process_leave_the_node_closed(r
     rig.api.fail(409, 2, method="PATCH")
     wiring.one_shot.machine.end_fence(patience=-60)  # its time is long over
     assert (rig.node.observed().fence, rig.capacity("cpu")) == (None, "2")
+
+
+@pytest.mark.parametrize("status", [409, 500])
+def test_a_process_that_ends_between_the_fences_two_writes_removes_its_record(rig, status):
+    machine, patch_node = rig.wiring().one_shot.machine, rig.api.patch_node
+
+    def cross_the_taint(name, patch, **options):
+        if FENCE in rig.api.annotations and not options.get("dry_run"):
+            machine.cancel()
+            raise ApiError(status, "it has failed")
+        return patch_node(name, patch, **options)
+
+    rig.api.patch_node = cross_the_taint
+    rig.machine.plug_cpus(1)
+    machine.run(Intent())
+    assert FENCE in rig.api.annotations
+    rig.api.patch_node = patch_node
+    machine.end_fence(patience=0)
+    assert (FENCE in rig.api.annotations, closed_by(rig.api.node)) == (False, None)
