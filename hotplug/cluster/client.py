@@ -92,7 +92,7 @@ class Cluster:
                 raise
         # A kubelet's credentials may not change taints. The fence's user may, but only to make the taint
         # agree with the fence's annotation. So that is written first, whether the fence goes up or down.
-        node = self._write(node, replace(patch, taints=None))
+        node = self._write(node, replace(patch, taints=None, avoids_status=True))
         return self._write(node, NodePatch(taints=patch.taints), as_user=FENCE_USER)
 
     def _write(self, node: Node, patch: NodePatch, *, as_user: str = "") -> Node:

@@ -279,10 +279,12 @@ class NodePatch:
     unschedulable: bool | None = None
     taints: tuple[Taint, ...] | None = None
     """Only the fence's taint is taken from these. The others stay as the Node has them by then."""
+    avoids_status: bool = False
+    """Any write of the status lets the hold policy put back a figure that has been knocked down."""
 
     @property
     def is_of_spec(self) -> bool:
-        return self.unschedulable is not None or self.taints is not None
+        return self.avoids_status or self.unschedulable is not None or self.taints is not None
 
     def __bool__(self) -> bool:
-        return self != NodePatch()
+        return self != NodePatch(avoids_status=self.avoids_status)

@@ -20,7 +20,7 @@ from hotplug.planning.node.outcome import NodePlan
 from hotplug.planning.node.patches import sign_off_patch
 from hotplug.planning.node.plan import plan_node
 from hotplug.planning.snapshot import Intent, NodeSnapshot
-from hotplug.planning.steps import StepFailure, subject
+from hotplug.planning.steps import PatchSpec, StepFailure, subject
 from hotplug.reconcile.execute import Host, NodeIO, Result, execute
 from hotplug.reconcile.observe import Observer
 
@@ -127,7 +127,8 @@ class NodeReconciler:
         self._applied = (*self._applied, *result.applied) if plan.answering else ()
         self._evicted = (*self._evicted, *result.evicted) if plan.answering else ()
         # A patch that has failed may have landed, whole or in part.
-        if result.node and not (result.conflict or result.failures or result.timed_out):
+        refused = any(isinstance(failure.action, PatchSpec) for failure in result.failures)
+        if result.node and not (result.conflict or refused or result.timed_out):
             self.may_be_fenced &= result.node.fence_kind is not None
 
     def _io_for(self, snapshot: NodeSnapshot, plan: NodePlan) -> NodeIO:

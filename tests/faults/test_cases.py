@@ -370,6 +370,19 @@ def test_an_older_policy_still_keeps_the_node_within_kubepods():
         assert cpus(trial) == 2
 
 
+def test_a_policy_that_returns_does_not_raise_the_node_with_the_fences_record(trial):
+    do(trial, "plug_cpu")
+    trial.settle()
+    do(trial, "policy-removed")
+    with trial.changing() as node:
+        node.kubelet.step()
+    assert cpus(trial) == 3
+
+    trial.settle()
+
+    assert cpus(trial) == 4
+
+
 def test_a_new_kubelet_with_other_swap_does_not_inherit_the_held_figures_as_its_own(trial):
     own = figures(trial.node.api.node)["capacity", "memory"]
     do(trial, "swap", 0)
