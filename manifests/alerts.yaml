@@ -145,7 +145,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The autoscaler has begun {{ $value }} resizes in an hour, which is its limit.
-          description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.
+          description: For now nodes grow only for memory in use. Find what keeps changing the load, or raise --max-per-hour.
 
       - alert: HotplugNodeCannotGrow
         expr: max by (node, cause) (hotplug_autoscaler_node_cannot_grow) == 1

@@ -87,10 +87,11 @@ def test_at_its_maximum_a_node_says_so_once(scaled):
     for used in (1150 * MIB, 1400 * MIB):
         rig.pods.set_memory_use("hungry", used)
         rig.wait_for(lambda used=used: usage(rig).get("used") == used)
-    assert scaled.told("sim", "CannotGrowForMemoryUse") == [
-        "Memory in use is passing 75% of what the node offers, and the node cannot grow: it is limited by "
-        "max-memory. If use keeps rising, the kubelet will evict pods."
-    ]
+    (told,) = scaled.told("sim", "CannotGrowForMemoryUse")
+    assert told.endswith(
+        "is in use, and the node cannot grow: it is limited by max-memory. "
+        "If use keeps rising, the kubelet will evict pods."
+    )
     assert metric(autoscaler, "node_cannot_grow", node="sim", cause="limited by max-memory") == 1
     rig.pods.set_memory_use("hungry", 0)
     rig.wait_for(lambda: "cannot_grow" not in scaled.record)

@@ -219,7 +219,9 @@ class World:
             unplug_unfinished=unfinished,
         )
         history = read(read_cluster_node, [old])[0].scaling.history
-        history = history.after(result, grows=attempt.grows, began=attempt.since, now=self.now)
+        history = history.after(
+            result, grows=attempt.grows, urgent=attempt.urgent, began=attempt.since, now=self.now
+        )
         annotations[f"{OURS}autoscaler"] = encode(history)
         if status == "resized":
             state = json.loads(annotations[f"{OURS}state"])

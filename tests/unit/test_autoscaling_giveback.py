@@ -172,3 +172,16 @@ def test_growths_do_not_use_up_the_shrinks_share_of_the_hour():
         world.end(name)
     assert world.last.last_hour == 3
     assert list(world.plan(after=600)) == ["idle"]
+
+
+def test_failed_shrinks_hold_up_the_next_shrink_and_no_growth():
+    world = large(most=("16", "32Gi"))
+    for _ in range(6):
+        while not world.plan(after=600):
+            pass
+        world.end("a", "failed")
+    assert [world.plan(after=each) for each in (1, 1200)] == [{}, {}]
+    world.pods = [pod("p", "10", since=world.now)]
+    assert world.plan(after=1) == {"a": (11, 16)}
+    world.end("a", "failed")
+    assert [world.plan(after=each) for each in (59, 1)] == [{}, {"a": (11, 16)}]

@@ -96,7 +96,7 @@ def test_the_higher_priority_gets_the_last_room():
     ("only", "more", "waiting", "cause"),
     [
         (node("a", most=(None, None)), [], pod("p", "2"), "none has a hotplug.internal/max-cpus"),
-        (node("a", most=(None, "8Gi")), [], pod("p", "2"), "limited by max-cpus"),
+        (node("a", most=(None, "8Gi")), [], pod("p", "2"), "with no maximum of CPUs"),
         (node("a"), [], pod("p", memory="16Gi"), "limited by max-memory"),
         (node("a", most=("99", None)), [], pod("p", "70"), "machine's ceiling of CPUs"),
         (node("a"), [], pod("p", "2", nodeSelector={"disk": "ssd"}), "outside its node selector"),
@@ -445,3 +445,16 @@ def test_no_node_grows_for_a_pod_whose_race_with_the_fence_could_do_harm(more, t
     world = World([node("a")], [pod("p", "3", tolerations=[tolerates], **more)])
     assert bool(world.plan()) == grows
     assert ("tolerates the taint" in world.told("p")) != grows
+
+
+def test_a_host_that_cannot_afford_a_large_dimm_still_gives_the_pod_a_small_one():
+    slots = {"range": {"min_cpus": 1, "max_cpus": 8, "min_memory_bytes": GIB, "free_slots": 4}}
+    nodes = [node("a", most=("8", "64Gi"), readiness=slots)]
+    world = World(nodes, [pod("p", memory="4Gi")], free_memory={("rack", "host"): 12 * GIB})
+    assert world.plan() == {"a": (2, 4.375)}
+
+
+def test_a_kubelet_that_cannot_follow_is_not_taken_for_a_low_maximum():
+    world = World([node("a", readiness={"resizable": ["memory"]})], [pod("p", "3")])
+    assert world.plan() == {}
+    assert "1 node unable to use more CPUs" in world.told("p")

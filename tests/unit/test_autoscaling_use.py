@@ -294,3 +294,20 @@ def test_a_donor_that_declines_is_left_in_peace_and_the_next_is_asked():
     world.plan()
     world.end("b", "refused", ResizeReason.REFUSED)
     assert list(world.plan(after=1)) == ["c"]
+
+
+def test_after_a_donor_that_hangs_the_next_is_asked_and_then_the_node_warns():
+    world = on_a_full_host(node("a", use=HIGH), idle("b"), idle("c"))
+    assert [world.plan(after=each) for each in (0, 14, 1)] == [{"b": (2, 2)}, {}, {"c": (2, 2)}]
+    assert not world.last.cannot_grow
+    world.plan(after=15)
+    assert world.last.cannot_grow == {"a": "on a host that is short of memory"}
+
+
+def test_growths_for_use_that_keep_failing_leave_the_hourly_limit_to_others():
+    world = World([node("a", use=HIGH), node("b")], max_per_hour=5)
+    for _ in range(6):
+        assert world.plan(after=60) == {"a": GROWN}
+        world.end("a", "failed")
+    world.pods = [pod("p", "3", since=world.now, nodeSelector={HOSTNAME: "b"})]
+    assert world.plan(after=1) == {"b": (4, 4)}

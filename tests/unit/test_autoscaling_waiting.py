@@ -146,3 +146,17 @@ def test_an_ephemeral_claim_must_be_the_pods_own(owner, grows):
     world = with_claim(metadata={"name": "p-v", "ownerReferences": [{"uid": owner, "controller": True}]})
     world.pods = [pod("p", "3", volumes=[{"name": "v", "ephemeral": {}}])]
     assert bool(world.plan()) == grows
+
+
+@pytest.mark.parametrize(("heartbeat", "grown"), [(NOW, {}), (NOW - 3600, {"b": (4, 4)})])
+def test_room_behind_a_fence_counts_only_while_a_daemon_is_there_to_lift_it(heartbeat, grown):
+    fenced = {"taints": [{"key": f"{OURS}resizing", "effect": "NoSchedule"}]}
+    assert World([node("a", 8, spec=fenced, heartbeat=heartbeat), node("b")], [pod("p", "3")]).plan() == grown
+
+
+def test_a_pod_moves_on_from_a_node_that_grew_for_it_and_came_under_pressure():
+    world = World([node("a"), node("b")], [pod("p", "3")])
+    assert world.plan() == {"a": (4, 4)}
+    world.end("a")
+    world.nodes["a"]["spec"] = PRESSURE
+    assert world.plan(after=1) == {"b": (4, 4)}

@@ -172,6 +172,12 @@ def test_memory_in_use_grows_only_to_the_limit_and_takes_what_others_leave_idle(
     assert world.plan() == {"busy": (2, 4.5), "idle": (2, 4)}
 
 
+def test_a_node_for_which_its_pool_is_making_room_does_not_say_that_it_cannot_grow():
+    nodes = [member("busy", use={"used": 3600 << 20}), member("idle", 2, "8Gi")]
+    world = World(nodes, pools=[pool(**MEMORY, limits={"memory": "12Gi"})])
+    assert (world.plan(), world.told("busy"), world.last.is_pressing) == ({"idle": (2, 4)}, "", True)
+
+
 def test_spare_room_yields_to_a_pod_at_the_limit_and_does_not_take_the_room_back():
     pools = [pool(**CPUS, spare={"cpus": 3}, limits={"cpus": 12})]
     world = World(
@@ -179,6 +185,7 @@ def test_spare_room_yields_to_a_pod_at_the_limit_and_does_not_take_the_room_back
     )
     assert world.plan() == {"a": (2, 4), "b": (2, 4)}
     assert world.steps(Resize)[0].events[0].reason == "SharingPoolLimit"
+    assert world.told("big") == "The pool workers is at its limit, and its nodes are giving idle capacity up."
     world.end("a")
     assert world.plan(after=1) == {}
     assert settle(world) == {"c": (8, 4)}

@@ -44,7 +44,8 @@ def version(context: DoctorContext) -> Finding:
     if node.version in ((1, 34), (1, 35)):
         return warn(
             f"{name} refuses an in-place pod resize beyond the size that it started with. New pods are fine.",
-            "For such a pod, run `hotplug run --once --restart-kubelet`, or upgrade the kubelet to 1.36.",
+            "Recreate such a pod, or run `hotplug run --once --restart-kubelet`. A kubelet of 1.36 takes any "
+            "resize that fits the Node's present size.",
         )
     return ok(f"{name}." if node.version >= (1, 33) else f"{name}, whose Node has no figure for swap.")
 

@@ -70,10 +70,10 @@ class Budget:
         assert info.machine
         assert info.size
         limits = info.machine.limits
-        cpus = [Ceiling(info.most_cpus, nodeinfo.MAX_CPUS), Ceiling(limits.cpus.most, nodeinfo.CPU_CEILING)]
+        cpus = [Ceiling(info.most_cpus, info.cpu_bound), Ceiling(limits.cpus.most, nodeinfo.CPU_CEILING)]
         most_memory = info.policy.memory.most if info.is_short_of_memory else info.most_memory
         memory = [
-            Ceiling(most_memory or 0, nodeinfo.MAX_MEMORY),
+            Ceiling(most_memory or 0, nodeinfo.MAX_MEMORY if most_memory else info.memory_bound),
             Ceiling(limits.memory.most, nodeinfo.MEMORY_CEILING),
         ]
         pool, (pool_cpus, pool_memory) = info.policy.pool, self.totals.ceilings(info)
@@ -86,6 +86,11 @@ class Budget:
     def host_room(self, info: NodeInfo) -> int:
         """It is negative once memory has been promised that donors have yet to give back."""
         return self._free.get(info.machine.host, UNLIMITED) if info.machine else UNLIMITED
+
+    def affordable_memory(self, info: NodeInfo) -> int:
+        """The most that the node can have within its pool's limits, and with no donor."""
+        present = info.size.memory if info.size else 0
+        return min(self.totals.ceilings(info)[1], present + self.host_room(info))
 
     def is_short(self, info: NodeInfo, size: Size) -> bool:
         assert info.size

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hotplug.planning.autoscaling.budget import Budget
-from hotplug.planning.autoscaling.nodeinfo import MAX_CPUS, MAX_MEMORY, NodeInfo
+from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import PodSpec
 from hotplug.planning.autoscaling.policy import PoolLimits
 from hotplug.planning.autoscaling.totals import UNLIMITED
@@ -30,6 +30,8 @@ class Candidates:
 class _Range(NamedTuple):
     most_cpus: int
     most_memory: int
+    cpu_bound: str
+    memory_bound: str
     limits: PoolLimits | None
 
 
@@ -59,7 +61,8 @@ class NodeGroups:
                 fixed[cause].append(info)
             else:
                 limits = info.policy.pools[0] if info.policy.pools else None
-                self._movable[_Range(info.most_cpus, info.most_memory, limits)].append(info)
+                allowed = _Range(info.most_cpus, info.most_memory, info.cpu_bound, info.memory_bound, limits)
+                self._movable[allowed].append(info)
         self._fixed = {cause: _Fixed(each) for cause, each in fixed.items()}
 
     def candidates(self, spec: PodSpec) -> Candidates:
@@ -75,10 +78,10 @@ class NodeGroups:
     def _add_movable(self, found: Candidates, allowed: _Range, infos: list[NodeInfo], spec: PodSpec) -> None:
         if spec.cpu > allowed.most_cpus * 1000:
             infos, before = _with_room(infos, spec, more_memory=UNLIMITED), len(infos)
-            found.unmovable[MAX_CPUS] += before - len(infos)
+            found.unmovable[allowed.cpu_bound] += before - len(infos)
         if spec.memory > allowed.most_memory:
             infos, before = _with_room(infos, spec, more_cpu=UNLIMITED), len(infos)
-            found.unmovable[MAX_MEMORY] += before - len(infos)
+            found.unmovable[allowed.memory_bound] += before - len(infos)
         kept = infos
         if allowed.limits:
             cpus, memory = self._totals.room(allowed.limits)

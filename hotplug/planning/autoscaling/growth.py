@@ -9,7 +9,9 @@ from itertools import chain
 
 from msgspec import structs
 
+from hotplug.model.node import FENCE_TAINT
 from hotplug.model.placement import Placement
+from hotplug.model.resize import ResizeReason
 from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
 from hotplug.planning.autoscaling.candidates import Candidates, NodeGroups
 from hotplug.planning.autoscaling.filters import NodeFilters
@@ -25,6 +27,7 @@ from hotplug.planning.autoscaling.totals import UNLIMITED, Need, cpu_limit, memo
 _COMPARED = 16
 """Of the nodes that lack the least, so many are compared by their growth in the hypervisor's steps."""
 _LAST_RESORT = 1 << 62
+_NO_LIFT = (ResizeReason.NO_DAEMON, ResizeReason.DAEMON_SILENT)
 
 
 def urgency(pod: Pod) -> tuple[object, ...]:
@@ -53,7 +56,7 @@ class Packer:
         self, snapshot: Snapshot, infos: Mapping[str, NodeInfo], budget: Budget, donors: Donors
     ) -> None:
         self._snapshot, self._infos, self._budget, self._donors = snapshot, infos, budget, donors
-        self._filters = NodeFilters([_as_it_will_be(node) for node in snapshot.nodes])
+        self._filters = NodeFilters([_as_it_will_be(node, snapshot.now) for node in snapshot.nodes])
         self._under_pressure = frozenset(node.name for node in snapshot.nodes if node.is_under_pressure)
         self._freeing = [info for info in infos.values() if info.leaving_pods]
         self._managed = frozenset(name for name, info in infos.items() if info.managed)
@@ -181,7 +184,9 @@ class Packer:
         if cause := self._budget.host_obstacle(info, memory, obtainable=obtainable):  # it spares the rounding
             return cause
         totals = self._budget.totals
-        size = info.size_with(cpu, memory, pool_allows=totals.ceilings(info)[1]) if cpu or memory else None
+        size = None
+        if cpu or memory:
+            size = info.size_with(cpu, memory, affordable=self._budget.affordable_memory(info))
         if isinstance(size, str):
             return size
         if cause := self._obstacle(search, spec, info):
@@ -227,8 +232,10 @@ class Packer:
         return names, excluded
 
 
-def _as_it_will_be(node: ClusterNode) -> ClusterNode:
-    """Growth ends a node's memory pressure, though the kubelet keeps the taint for five minutes more."""
+def _as_it_will_be(node: ClusterNode, now: float) -> ClusterNode:
+    """A fence is soon lifted, if a daemon is there to do it. Growth ends a node's memory pressure."""
+    if node.scaling.fenced and node.scaling.eligibility.obstacle_at(now) in _NO_LIFT:
+        return replace(node, taints=(*node.taints, FENCE_TAINT))
     if not (node.policy and node.is_under_pressure):
         return node
     return replace(node, taints=tuple(each for each in node.taints if each != PRESSURE_TAINT))

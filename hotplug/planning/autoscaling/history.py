@@ -136,7 +136,7 @@ class History(Stored, frozen=True, kw_only=True):
     passed_over: tuple[str, ...] = ()
     """The UIDs of pods that the node has room for, and of those that the scheduler left Pending even so."""
     failures: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """In a row."""
+    """In a row. A growth that fails after a shrink begins the count again."""
     cpus: Pace = Pace()
     memory: Pace = Pace()
     warned: bool = False
@@ -155,12 +155,15 @@ class History(Stored, frozen=True, kw_only=True):
         return self.ended + _PAUSE if self.reason in _PASSING else 0
 
     @property
+    def growth_backoff_until(self) -> float:
+        """A failed shrink says little of a growth."""
+        return 0 if self.failures and self.ended_shrink else self.backoff_until
+
+    @property
     def urgent_backoff_until(self) -> float:
-        """Running pods cannot wait for minutes, and a failed shrink says little of a growth."""
-        if self.failures and self.ended_shrink:
-            return 0
+        """Running pods cannot wait for minutes."""
         pause = min(_PAUSE << min(self.failures, 16) >> 1, _LONGEST_URGENT_BACKOFF)
-        return min(self.backoff_until, self.ended + pause)
+        return min(self.growth_backoff_until, self.ended + pause)
 
     def next(self, **changes: object) -> "History":
         return msgspec.structs.replace(self, serial=self.serial + 1, **changes)
@@ -185,21 +188,25 @@ class History(Stored, frozen=True, kw_only=True):
             memory=msgspec.structs.replace(self.memory, asked=to.memory < start.memory),
         )
 
-    def after(self, result: Result, *, grows: bool, began: float, now: float) -> "History":
+    def after(self, result: Result, *, grows: bool, urgent: bool, began: float, now: float) -> "History":
         """Once a resize has ended with that result."""
         ended = self.next(ended=now, ended_shrink=not grows, reason=result.reason or "", cause=result.cause)
         if not grows:
             paces = {"cpus": self.cpus.after(result, now), "memory": self.memory.after(result, now)}
             ended = msgspec.structs.replace(ended, **paces)
-        if result.reason in _PASSING and not result.unplug_unfinished:
+        is_passing = result.reason in _PASSING and not result.unplug_unfinished
+        has_failed = result.status in ("failed", "refused") and (grows or not _was_declined(result))
+        # Growth for use is retried so often that two failing nodes would use up the cluster's hourly limit.
+        if is_passing or (has_failed and urgent):
             recent, shrinks = (
                 tuple(at for at in each if at != began) for each in (self.recent, self.recent_shrinks)
             )
-            return msgspec.structs.replace(
-                ended, recent=recent, recent_shrinks=shrinks, failures=0, grown_for=()
-            )
-        if result.status in ("failed", "refused") and (grows or not _was_declined(result)):
-            return msgspec.structs.replace(ended, failures=self.failures + 1, grown_for=())
+            ended = msgspec.structs.replace(ended, recent=recent, recent_shrinks=shrinks)
+        if is_passing:
+            return msgspec.structs.replace(ended, failures=0, grown_for=())
+        if has_failed:
+            earlier = 0 if grows and self.ended_shrink else self.failures
+            return msgspec.structs.replace(ended, failures=earlier + 1, grown_for=())
         return msgspec.structs.replace(ended, failures=0)
 
 

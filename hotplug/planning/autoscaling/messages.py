@@ -63,16 +63,24 @@ def awaits_donors(node: str) -> Event:
     )
 
 
-def growing_for_use(usage: Usage, to: Size) -> Event:
+def awaits_pool(pool: str) -> Event:
+    return Event(AWAITING, f"The pool {pool} is at its limit, and its nodes are giving idle capacity up.")
+
+
+def _in_use(usage: Usage) -> str:
     rate = f", rising by {human_bytes(usage.rate)} a second" if usage.rate else ""
-    use = f"{human_bytes(usage.used)} of {human_bytes(usage.allocatable)} is in use{rate}"
-    return Event("GrowingForMemoryUse", f"The machine is growing to {human_bytes(to.memory)}: {use}.")
+    return f"{human_bytes(usage.used)} of {human_bytes(usage.allocatable)} is in use{rate}"
 
 
-def cannot_grow_for_use(cause: str, target_percent: int) -> Event:
+def growing_for_use(usage: Usage, to: Size) -> Event:
+    message = f"The machine is growing to {human_bytes(to.memory)}: {_in_use(usage)}."
+    return Event("GrowingForMemoryUse", message)
+
+
+def cannot_grow_for_use(cause: str, usage: Usage) -> Event:
     message = (
-        f"Memory in use is passing {target_percent}% of what the node offers, and the node cannot grow: "
-        f"it is {as_state(cause)}. If use keeps rising, the kubelet will evict pods."
+        f"{_in_use(usage)}, and the node cannot grow: it is {as_state(cause)}. "
+        "If use keeps rising, the kubelet will evict pods."
     )
     return Event("CannotGrowForMemoryUse", message, warning=True)
 
@@ -136,6 +144,10 @@ def one_way(why: str) -> Event:
     )
 
 
-def failed(node: str, seconds: float, cause: str) -> Event:
-    message = f"Node {node} was not resized, and is left alone for {seconds / 60:g} min: {cause}"
-    return Event("AutoscaleFailed", message, warning=True)
+def failed(node: str, seconds: float, cause: str, *, grows: bool) -> Event:
+    wait = f"{seconds / 60:g} min"
+    if grows:
+        outcome = f"was not resized, and is left alone for {wait}, unless its pods run short of memory"
+    else:
+        outcome = f"did not shrink, and will not be asked to for {wait}"
+    return Event("AutoscaleFailed", f"Node {node} {outcome}: {cause}", warning=True)

@@ -122,10 +122,10 @@ class NodeInfo:
             cpu = max(cpu, (self.cpus_for_pods(self.pods + 1) - self.size.cpus) * 1000)
         return cpu, memory
 
-    def size_with(self, cpu: int, memory: int, *, pool_allows: int) -> Size | str:
+    def size_with(self, cpu: int, memory: int, *, affordable: int) -> Size | str:
         """The least size that offers so much more, or why there is none.
 
-        It takes more memory than that to spare a DIMM slot, but not beyond what its pool allows.
+        It takes more memory than that to spare a DIMM slot, if its host and its pool can afford that.
         """
         if self.skip_reason or not (self.machine and self.size):
             return self.skip_reason
@@ -135,16 +135,16 @@ class NodeInfo:
         if cpu:
             cpus += ceil(cpu / 1000)
             if cpus > self.most_cpus or (cpus := machine.round_cpus(cpus)) > self.most_cpus:
-                return MAX_CPUS
+                return self.cpu_bound
             if cpus > limits.cpus.most:
                 return CPU_CEILING
         if memory:
             total += self.bytes_for(memory)
             if total > self.most_memory or (total := machine.round_memory(total)) > self.most_memory:
-                return MAX_MEMORY
+                return self.memory_bound
             if total > limits.memory.most:
                 return MEMORY_CEILING
-            if total < (worthwhile := self._worth_a_slot(machine)) <= pool_allows:
+            if total < (worthwhile := self._worth_a_slot(machine)) <= affordable:
                 total = worthwhile
         return Size(cpus, total)
 
@@ -240,6 +240,19 @@ class NodeInfo:
         self.grow(size)
         waiting, self.placed = self.placed[count:], self.placed[:count]
         return waiting
+
+    @property
+    def cpu_bound(self) -> str:
+        """Why it gets no more than `most_cpus`."""
+        if self.most_cpus:
+            return MAX_CPUS
+        return "unable to use more CPUs" if self.policy.cpus.most else "with no maximum of CPUs"
+
+    @property
+    def memory_bound(self) -> str:
+        if self.most_memory:
+            return MAX_MEMORY
+        return "unable to use more memory" if self.policy.memory.most else "with no maximum of memory"
 
     @property
     def awaits_host(self) -> bool:

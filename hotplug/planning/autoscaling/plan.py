@@ -22,7 +22,7 @@ from hotplug.planning.autoscaling.history import Assignment, Desired, Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.policy import Bounds
-from hotplug.planning.autoscaling.sharing import Donors
+from hotplug.planning.autoscaling.sharing import AWAITING_DONORS, Donors
 from hotplug.planning.autoscaling.snapshot import (
     Attempt,
     CancelShrink,
@@ -35,7 +35,7 @@ from hotplug.planning.autoscaling.snapshot import (
     Store,
 )
 from hotplug.planning.autoscaling.totals import PoolTotal
-from hotplug.planning.autoscaling.use import AWAITING_DONORS, grow_for_use
+from hotplug.planning.autoscaling.use import grow_for_use, say_which_cannot_grow
 from hotplug.planning.autoscaling.waiting import WaitingPods
 from hotplug.planning.autoscaling.yielding import make_room_in_pools
 
@@ -160,7 +160,8 @@ class _Pass:
         self._waiting.freeze_preemptions()
         steps: list[Step] = list(grow_for_use(self._snapshot, self._managed, self._budget, self._donors))
         self._waiting.grow()
-        make_room_in_pools(sized, self._budget, self._donors)
+        self._waiting.explain_refusals(make_room_in_pools(sized, self._budget, self._donors))
+        steps += say_which_cannot_grow(self._managed)
         for ahead in (demands.of_floors, demands.of_spare):
             for info in sized:
                 for demand in ahead(info):
@@ -312,6 +313,8 @@ class _Pass:
     def _shrink_due(self, info: NodeInfo, desired: Desired) -> Size | None:
         is_about_to_grow = info.is_short_of_memory and not info.cannot_grow
         if info.skip_reason or info.history.grown_for or is_about_to_grow or not info.machine:
+            return None
+        if info.history.backoff_until > self._now:
             return None
         if info.name in self._snapshot.inventory.unconfirmed:  # the machine that was found may be a clone
             return None

@@ -17,7 +17,10 @@ from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.snapshot import Policy, Snapshot
 
+AWAITING_DONORS = "waiting for other nodes to give capacity back"
 _AFTER_REFUSAL = 60
+_PROMPT = 15
+"""A donor that takes more seconds than this may have hung, and the next one is asked too."""
 
 
 class Donors:
@@ -28,11 +31,12 @@ class Donors:
         self._idle: dict[str, tuple[int, int]] = {}
         """By node: what its pods requested when its idle memory was worked out, and that memory."""
         self._returning: dict[Host, int] = defaultdict(int, snapshot.inventory.returning_memory)
+        self._overdue: dict[Host, int] = defaultdict(int)
         for info in infos:
             if info.shrinking and info.attempt and info.machine:
-                self._returning[info.machine.host] += max(
-                    0, info.machine.size.memory - info.attempt.to.memory
-                )
+                is_prompt = snapshot.now - info.attempt.since < _PROMPT
+                coming = self._returning if is_prompt else self._overdue
+                coming[info.machine.host] += max(0, info.machine.size.memory - info.attempt.to.memory)
 
     @cached_property
     def _by_host(self) -> dict[Host, list[NodeInfo]]:
@@ -44,6 +48,10 @@ class Donors:
 
     def obtainable(self, info: NodeInfo) -> int:
         """What this node's host will get back, or could."""
+        assert info.machine
+        return self.obtainable_soon(info) + self._overdue[info.machine.host]
+
+    def obtainable_soon(self, info: NodeInfo) -> int:
         assert info.machine
         return self._returning[info.machine.host] + sum(idle for idle, _ in self._offers(info))
 
@@ -73,7 +81,8 @@ class Donors:
             history.reason == ResizeReason.REFUSED and self._snapshot.now - history.ended < _AFTER_REFUSAL
         )
         may_be_a_clone = info.name in self._snapshot.inventory.unconfirmed
-        return not (is_busy or has_declined or may_be_a_clone or info.shrink_after == math.inf)
+        may_shrink = info.shrink_after < math.inf and history.backoff_until <= self._snapshot.now
+        return may_shrink and not (is_busy or has_declined or may_be_a_clone)
 
     def idle_memory(self, info: NodeInfo) -> int:
         assert info.machine

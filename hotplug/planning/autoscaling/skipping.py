@@ -48,7 +48,7 @@ def skip_reason(info: NodeInfo, snapshot: Snapshot, hypervisors_in_backoff: Coll
         return SETTLING
     if attempt and info.counted_on and info.machine and not attempt.ended:
         return ""  # a growth takes a larger target, and a shrink can be cancelled
-    if info.history.backoff_until > now:
+    if (info.history.backoff_until if attempt else info.history.growth_backoff_until) > now:
         return IN_BACKOFF
     if attempt or scaling.moving or (scaling.resize and scaling.resize.is_held(now)):
         return BEING_RESIZED

@@ -13,27 +13,32 @@ from hotplug.planning.autoscaling.budget import HOST_IS_SHORT, Budget
 from hotplug.planning.autoscaling.demands import USE, grow_towards
 from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
-from hotplug.planning.autoscaling.sharing import Donors
+from hotplug.planning.autoscaling.sharing import AWAITING_DONORS, Donors
 from hotplug.planning.autoscaling.snapshot import Attempt, CancelShrink, Demand, Explain, Snapshot
 from hotplug.planning.autoscaling.totals import Need, memory_limit
 
-AWAITING_DONORS = "waiting for other nodes to give memory back"
 _DONORS_LEAD = 30
 
 
 def grow_for_use(
     snapshot: Snapshot, infos: Iterable[NodeInfo], budget: Budget, donors: Donors
-) -> Iterator[CancelShrink | Explain]:
-    watched = [(info, usage) for info in infos if (usage := info.scaling.usage) and info.policy.memory.most]
-    for info, usage in sorted(watched, key=lambda each: each[1].allocatable - each[1].used):
-        running = snapshot.running.get(info.name)
-        line = info.memory_for_use(usage.line(info.target_utilization)) if info.target_utilization else 0
+) -> Iterator[CancelShrink]:
+    for info, usage in sorted(_watched(infos), key=lambda each: each[1].allocatable - each[1].used):
+        running, line = snapshot.running.get(info.name), _line(info, usage)
         if running and not (running.grows or running.ended) and _must_give_way(running, info, line):
             yield CancelShrink(info.name, "the pods' use of memory is rising")
         heading = running.to if running and running.grows and not running.ended else info.base
         if line > (heading.memory if heading else info.memory_for_use(usage.allocatable)):
             _grow(snapshot, info, usage, budget, donors)
-        yield from _say_once(info, line)
+
+
+def _watched(infos: Iterable[NodeInfo]) -> list[tuple[NodeInfo, Usage]]:
+    return [(info, usage) for info in infos if (usage := info.scaling.usage) and info.policy.memory.most]
+
+
+def _line(info: NodeInfo, usage: Usage) -> int:
+    """The size under which the machine must grow."""
+    return info.memory_for_use(usage.line(info.target_utilization)) if info.target_utilization else 0
 
 
 def _must_give_way(shrink: Attempt, info: NodeInfo, line: int) -> bool:
@@ -69,7 +74,8 @@ def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, dono
     foreseen = demand.memory + min(usage.rate * _DONORS_LEAD, demand.memory)
     most = budget.ceilings(info, of_host=False)[1].amount
     lacking = info.memory_towards(foreseen, most) - info.size.memory
-    if lacking and lacking > (room := budget.host_room(info)) and (obtainable := donors.obtainable(info)):
+    room = budget.host_room(info)
+    if lacking and lacking > room and (obtainable := donors.obtainable_soon(info)):
         budget.note_short_host(info)
         budget.spend(info, lacking)
         donors.make_room(info)
@@ -78,13 +84,14 @@ def _grow(snapshot: Snapshot, info: NodeInfo, usage: Usage, budget: Budget, dono
             info.blocked = AWAITING_DONORS
 
 
-def _say_once(info: NodeInfo, line: int) -> Iterator[Explain]:
-    """That the node is over its line and gets no more."""
-    is_stuck = info.is_short_of_memory and not info.grows
-    if is_stuck and info.blocked not in (*skipping.PASSING, AWAITING_DONORS):
-        info.cannot_grow = info.blocked
-        if info.history.cannot_grow != info.blocked:
-            yield Explain(info.name, messages.cannot_grow_for_use(info.blocked, info.target_utilization))
-            info.history = structs.replace(info.history, cannot_grow=info.blocked)
-    elif info.history.cannot_grow and info.base and line <= info.base.memory:
-        info.history = structs.replace(info.history, cannot_grow="")
+def say_which_cannot_grow(infos: Iterable[NodeInfo]) -> Iterator[Explain]:
+    """Once for each node that is over its line and gets no more, after all donors have been chosen."""
+    for info, usage in _watched(infos):
+        is_stuck = info.is_short_of_memory and not info.is_urgent
+        if is_stuck and info.blocked not in (*skipping.PASSING, AWAITING_DONORS):
+            info.cannot_grow = info.blocked
+            if info.history.cannot_grow != info.blocked:
+                yield Explain(info.name, messages.cannot_grow_for_use(info.blocked, usage))
+                info.history = structs.replace(info.history, cannot_grow=info.blocked)
+        elif info.history.cannot_grow and info.base and _line(info, usage) <= info.base.memory:
+            info.history = structs.replace(info.history, cannot_grow="")

@@ -1,7 +1,7 @@
 """Growth for pods that wait: those that the scheduler cannot place, and those whose resize is deferred."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import structs
 
@@ -13,7 +13,7 @@ from hotplug.planning.autoscaling.nodeinfo import NodeInfo
 from hotplug.planning.autoscaling.pods import Pod
 from hotplug.planning.autoscaling.sharing import Donors
 from hotplug.planning.autoscaling.snapshot import Demand, Explain, Policy, Snapshot
-from hotplug.planning.autoscaling.totals import Need
+from hotplug.planning.autoscaling.totals import Need, cpu_limit, memory_limit
 
 _LONGEST_WAIT_FOR_ROOM = 45
 """After this a pod no longer waits for others to end, as their room may keep going to newer pods."""
@@ -34,6 +34,7 @@ class WaitingPods:
         self._pods = sorted((pod for pod in snapshot.pods if pod.waits and not pod.terminating), key=urgency)
         self._offered: dict[str, bool] = {}
         self.explanations: list[Explain] = []
+        self._refused: list[tuple[Pod, Counter[str]]] = []
         self.total = sum(pod.waits != "preempting" for pod in self._pods)
         self.helped = 0
         self.unplaced: set[str] = set()
@@ -82,7 +83,7 @@ class WaitingPods:
         if not pod.grow_for:
             self.explanations.append(Explain(pod, messages.OPTED_OUT))
             return False
-        size = info.size_with(*lacking, pool_allows=self._budget.totals.ceilings(info)[1])
+        size = info.size_with(*lacking, affordable=self._budget.affordable_memory(info))
         if isinstance(size, str):
             cause = size
         else:
@@ -112,7 +113,7 @@ class WaitingPods:
                 self.explanations.append(Explain(pod, messages.passed_over(info.name)))
             elif refusal := self._refusal(pod):
                 self.explanations.append(refusal)
-            elif (info := promised.get(pod.uid)) and packer.fits(pod, info):
+            elif (info := promised.get(pod.uid)) and _may_keep(info) and packer.fits(pod, info):
                 packer.put(pod, info)
                 self._keep_promise(pod, info)
             else:
@@ -198,4 +199,17 @@ class WaitingPods:
             self.answer_is_due = True
         else:
             self.answer_is_due |= causes[skipping.BEING_RESIZED] > 0
-            self.explanations.append(Explain(pod, messages.no_node(causes)))
+            self._refused.append((pod, causes))
+
+    def explain_refusals(self, relieved_pools: Collection[str]) -> None:
+        """It comes last, as a pool's other nodes may yet make room under its limits."""
+        limits = {limit(pool): pool for pool in relieved_pools for limit in (cpu_limit, memory_limit)}
+        for pod, causes in self._refused:
+            pool = next((limits[cause] for cause in causes if cause in limits), None)
+            event = messages.awaits_pool(pool) if pool else messages.no_node(causes)
+            self.explanations.append(Explain(pod, event))
+
+
+def _may_keep(promised: NodeInfo) -> bool:
+    """A node that has grown and is under pressure keeps a pod only if no other can take it."""
+    return promised.attempt is not None or not promised.node.is_under_pressure

@@ -13,7 +13,7 @@ from hotplug.planning.autoscaling import demands, skipping
 from hotplug.planning.autoscaling.budget import Budget
 from hotplug.planning.autoscaling.history import Size
 from hotplug.planning.autoscaling.nodeinfo import NodeInfo
-from hotplug.planning.autoscaling.sharing import Donors
+from hotplug.planning.autoscaling.sharing import AWAITING_DONORS, Donors
 from hotplug.planning.autoscaling.totals import Need
 
 
@@ -23,8 +23,9 @@ class _Offer(NamedTuple):
     memory: int
 
 
-def make_room_in_pools(infos: Collection[NodeInfo], budget: Budget, donors: Donors) -> None:
-    members = defaultdict(list)
+def make_room_in_pools(infos: Collection[NodeInfo], budget: Budget, donors: Donors) -> set[str]:
+    """Gives the pools in which room is on its way."""
+    members, relieved = defaultdict(list), set()
     for info in infos if budget.totals.needs else ():
         if info.machine:
             members[info.policy.pool].append(info)
@@ -38,7 +39,11 @@ def make_room_in_pools(infos: Collection[NodeInfo], budget: Budget, donors: Dono
         for need in needs:
             others = [each for each in offers if each.donor is not need.info]
             if _make_room(need, others, returning, budget):
+                if any(_returning(members[pool])):
+                    need.info.blocked = AWAITING_DONORS
+                    relieved.add(pool)
                 break
+    return relieved
 
 
 def _returning(infos: list[NodeInfo]) -> tuple[int, int]:

@@ -218,10 +218,11 @@ class Autoscaler:
         if not (node and job.result):
             return
         now = self._clock.now()
-        history = node.scaling.history.after(job.result, grows=job.attempt.grows, began=job.began, now=now)
+        grows, urgent = job.attempt.grows, job.attempt.urgent
+        history = node.scaling.history.after(job.result, grows=grows, urgent=urgent, began=job.began, now=now)
         self._histories.store(job.node, history)
         if history.failures:
-            event = messages.failed(job.node, history.backoff_until - now, job.result.cause)
+            event = messages.failed(job.node, history.backoff_until - now, job.result.cause, grows=grows)
             self._events.post(job.node, event)
             for pod in job.pods.values():
                 self._events.post(pod, event)
