@@ -1,5 +1,6 @@
 """A node's virtual machine, as its hypervisor describes it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +10,13 @@ from hotplug.model.stored import Stored
 from hotplug.model.text import counted, human_bytes
 
 Host = tuple[str, str]
-"""A hypervisor, and the name of one of its hosts."""
+"""A hypervisor, and the `memory_source` of some of its machines."""
+Guard = Callable[[], None]
+"""It raises a MachineError if a change may no longer be made."""
+
+
+def unguarded() -> None:
+    pass
 
 
 class HypervisorError(HotplugError):
@@ -30,6 +37,10 @@ class MachineGoneError(MachineError):
 
 class SizeChangedError(MachineError):
     """The machine was not as the change expected, so the change was not made. Read it, and plan again."""
+
+
+class LapsedError(MachineError):
+    """A change has stopped, perhaps half-way, as its resize can no longer be sure that it owns the node."""
 
 
 class UnfinishedError(MachineError):
@@ -139,10 +150,21 @@ class VirtualMachine(MachineRef):
     host_free_memory: int | None = None
     host_memory_advice: str = ""
     """Sentences on what limits that figure, and on the setting that would allow more."""
+    huge_pages: str = ""
+    """The size of the host's pages from whose pool it takes its memory."""
     awaits_power_cycle: bool = False
     """Its next start will give it more room to grow."""
+    next_fixed_memory: int | None = None
+    """If its next start turns its memory into DIMMs, what is left outside them."""
+    starts_ballooned: bool = False
+    """At its next start, a balloon takes memory that the guest has now."""
     warnings: tuple[str, ...] = ()
     """Sentences on settings under which the guest does not keep all of its size."""
+
+    @property
+    def memory_source(self) -> str:
+        """Machines with the same one compete for memory."""
+        return f"{self.host} ({self.huge_pages} huge pages)" if self.huge_pages else self.host
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hotplug.cluster.clock import ClusterClock
-from hotplug.model.vm import MachineError, SizeChangedError, UnfinishedError
+from hotplug.model.vm import LapsedError, MachineError, SizeChangedError, UnfinishedError
 from hotplug.planning.resizing.snapshot import CallResult
 from hotplug.planning.resizing.steps import Call, Change, Read, Save
 from hotplug.resize.drivers import Driver
@@ -47,14 +47,16 @@ class Caller:
     def start(self, call: Call, *, still_owner: Callable[[], bool]) -> None:
         """A change whose host has no room after all is not made, and the next pass sees why."""
         if isinstance(call, Change):
-            host = call.hypervisor, call.machine.host
+            host = call.hypervisor, call.machine.memory_source
             if not self._machines.ledger.claim(host, self._node, _added(call), reserve=self._host_reserve):
                 return
         with self._lock:
             self._running = running = call, self._clock.uptime()
-        self._machines.spawn(partial(self._run, running, still_owner))
+        self._machines.spawn(partial(self._run, running, still_owner, self._clock.stopwatch()))
 
-    def _run(self, running: tuple[Call, float], still_owner: Callable[[], bool]) -> None:
+    def _run(
+        self, running: tuple[Call, float], still_owner: Callable[[], bool], age: Callable[[], float]
+    ) -> None:
         call, began = running
         connections = self._machines.connections(call.hypervisor)
         result: CallResult | None = None
@@ -64,13 +66,13 @@ class Caller:
                 self._machines.note(self._node, call.hypervisor, vm, asked_at=began)
                 result = CallResult(call, vm)
             else:
-                result = connections.write(partial(_write, call, still_owner))
+                result = connections.write(partial(_write, call, still_owner, age))
         except Exception as failure:
             error = as_error(failure, MachineError if isinstance(call, Read) else UnfinishedError)
             self._machines.note_error(self._node, call.hypervisor, error)
             result = CallResult(call, error=error)
         if isinstance(call, Change):
-            host = call.hypervisor, call.machine.host
+            host = call.hypervisor, call.machine.memory_source
             self._machines.ledger.settle(host, self._node, _taken(call, result), now=self._clock.uptime())
         with self._lock:
             if self._running is running:
@@ -78,15 +80,26 @@ class Caller:
         self._ended()
 
 
-def _write(call: Change | Save, still_owner: Callable[[], bool], driver: Driver) -> CallResult | None:
+def _write(
+    call: Change | Save, still_owner: Callable[[], bool], age: Callable[[], float], driver: Driver
+) -> CallResult | None:
     """The ownership is checked last, as a login may be slow and a process may have been frozen."""
     if not still_owner():
         return None
     if isinstance(call, Change):
-        driver.resize(call.machine, call.change, timeout=call.timeout)
+        guard = partial(_guard, call, still_owner, age)
+        driver.resize(call.machine, call.change, timeout=call.timeout, guard=guard)
     else:
         driver.save(call.machine, call.size)
     return CallResult(call)
+
+
+def _guard(call: Change, still_owner: Callable[[], bool], age: Callable[[], float]) -> None:
+    """A change may take several calls. Past its timeout, the shrink that covers it may have run out."""
+    if age() > call.timeout:
+        raise UnfinishedError(f"{call.machine.name} was not resized in {call.timeout:g} s.")
+    if not still_owner():
+        raise LapsedError("the record of the resize has not been renewed in time.")
 
 
 def _added(call: Change) -> int:

@@ -257,7 +257,7 @@ class MachineCache:
 
     def _report(self, hypervisor: str, vm: VirtualMachine, asked_at: float) -> None:
         if vm.host_free_memory is not None:
-            self.ledger.report((hypervisor, vm.host), vm.host_free_memory, asked_at=asked_at)
+            self.ledger.report((hypervisor, vm.memory_source), vm.host_free_memory, asked_at=asked_at)
 
 
 def _claims(entry: _Entry, poller: HypervisorPoller, machines: list[MachineRef]) -> list[str]:

@@ -5,6 +5,7 @@ decisions are in `planning/resizing`. What is left here is to make a pass atomic
 only once its write is stored, so any request to the API server can fail and the pass is simply made again.
 """
 
+import math
 import secrets
 import threading
 from collections.abc import Callable
@@ -56,6 +57,7 @@ class ResizeReconciler:
         self.result: Result | None = None
         self._unconfirmed: dict[ResizeRecord, tuple[ResizePlan, CallResult | None]] = {}
         """The passes whose write has failed. It may have been stored all the same."""
+        self._since_renewal: Callable[[], float] = lambda: math.inf
         self._origin = clock.uptime()
         self._failure: tuple[HotplugError, float] | None = None
         self._failures = 0
@@ -142,10 +144,11 @@ class ResizeReconciler:
 
     def _host(self, result: CallResult | None) -> tuple[int | None, bool]:
         found, vm = self.progress.found, (result and result.vm) or self.progress.vm
-        return self._machines.ledger.unclaimed((found.hypervisor, vm.host)) if found and vm else (None, False)
+        if not (found and vm):
+            return None, False
+        return self._machines.ledger.unclaimed((found.hypervisor, vm.memory_source))
 
     def _execute(self, plan: ResizePlan, snapshot: ResizeSnapshot) -> None:
-        since_write = self._clock.stopwatch()
         for step in plan.steps:
             if isinstance(step, WriteNode):
                 self._write(step, snapshot.node, plan, snapshot.result)
@@ -154,15 +157,19 @@ class ResizeReconciler:
         self._commit(plan, snapshot.result)
         for step in plan.steps:
             if isinstance(step, Read | Change | Save):
-                self._caller.start(
-                    step, still_owner=lambda: since_write() < self._options.lease * _SAFE_SHARE
-                )
+                self._caller.start(step, still_owner=self._still_owner)
+
+    def _still_owner(self) -> bool:
+        return self._since_renewal() < self._options.lease * _SAFE_SHARE
 
     def _write(self, step: WriteNode, node: Node | None, plan: ResizePlan, taken: CallResult | None) -> None:
         assert node
         if step.record:
             self._unconfirmed[step.record] = plan, taken
+        stopwatch = self._clock.stopwatch()
         self._store.write(node, step)
+        if step.record:
+            self._since_renewal = stopwatch
 
     def _commit(self, plan: ResizePlan, taken: CallResult | None) -> None:
         """A call that such a pass had planned is not made here, and so is planned again."""

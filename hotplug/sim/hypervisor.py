@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hotplug.model.quantity import parse_whole
 from hotplug.model.vm import (
+    Guard,
     Listing,
     MachineError,
     MachineRef,
@@ -15,6 +16,7 @@ from hotplug.model.vm import (
     VmChange,
     VmDimm,
     VmSize,
+    unguarded,
 )
 from hotplug.sim import checks
 from hotplug.sim.description import Description
@@ -54,12 +56,15 @@ class Hypervisor:
     def read(self, machine: MachineRef) -> VirtualMachine:
         return self._describe()
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float = 0) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float = 0, guard: Guard = unguarded
+    ) -> None:
         machine = self._machine
         with self._lock:
             machine.sync()
             if not change.is_due(self._name, self.size):
                 return
+            guard()
             if (more := change.size.cpus - self.size.cpus) > 0:
                 machine.plug_cpus(more)
             elif more:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from hotplug.model.idset import IdSet
-from hotplug.model.vm import MachineError, NodeIdentity, SizeChangedError, VmChange, VmSize
+from hotplug.model.vm import LapsedError, MachineError, NodeIdentity, SizeChangedError, VmChange, VmSize
 from hotplug.resize.config import parse_hypervisors
 from hotplug.resize.drivers.connect import Connector
 
@@ -84,6 +84,15 @@ class DriverContract:
         with pytest.raises(SizeChangedError, match="something else has resized"):
             driver.resize(vm, to(vm, cpus, memory + 512 * MIB), timeout=60)
         assert bench.size() == (cpus, memory + GIB)
+
+    def test_a_change_that_its_guard_stops_takes_nothing(self, bench, driver):
+        def guard():
+            raise LapsedError("too late.")
+
+        (vm,) = driver.find(bench.node)
+        with pytest.raises(LapsedError):
+            driver.resize(vm, to(vm, vm.size.cpus, vm.size.memory_bytes + GIB), timeout=60, guard=guard)
+        assert driver.read(vm).size == vm.size
 
     def test_a_name_alone_finds_nothing(self, bench, driver):
         (vm,) = driver.find(bench.node)

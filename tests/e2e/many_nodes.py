@@ -147,12 +147,12 @@ class Rack:
             raise MachineError("it did not answer in 30 s.")
         return self._describe(self._guests[machine.id])
 
-    def resize(self, vm, change, *, timeout):
+    def resize(self, vm, change, *, timeout, guard):
         guest = self._guests[vm.id]
         time.sleep(0.5)  # so that calls overlap
         with self._lock:
             self.calls["resize"] += 1
-            guest.node.hypervisor.resize(vm, change)
+            guest.node.hypervisor.resize(vm, change, guard=guard)
             self.least_free[guest.host] = min(self.least_free[guest.host], self.free(guest.host))
 
     def save(self, vm, size):

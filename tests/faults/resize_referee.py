@@ -197,8 +197,9 @@ class _Driver:
             raise HypervisorError("no route.")
         return self._referee.describe()
 
-    def resize(self, vm, change, *, timeout):
+    def resize(self, vm, change, *, timeout, guard):
         self._life.require_alive()
+        guard()
         self._referee.change(change)
 
     def save(self, vm, size):

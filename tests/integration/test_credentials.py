@@ -26,6 +26,7 @@ import yaml
 
 from hotplug.cluster import plugin
 from hotplug.cluster.api import Api
+from hotplug.cluster.kubeconfig import admin_kubeconfigs
 from hotplug.cluster.transport import environment_proxy
 from hotplug.host.sysroot import Sysroot
 from hotplug.kubelet.config import load_config
@@ -337,6 +338,17 @@ def test_a_command_merges_the_files_of_kubeconfig(rig, tmp_path):
     (tmp_path / "b").write_text(yaml.safe_dump(whole | {"current-context": "elsewhere"}))
     listed = f"{tmp_path}/absent:{tmp_path}/a::{tmp_path}/b"
     assert "sim" in hotplug("status", "--all-nodes", env={"KUBECONFIG": listed}).stdout
+
+
+def test_a_command_in_a_pod_with_no_kubeconfig_falls_back_on_the_service_account(tmp_path, monkeypatch):
+    monkeypatch.setattr("hotplug.cluster.kubeconfig.SERVICE_ACCOUNT", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    with pytest.raises(HotplugError, match="needs a cluster admin's kubeconfig"):
+        admin_kubeconfigs(None)
+    (tmp_path / "token").write_text("secret")
+    assert admin_kubeconfigs(None) == []
 
 
 def test_a_pod_uses_its_service_account(server, pki, tmp_path, monkeypatch):

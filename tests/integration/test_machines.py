@@ -84,6 +84,17 @@ def test_no_memory_is_added_and_no_hot_plug_turned_on_that_a_reboot_would_lose(s
     assert (site.only("machines")["reboot_safe"], site.server.tasks) == (False, {})
 
 
+def test_hot_plug_that_somebody_has_left_pending_is_no_safe_reboot(site):
+    site = site(memory="2Gi", dimms=0, auto_online=False)
+    site.rig.start()
+    assert site.only("machines")["reboot_safe"]
+    site.vm.pending |= {"hotplug": "cpu,memory", "numa": 1}
+    report = site.only("machines")
+    assert not report["reboot_safe"]
+    assert "Do not power-cycle it yet: its next start has only 1 GiB" in " ".join(report["missing"])
+    assert "would start with only 1 GiB" in site.run("machines prepare sim --max-cpus 8", code=4).stderr
+
+
 def test_an_uninstall_knows_what_a_start_that_is_only_prepared_will_need(site):
     site = site(memory="2Gi", dimms=0, auto_online=False, settings={"online_memory": True})
     site.rig.start()

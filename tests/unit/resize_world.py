@@ -45,6 +45,7 @@ class Machine:
         self.fails = self.is_late = False
         self.late_size = None
         self.changes = []
+        self.before_change = lambda: None
 
     def list_machines(self):
         return Listing(machines=(self._describe(),))
@@ -53,11 +54,13 @@ class Machine:
         self._fail()
         return self._describe()
 
-    def resize(self, vm, change, *, timeout):
+    def resize(self, vm, change, *, timeout, guard):
         self._fail()
         self.land()
         if not change.is_due("a", self.size):
             return
+        self.before_change()
+        guard()
         self.late_size = change.size
         if self.is_late and change.size.cpus < self.size.cpus:
             self.is_late = False

@@ -311,3 +311,9 @@ def test_growths_for_use_that_keep_failing_leave_the_hourly_limit_to_others():
         world.end("a", "failed")
     world.pods = [pod("p", "3", since=world.now, nodeSelector={HOSTNAME: "b"})]
     assert world.plan(after=1) == {"b": (4, 4)}
+
+
+def test_a_pool_of_huge_pages_is_not_the_hosts_ordinary_memory():
+    free = {HOST: 0, ("rack", "host (1 GiB huge pages)"): 100 * GIB}
+    nodes, machines = [node("a", use=HIGH), node("b", use=HIGH)], {"b": {"huge_pages": "1 GiB"}}
+    assert World(nodes, machines=machines, free_memory=free).plan() == {"b": GROWN}

@@ -127,6 +127,16 @@ def test_a_pool_of_huge_pages_serves_only_the_domains_that_use_it(backing, free_
 def test_a_prepared_domain_gets_virtio_mem_in_blocks_of_its_pages_where_it_can(backing, page_size, devices):
     xml = f"<domain><memory>2097152</memory><vcpu>2</vcpu><memoryBacking>{backing}</memoryBacking></domain>"
     host = HostFacts(page_size=page_size, address_bits=39, has_virtio_mem=True)
-    domain = Domain(plan_room(xml, Headroom(max_memory_bytes=8 * GIB), host)[1])
+    domain = Domain(plan_room(xml, Headroom(max_memory_bytes=8 * GIB), host, given=GIB)[1])
     assert [(each.amount("size"), each.amount("block")) for each in domain.virtio_mem] == devices
     assert (domain.size("requested").memory_bytes, domain.max_memory) == (2 * GIB, 8 * GIB)
+
+
+@pytest.mark.parametrize(("given", "unsafe"), [(GIB, False), (4 * GIB, True)])
+def test_a_prepared_domain_keeps_what_its_balloon_has_let_go_of(given, unsafe):
+    xml = "<domain><memory>4194304</memory><currentMemory>{}</currentMemory><vcpu>2</vcpu></domain>"
+    saved, live = xml.format(1 << 20), Domain(xml.format(given >> 10))
+    assert live.starts_ballooned(Domain(saved)) == unsafe
+    host = HostFacts(page_size=0, address_bits=39, has_virtio_mem=True)
+    prepared = Domain(plan_room(saved, Headroom(max_memory_bytes=8 * GIB), host, given=live.given_memory)[1])
+    assert prepared.size("requested").memory_bytes == given

@@ -76,6 +76,20 @@ def test_a_process_that_is_frozen_and_wakes_after_its_successor_changes_nothing(
         assert_at(world, VmSize(cpus=4, memory_bytes=5 * GIB))
 
 
+@pytest.mark.parametrize(("seconds", "status", "cpus"), [(12, "resized", 2), (1800, "failed", 4)])
+def test_an_unplug_that_is_frozen_inside_its_driver_goes_on_only_under_a_standing_shrink(
+    seconds, status, cpus
+):
+    world, freezes = World(), [seconds]
+
+    def freeze():
+        world.clock.seconds += freezes.pop() if freezes else 0
+
+    world.machine.before_change = freeze
+    result = world.run(world.reconciler(Wanted.exactly(cpus=2)))
+    assert (freezes, result.status, world.machine.size.cpus) == ([], status, cpus)
+
+
 @pytest.mark.parametrize("phase", [each for each in PHASES if each is not ResizePhase.UNDOING])
 def test_an_outage_of_the_api_server_fails_nothing(phase):
     for world, reconciler in each_pass_in(phase):

@@ -106,7 +106,7 @@ class Machine:
 
     @property
     def host(self) -> Host:
-        return self.hypervisor, self.vm.host
+        return self.hypervisor, self.vm.memory_source
 
     def round_cpus(self, count: int) -> int:
         return round_cpus(count, self.vm)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from hotplug.model.guest_memory import ONLINE_ARGUMENT
+from hotplug.model.guest_memory import ONLINE_ARGUMENT, most_that_boots
 from hotplug.model.node import Node
 from hotplug.model.preparation import Headroom
 from hotplug.model.state import ResizeCapabilities
+from hotplug.model.text import human_bytes
 from hotplug.model.vm import VirtualMachine, VmSize
 from hotplug.planning.node.waiting import daemon_state
 from hotplug.planning.resizing.guest_memory import most_at_boot
@@ -47,6 +48,11 @@ def report_machine(node: Node, hypervisor: str, vm: VirtualMachine, *, now: floa
     if vm.next_start.cpus < vm.size.cpus or vm.next_start.memory_bytes < vm.size.memory_bytes:
         reboot_safe = False
         missing.append(f"A power cycle would give it only {vm.next_start}. Resize it to its present size.")
+    if vm.starts_ballooned:  # its warning has the cure
+        reboot_safe = False
+    if guest and (danger := _danger_of_dimms(guest, vm)):
+        reboot_safe = False
+        missing.append(danger)
     if limits.cpus.most <= vm.size.cpus:
         missing.append(f"It cannot get more CPUs. {limits.cpus.why_no_more}")
     if limits.memory.most <= vm.size.memory_bytes and limits.memory.why_no_more not in missing:
@@ -63,6 +69,18 @@ def report_machine(node: Node, hypervisor: str, vm: VirtualMachine, *, now: floa
         awaits_power_cycle=vm.awaits_power_cycle,
         missing=tuple(each.strip() for each in (*missing, *vm.warnings) if each),
     )
+
+
+def _danger_of_dimms(guest: ResizeCapabilities, vm: VirtualMachine) -> str:
+    """Why the machine must not be power-cycled into memory hot-plug that somebody has turned on."""
+    if vm.next_fixed_memory is None:
+        return ""
+    bootable, why = most_that_boots(vm.next_fixed_memory)
+    is_too_large = guest.boot_memory and guest.boot_memory.onlines_late and vm.size.memory_bytes > bootable
+    if not (cause := _doubt(guest) or (why if is_too_large else "")):
+        return ""
+    fixed = human_bytes(vm.next_fixed_memory)
+    return f"Do not power-cycle it yet: its next start has only {fixed} outside DIMMs. {cause}"
 
 
 def with_guests_word(wanted: Headroom, node: Node, *, now: float) -> Headroom:

@@ -15,6 +15,7 @@ from hotplug.model.resize import RefusedError, ResizeError, ResizePhase, ResizeR
 from hotplug.model.state import State
 from hotplug.model.vm import (
     HypervisorError,
+    LapsedError,
     LoginRefusedError,
     MachineError,
     SizeChangedError,
@@ -138,7 +139,7 @@ class Planner:
         if not isinstance(result.call, Read):
             # A call that succeeds proves little, and one that fails may be half done.
             progress.read_at = progress.after = None
-            progress.within.made = result
+            progress.within.made = None if isinstance(result.error, LapsedError) else result
             progress.touched |= not isinstance(result.error, SizeChangedError)
         elif result.vm:
             progress.vm, progress.after = result.vm, result.vm.size

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.vm import (
+    Guard,
     Listing,
     MachineError,
     MachineRef,
@@ -11,6 +12,7 @@ from hotplug.model.vm import (
     VirtualMachine,
     VmChange,
     VmSize,
+    unguarded,
 )
 
 
@@ -32,10 +34,13 @@ class Driver(Protocol):
 
     def read(self, machine: MachineRef) -> VirtualMachine: ...
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float, guard: Guard = unguarded
+    ) -> None:
         """Change the running machine, unless it has that size already.
 
         It reads the machine once more, and raises SizeChangedError unless it has the expected size.
+        It calls `guard` just before each request that could take something from the machine.
         """
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:

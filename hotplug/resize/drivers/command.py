@@ -12,6 +12,7 @@ from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.resize import RefusedError
 from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
+    Guard,
     MachineError,
     MachineGoneError,
     MachineRef,
@@ -21,6 +22,7 @@ from hotplug.model.vm import (
     VirtualMachine,
     VmChange,
     VmSize,
+    unguarded,
 )
 from hotplug.resize.config import CommandEntry
 from hotplug.resize.drivers import program
@@ -63,13 +65,16 @@ class CommandDriver:
             return found
         raise MachineGoneError(f"{self._program} no longer knows {machine.name}.")
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float, guard: Guard = unguarded
+    ) -> None:
         # A program that ignores the expected size has only this check.
         if not change.is_due(vm.name, self.read(vm).size):
             return
         request = msgspec.to_builtins(_identity(vm)) | msgspec.to_builtins(change.size)
         request["expected_cpus"] = change.expected.cpus
         request["expected_memory_bytes"] = change.expected.memory_bytes
+        guard()
         self._run("set", request, timeout)
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:

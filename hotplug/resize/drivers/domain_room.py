@@ -30,15 +30,15 @@ class HostFacts:
     has_virtio_mem: bool
 
 
-def plan_room(xml: str, wanted: Headroom, host: HostFacts) -> tuple[Preparation, str]:
-    """The changes, and the new definition. The machine's size at its start stays as it is."""
+def plan_room(xml: str, wanted: Headroom, host: HostFacts, *, given: int) -> tuple[Preparation, str]:
+    """The changes, and the new definition. It keeps the `given` bytes that it runs with."""
     domain, editor = Domain(xml), _Editor(xml)
     if editor.root.find("os/type[@arch='x86_64']") is not None and editor.root.find("features/acpi") is None:
         raise RefusedError(f"{domain.name} has no ACPI, which hot-plug needs. Add <acpi/> to its <features>.")
     if wanted.max_cpus and wanted.max_cpus > domain.max_cpus:
         editor.raise_cpus(domain, wanted.max_cpus)
     if wanted.max_memory_bytes:
-        editor.raise_memory(domain, wanted.max_memory_bytes, host)
+        editor.raise_memory(domain, wanted.max_memory_bytes, host, given)
     name = shlex.quote(domain.name)
     preparation = Preparation(
         changes=tuple(editor.changes),
@@ -78,12 +78,12 @@ class _Editor:
             self._note(f"<cell id='{cells[-1].get('id')}' cpus>", before, after)
             cells[-1].set("cpus", after)
 
-    def raise_memory(self, domain: Domain, most: int, host: HostFacts) -> None:
+    def raise_memory(self, domain: Domain, most: int, host: HostFacts, given: int) -> None:
         block = math.lcm(host.page_size or _BLOCK, *(each.amount("block") for each in domain.virtio_mem))
         whole, has_cell = self._amount("memory"), self.root.find("cpu/numa/cell") is not None
         unballooned = self._amount("currentMemory") or whole
         if not has_cell:
-            whole = min(_round_up(unballooned, max(block, _GUEST_BLOCK)), whole)
+            whole = min(_round_up(max(unballooned, given), max(block, _GUEST_BLOCK)), whole)
         with_virtio_mem = host.has_virtio_mem and all(self.root.find(e) is None for e in _WITHOUT_VIRTIO_MEM)
         if most <= (whole if with_virtio_mem or not has_cell else domain.max_memory):
             return

@@ -124,12 +124,21 @@ class Domain:
             why_no_more=why,
         )
 
+    @property
+    def given_memory(self) -> int:
+        """What the balloon leaves to the guest."""
+        return _bytes(self._root, "currentMemory") or self.size().memory_bytes
+
+    def starts_ballooned(self, saved: "Domain") -> bool:
+        kept = _bytes(saved._root, "currentMemory")
+        return 0 < kept <= min(self.given_memory, saved.size("requested").memory_bytes) - _LEAST_BALLOON
+
     def balloon_warnings(self, saved: "Domain") -> tuple[str, ...]:
         size = self.size().memory_bytes
         # While virtio-mem moves, the two figures of a running domain are not in step.
-        held = 0 if self.pending else size - (_bytes(self._root, "currentMemory") or size)
+        held = 0 if self.pending else size - self.given_memory
         if held >= _LEAST_BALLOON:
-            cure = f"virsh setmem {shlex.quote(self.name)} {size // KIB} --live"
+            cure = f"virsh setmem {shlex.quote(self.name)} {size // KIB} --live --config"
             return (
                 f"The balloon of {self.name} holds {human_bytes(held)} of its memory. `{cure}` frees that.",
             )

@@ -12,6 +12,7 @@ from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.resize import RefusedError
 from hotplug.model.text import human_bytes, printable
 from hotplug.model.vm import (
+    Guard,
     HypervisorError,
     Listing,
     LoginRefusedError,
@@ -24,6 +25,7 @@ from hotplug.model.vm import (
     VirtualMachine,
     VmChange,
     VmSize,
+    unguarded,
 )
 from hotplug.resize.config import LibvirtEntry
 from hotplug.resize.drivers import read_matching
@@ -105,7 +107,9 @@ class LibvirtDriver:
         with _errors():
             return self._describe(self._lookup(machine))
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float, guard: Guard = unguarded
+    ) -> None:
         deadline, present = time.monotonic() + timeout, change.expected
         with _errors(changing=True):
             domain = self._lookup(vm)
@@ -118,11 +122,12 @@ class LibvirtDriver:
                 _add_cpus(domain, live, change.size.cpus)
             for dimm in reversed(live.dimms):
                 if dimm.slot in change.slots:
+                    guard()
                     _remove_dimm(domain, dimm.slot, dimm.xml(), deadline)
             if change.size.memory_bytes != present.memory_bytes:
-                _move_memory(domain, change, lasting, deadline)
+                _move_memory(domain, change, lasting, deadline, guard)
             if change.size.cpus < present.cpus:
-                _remove_cpus(domain, change.size.cpus, deadline)
+                _remove_cpus(domain, change.size.cpus, deadline, guard)
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         with _errors(changing=True):
@@ -146,7 +151,7 @@ class LibvirtDriver:
             # Without SECURE, the definition that is written back would lose its passwords.
             xml = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE)
             host = Host(self._connection, libvirt.libvirtError).facts_for(Domain(xml))
-            preparation, edited = plan_room(xml, wanted, host)
+            preparation, edited = plan_room(xml, wanted, host, given=_live(domain).given_memory)
             if preparation.changes and not dry_run:
                 self._connection.defineXMLFlags(edited, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
             return preparation
@@ -164,7 +169,7 @@ class LibvirtDriver:
     def _describe(self, domain: Any) -> VirtualMachine:
         live, host = _live(domain), Host(self._connection, libvirt.libvirtError)
         saved = _saved(domain) if domain.isPersistent() else live
-        spare = host.spare_memory(self._entry, live)
+        spare, page_size = host.spare_memory(self._entry, live), host.page_size(live)
         return VirtualMachine(
             id=domain.UUIDString(),
             name=live.name,
@@ -173,7 +178,7 @@ class LibvirtDriver:
             size=live.size(),
             next_start=live.size() if saved is live else saved.size("requested"),
             cpus=live.cpu_range(saved),
-            memory=live.memory_range(saved, host.page_size(live)),
+            memory=live.memory_range(saved, page_size),
             removal="any",
             dimms=live.vm_dimms(),
             virtio_mem=live.plugged_virtio_mem,
@@ -182,6 +187,8 @@ class LibvirtDriver:
             host_free_memory=spare.amount,
             host_memory_advice=spare.advice,
             awaits_power_cycle=saved.max_cpus > live.max_cpus or saved.has_more_memory_room(live),
+            huge_pages=human_bytes(page_size) if page_size else "",
+            starts_ballooned=live.starts_ballooned(saved),
             warnings=live.balloon_warnings(saved),
         )
 
@@ -202,10 +209,11 @@ def _add_cpus(domain: Any, live: Domain, count: int) -> None:
         domain.setVcpusFlags(count, _CONFIG | libvirt.VIR_DOMAIN_VCPU_HOTPLUGGABLE)
 
 
-def _remove_cpus(domain: Any, count: int, deadline: float) -> None:
+def _remove_cpus(domain: Any, count: int, deadline: float, guard: Guard) -> None:
     """A call waits only 5 s for each CPU, and libvirt may need another call to see that one has gone."""
     tries = _CPU_TRIES
     while (present := _live(domain).size().cpus) > count:
+        guard()
         try:
             domain.setVcpusFlags(count, _LIVE)
             return
@@ -222,7 +230,7 @@ def _remove_dimm(domain: Any, slot: int, xml: str, deadline: float) -> None:
         raise UnfinishedError(f"the guest has not let go of the DIMM in slot {slot}. See its `dmesg`.")
 
 
-def _move_memory(domain: Any, change: VmChange, lasting: int, deadline: float) -> None:
+def _move_memory(domain: Any, change: VmChange, lasting: int, deadline: float, guard: Guard) -> None:
     """virtio-mem comes first, as it takes no slot and can leave in small steps."""
     live = _live(domain)
     more = change.size.memory_bytes - live.size().memory_bytes
@@ -232,6 +240,7 @@ def _move_memory(domain: Any, change: VmChange, lasting: int, deadline: float) -
         current = device.amount("current")
         requested = min(max(current + more, 0), device.amount("size"))
         if requested != device.amount("requested"):
+            guard()
             domain.updateDeviceFlags(device.xml(requested=requested), _LIVE)
         more -= requested - current
     _await_virtio_mem(domain, deadline)

@@ -22,6 +22,7 @@ from requests.adapters import HTTPAdapter
 from hotplug.model.preparation import Headroom, Preparation
 from hotplug.model.quantity import MIB
 from hotplug.model.vm import (
+    Guard,
     HypervisorError,
     Listing,
     LoginRefusedError,
@@ -34,6 +35,7 @@ from hotplug.model.vm import (
     VirtualMachine,
     VmChange,
     VmSize,
+    unguarded,
 )
 from hotplug.resize.config import ProxmoxEntry
 from hotplug.resize.drivers import https, read_matching
@@ -109,6 +111,7 @@ class ProxmoxDriver:
             memory, name = host.status.get()["memory"], config.options.get("name") or machine.id
             containers = [e for e in resources if e["type"] == "lxc" and e["node"] == machine.host]
             spare = self._spare(config, memory, guests, containers)
+            gained = {"cpu", "memory"} & set(next_start.hotplug) - set(config.hotplug)
             return VirtualMachine(
                 id=machine.id,
                 name=name,
@@ -123,12 +126,16 @@ class ProxmoxDriver:
                 host=machine.host,
                 host_free_memory=spare.amount,
                 host_memory_advice=spare.advice,
-                awaits_power_cycle=next_start.max_cpus > config.max_cpus
-                or bool({"cpu", "memory"} & set(next_start.hotplug) - set(config.hotplug)),
+                huge_pages=config.huge_pages,
+                awaits_power_cycle=next_start.max_cpus > config.max_cpus or bool(gained),
+                next_fixed_memory=next_start.fixed_memory if "memory" in gained else None,
+                starts_ballooned=0 < next_start.balloon < next_start.size.memory_bytes,
                 warnings=config.warnings(name),
             )
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float, guard: Guard = unguarded
+    ) -> None:
         deadline, present, wanted = time.monotonic() + timeout, change.expected, change.size
         machine, config = self._when_idle(vm, deadline)
         if not change.is_due(vm.name, config.size):
@@ -143,6 +150,7 @@ class ProxmoxDriver:
                 if not change.is_due(vm.name, config.size):
                     return
         past_vhost = config.has_virtio_nic and wanted.memory_bytes > max(present.memory_bytes, VHOST_LIMIT)
+        guard()
         self._update(machine, config, values, deadline, cure=VHOST_CURE if past_vhost else "")
 
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
@@ -315,7 +323,7 @@ class ProxmoxDriver:
         # A container's limit is no promise, and is often far above its use.
         promised = sum(int(e["maxmem"]) for e in guests) + sum(int(e.get("mem", 0)) for e in containers)
         # A pool of huge pages counts as used, and the API does not tell how much of it is free.
-        measured = None if config.options.get("hugepages") else unused
+        measured = None if config.huge_pages else unused
         return spare_memory(self._entry, total=total, promised=promised, unused=measured)
 
     @contextmanager

@@ -53,6 +53,11 @@ class Config:
         return int(self.options.get("balloon", 0)) * MIB
 
     @property
+    def huge_pages(self) -> str:
+        size = str(self.options.get("hugepages") or "")
+        return human_bytes(int(size) * MIB) if size.isdecimal() else size
+
+    @property
     def hotplug(self) -> list[str]:
         value = str(self.options.get("hotplug", "1"))
         return {"0": [], "1": ["network", "disk", "usb"]}.get(value, value.split(","))

@@ -41,7 +41,8 @@ def plan_room(
         most = Config(next_start.options | options).max_cpus
         if small := [host for host, threads in sorted(host_threads.items()) if threads < most]:
             notes.append(f"It could not start on {some(small)}, with fewer than {most} threads.")
-    if wanted.max_memory_bytes:
+    # Memory hot-plug may be pending already, and the power cycle that is advised here would turn it on.
+    if wanted.max_memory_bytes or ("memory" in hotplug and "memory" not in running.hotplug):
         notes += _check_memory(machine, running, next_start, wanted, host_memory)
         options["numa"] = 1
         hotplug.append("memory")

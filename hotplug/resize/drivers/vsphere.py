@@ -23,6 +23,7 @@ from hotplug.model.quantity import GIB, MIB
 from hotplug.model.resize import RefusedError
 from hotplug.model.text import human_bytes
 from hotplug.model.vm import (
+    Guard,
     HypervisorError,
     Listing,
     LoginRefusedError,
@@ -36,6 +37,7 @@ from hotplug.model.vm import (
     VirtualMachine,
     VmChange,
     VmSize,
+    unguarded,
 )
 from hotplug.resize.config import VsphereEntry
 from hotplug.resize.drivers import https, read_matching
@@ -108,7 +110,9 @@ class VsphereDriver:
             host_memory_advice=spare.advice,
         )
 
-    def resize(self, vm: VirtualMachine, change: VmChange, *, timeout: float) -> None:
+    def resize(
+        self, vm: VirtualMachine, change: VmChange, *, timeout: float, guard: Guard = unguarded
+    ) -> None:
         present, size, deadline = change.expected, change.size, time.monotonic() + timeout
         if size.cpus < present.cpus or size.memory_bytes < present.memory_bytes:
             raise MachineError(_NEVER)
@@ -121,6 +125,7 @@ class VsphereDriver:
             numCPUs=size.cpus if size.cpus != present.cpus else None,
             memoryMB=size.memory_bytes // MIB if size.memory_bytes != present.memory_bytes else None,
         )
+        guard()
         with self._errors(changing=True):
             task: Any = vim.VirtualMachine(vm.id, self._stub).ReconfigVM_Task(spec)
         with self._errors(UnfinishedError, changing=True):
