@@ -30,7 +30,7 @@ def command(
     if leave_offline and (dry_run or everything):
         raise click.UsageError(f"Give {'--dry-run' if dry_run else '--all'} or --leave-offline, not both.")
     which: Onlining = "all" if everything else "arrivals"
-    by = "online" + " --all" * everything
+    by = "online --all" if everything else "online"
     unwind_on_signals()
     try:
         requests: RequestClient | None = wiring.requests(wiring.any_cluster())

@@ -88,7 +88,8 @@ def _running_pods(preview: Preview, *, verbose: bool) -> str:
     if not count:
         return "all fit"
     which = some(names, len(names) if verbose else 5)
-    return f"{count} would no longer fit: {which}{', or others as old' * preview.refused_pods_may_differ}"
+    doubt = ", or others as old" if preview.refused_pods_may_differ else ""
+    return f"{count} would no longer fit: {which}{doubt}"
 
 
 def _print_changes(preview: Preview, *, verbose: bool) -> None:
@@ -122,14 +123,15 @@ def _most(amounts: Sequence[int | None]) -> str:
     known = [amount for amount in amounts if amount is not None]
     if not known:
         return "unknown"
-    return f"{'up to ' * (min(known) < max(known))}{human_bytes(max(known))}"
+    return f"{'up to ' if min(known) < max(known) else ''}{human_bytes(max(known))}"
 
 
 def _last_line(preview: Preview, by: str | None) -> str:
     count = counted(preview.counts.changes, "change")
     if not preview.counts.changes:
         paused = any(problem.reason is Reason.PAUSED for problem in preview.problems)
-        return f"No changes {'would follow' if preview.what_if else 'pending'}{' while paused' * paused}."
+        when = " while paused" if paused else ""
+        return f"No changes {'would follow' if preview.what_if else 'pending'}{when}."
     if preview.what_if:
         return f"{count} would follow. Nothing was changed."
     return f"{count} pending. {f'`hotplug {by}`' if by else 'The daemon'} applies them."

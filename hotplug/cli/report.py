@@ -143,6 +143,6 @@ def print_report(report: Report, *, json: bool, applied: bool, by: str = "run --
     count = counted(len(report.changes), "change")
     if not report.changes:
         paused = any(problem.reason is Reason.PAUSED for problem in report.problems)
-        say("Nothing was changed." if applied else f"No changes pending{' while paused' * paused}.")
+        say("Nothing was changed." if applied else f"No changes pending{' while paused' if paused else ''}.")
     else:
         say(f"{count} applied." if applied else f"{count} pending. `hotplug {by}` applies them.")

@@ -51,7 +51,8 @@ def command(call: Invocation, wiring: Wiring, *, once: bool, dry_run: bool, rest
         preview = local_preview(
             wiring.observer, wiring.one_shot, trigger="asked" if restart_kubelet else "now"
         )
-        show_preview(preview, json=call.json, by="run --once" + " --restart-kubelet" * restart_kubelet)
+        by = "run --once --restart-kubelet" if restart_kubelet else "run --once"
+        show_preview(preview, json=call.json, by=by)
     else:
         unwind_on_signals()
         report = wiring.restarter.run_once(asked=restart_kubelet)

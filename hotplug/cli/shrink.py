@@ -188,7 +188,7 @@ def _instruction(response: Response) -> str:
     named = bool(memory.dimms or memory.virtio_mem)
     parts = machine.Parts(cpus=response.parts.cpus) if named else response.parts
     going = [*filter(None, [str(parts)]), *map(str, memory.dimms)]
-    orders = [f"unplug {' and '.join(going)}"] * bool(going)
+    orders = [f"unplug {' and '.join(going)}"] if going else []
     if virtio := memory.virtio_mem:
         size, less = format_binary(virtio.request_bytes), format_binary(virtio.reduce_by_bytes)
         orders.append(f"request {size} of virtio-mem, which is {less} less")

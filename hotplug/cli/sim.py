@@ -298,7 +298,9 @@ def fault(name: str | None, times: int | None, seconds: int | None, where: _Wher
     """Inject a fault. With no NAME, list them."""
     if name is None:
         for each, entry in FAULTS.items():
-            takes = " (takes --times)" * entry.counted + " (takes --seconds)" * entry.timed
+            takes = " (takes --times)" if entry.counted else ""
+            if entry.timed:
+                takes += " (takes --seconds)"
             click.echo(f"{each:<18}{entry.effect}{takes}")
     elif times and name in FAULTS and not FAULTS[name].counted:
         raise InputError(f"--times: {name} is not counted in calls. Leave the flag out.")

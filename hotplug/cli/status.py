@@ -96,7 +96,7 @@ def _range(limits: SizeRange | None) -> str:
 def _age(seconds: int | None) -> str:
     if seconds is None:
         return "unknown"
-    return f"{span(seconds)} ago{' (silent)' * (seconds > SILENT_AFTER)}"
+    return f"{span(seconds)} ago{' (silent)' if seconds > SILENT_AFTER else ''}"
 
 
 def _row(status: Status) -> tuple[str, ...]:
@@ -124,8 +124,10 @@ def _row(status: Status) -> tuple[str, ...]:
 
 def _print(status: Status) -> None:
     daemon = f"hotplug {status.daemon_version}" if status.daemon_version else "no daemon has run"
-    daemon += f" in the pod {status.pod}" * bool(status.pod)
-    daemon += " (stopped)" * (status.daemon == "stopped")
+    if status.pod:
+        daemon += f" in the pod {status.pod}"
+    if status.daemon == "stopped":
+        daemon += " (stopped)"
     age = _age(status.heartbeat_age_seconds)
     say(f"Node {status.node}: kubelet {status.kubelet_version}, {daemon}, heartbeat {age}", bold=True)
     say()
@@ -168,7 +170,7 @@ def _print(status: Status) -> None:
         say(f"{verdict.message} {verdict.cure}".strip(), fg=None if verdict.reaches_scheduler else "yellow")
     if status.reboot_problem:
         say(status.reboot_problem, fg="yellow")
-    size = f" ({human_bytes(status.offline_memory_bytes)})" * bool(status.offline_memory_bytes)
+    size = f" ({human_bytes(status.offline_memory_bytes)})" if status.offline_memory_bytes else ""
     wake = f"`hotplug {'shrink abort' if status.shrink else 'online --all'}` brings that up"
     if status.shrink and status.shrink.resized_by:
         wake = "that resize will unplug it"

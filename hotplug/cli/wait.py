@@ -65,7 +65,8 @@ def command(
         amounts = {"cpus": size.get(machine.CPU, 0) // 1000, "memory_bytes": size.get(machine.MEMORY, 0)}
         dump({"node": node.name, "reached": progress.reached, **amounts})
     elif progress.reached:
-        say(f"Pods can use {_shown(node)} on {node.name}{', once it is uncordoned' * node.unschedulable}.")
+        when = ", once it is uncordoned" if node.unschedulable else ""
+        say(f"Pods can use {_shown(node)} on {node.name}{when}.")
     if not progress.reached:
         say(f"error: timed out: {node.name} has {_shown(node)}. {progress.waiting_for}", err=True)
         sys.exit(CHANGES_PENDING)

@@ -111,7 +111,9 @@ class RemoteRequests:
 
     def _await(self, request: Request, say: Say, check: Callable[[], None]) -> Answer:
         began, last = self._clock.uptime(), None
-        patience = request.timeout * (request.verb is Verb.PREPARE_SHRINK) + 3 * self._settings.fence_timeout
+        patience = 3 * self._settings.fence_timeout
+        if request.verb is Verb.PREPARE_SHRINK:
+            patience += request.timeout
         while True:
             waited = self._clock.uptime() - began
             node = self._look(request, patient=waited < ANSWER_SECONDS + patience)
@@ -127,7 +129,7 @@ class RemoteRequests:
                 raise HotplugError(
                     "another request, or a reboot, took this one's place. See `hotplug status`."
                 )
-            if waited > ANSWER_SECONDS + patience * bool(response or last):
+            if waited > ANSWER_SECONDS + (patience if response or last else 0):
                 raise HotplugError(
                     f"hotplug on {self._cluster.node_name} does not answer. Run `hotplug doctor` there."
                 )

@@ -43,7 +43,7 @@ class Parts:
 
     def __str__(self) -> str:
         named = (("CPU", self.cpus), ("memory block", self.blocks))
-        return " and ".join(f"{noun}{'s' * (len(ids) > 1)} {ids}" for noun, ids in named if ids)
+        return " and ".join(f"{noun}{'s' if len(ids) > 1 else ''} {ids}" for noun, ids in named if ids)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,8 @@ class Duration(float):
     def parse(cls, value: object, *, zero: bool = False) -> "Duration":
         text = re.sub(r"\s", "", str(value))
         number = r"[0-9]{1,9}(?:\.[0-9]+)?"
-        text += "s" * bool(re.fullmatch(number, text))
+        if re.fullmatch(number, text):
+            text += "s"
         if not re.fullmatch(rf"(?:{number}(?:ms|s|m|h)){{1,9}}", text):
             raise ValueError(f'"{value}" is not a duration. Write it like 500ms, 30s or 5m.')
         seconds = sum(float(n) * _UNITS[unit] for n, unit in re.findall(rf"({number})(ms|s|m|h)", text))

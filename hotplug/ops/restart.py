@@ -78,7 +78,8 @@ class Restarter:
         if trigger == "asked" and not plan.restart.start:
             waits = (Reason.RESTART_BLOCKED, Reason.RESTART_SCHEDULED)
             reasons = [problem.message for problem in plan.problems if problem.reason in waits]
-            reasons += [f"The Node is left alone: {plan.node_left_alone}."] * bool(plan.node_left_alone)
+            if plan.node_left_alone:
+                reasons.append(f"The Node is left alone: {plan.node_left_alone}.")
             if reasons:
                 raise HotplugError(f"the kubelet was not restarted. {reasons[0]}")
         return outcome

@@ -64,7 +64,9 @@ class RestartSteps:
             start, outcome="failed" if failure else "done", message=failure[:_LONGEST_MESSAGE]
         )
         self.unit.note(ended)
-        said = f"Restarted the kubelet for {start.size}.{f' That failed: {ended.message}' * bool(failure)}"
+        said = f"Restarted the kubelet for {start.size}."
+        if failure:
+            said += f" That failed: {ended.message}"
         with suppress(HotplugError):
             self.cluster().post_event(Event("KubeletRestarted", said, warning=bool(failure)))
         if failure:

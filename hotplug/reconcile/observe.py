@@ -214,7 +214,8 @@ class Observer:
             steady=damped.steady,
             cap=followed.cap,
             block_size=None if state and state.block_size else block_size(self.sysroot),
-            problems=snapshot.problems + (problems.bad_cap(followed.cap_error),) * bool(followed.cap_error),
+            problems=snapshot.problems
+            + ((problems.bad_cap(followed.cap_error),) if followed.cap_error else ()),
         )
 
     def size_for_containers(self, machine: Machine, state: State | None) -> ResourceList:

@@ -190,8 +190,10 @@ class Demo:
         wrong = node.differences()
         wrong += [f"pod {pod.key} is {pod.phase}" for pod in node.pods if pod.phase != "Running"]
         wrong += [f"pod {pod.key} restarted" for pod in node.pods if pod.restarts.total()]
-        wrong += ["the Node is still closed"] * (not schedulable(node.api.node))
-        wrong += ["the kubelet restarted"] * (node.kubelet.starts > 1)
+        if not schedulable(node.api.node):
+            wrong.append("the Node is still closed")
+        if node.kubelet.starts > 1:
+            wrong.append("the kubelet restarted")
         if wrong:
             raise HotplugError(f"the demo failed: {some(wrong)}.")
         yield Line(

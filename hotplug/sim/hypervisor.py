@@ -129,7 +129,7 @@ class Hypervisor:
                 cpus=Range(least=1, most=machine.cpus.possible, why_no_more="Raise maxCpus."),
                 memory=Range(
                     least=min(self._boot_memory, size.memory_bytes),
-                    most=max(size.memory_bytes, most * (len(dimms) < SLOTS)),
+                    most=max(size.memory_bytes, most if len(dimms) < SLOTS else 0),
                     steps=((0, block),),
                     why_no_less="It booted with that.",
                     why_no_more="Describe a larger node.",

@@ -229,7 +229,7 @@ AnyOrder = (
 
 def _parts(cpus: list[int], blocks: list[int]) -> str:
     named = (("CPU", cpus), ("memory block", blocks))
-    return " and ".join(f"{noun}{'s' * (len(ids) > 1)} {IdSet.of(ids)}" for noun, ids in named if ids)
+    return " and ".join(f"{noun}{'s' if len(ids) > 1 else ''} {IdSet.of(ids)}" for noun, ids in named if ids)
 
 
 def _size(node: SimNode) -> str:

@@ -99,7 +99,7 @@ def render(summary: Summary) -> str:
         return "\n".join([*lines, "Every figure is what a freshly started kubelet would give."])
     lines.append(f"A freshly started kubelet would change {counted(len(summary.differences), 'figure')}:")
     lines += [f"  {line}" for line in summary.differences[:_SHOWN]]
-    return "\n".join(lines + ["  ..."] * (len(summary.differences) > _SHOWN))
+    return "\n".join([*lines, "  ..."] if len(summary.differences) > _SHOWN else lines)
 
 
 def cluster_rows(cluster: ClusterSummary) -> list[tuple[object, ...]]:

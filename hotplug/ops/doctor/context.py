@@ -65,4 +65,6 @@ class DoctorContext:
 
     @property
     def restart_settings(self) -> str:
-        return "restart_kubelet" + " and restart_control_plane" * self.kubelet.hosts_control_plane
+        if self.kubelet.hosts_control_plane:
+            return "restart_kubelet and restart_control_plane"
+        return "restart_kubelet"

@@ -52,10 +52,11 @@ def room_to_grow(context: DoctorContext) -> Finding:
         else "this kernel has no memory hot-plug"
     )
     detail = f"{counted(online, 'CPU')} online of {possible} possible; {memory}."
-    cures = ["Raise the machine's maximum of CPUs in the hypervisor, and boot it again."] * (
-        possible <= online
-    )
-    cures += ["Boot a kernel built with CONFIG_MEMORY_HOTPLUG."] * (not block)
+    cures = []
+    if possible <= online:
+        cures.append("Raise the machine's maximum of CPUs in the hypervisor, and boot it again.")
+    if not block:
+        cures.append("Boot a kernel built with CONFIG_MEMORY_HOTPLUG.")
     if len(cures) == 2:
         return fail(detail, " ".join(cures))
     return warn(detail, cures[0]) if cures else ok(detail)

@@ -45,7 +45,7 @@ def unplug_condition(lost: Loss, *, pods_fit: bool | None, cordoned: bool, cause
         True: " The running pods still fit.",
         False: " The running pods no longer fit; `hotplug status` names them.",
         None: "",
-    }[pods_fit] + " hotplug has cordoned the node until this clears." * cordoned
+    }[pods_fit] + (" hotplug has cordoned the node until this clears." if cordoned else "")
     cure = cause or "Restore what was lost, or run `hotplug accept` to keep the smaller size."
     message = f"Lost {lost}.{fit} {cure}"
     return Condition(

@@ -150,7 +150,7 @@ def plan_lift(node: Node, *, now: float, uptime: float, abandon: bool) -> tuple[
     unproven = bool(fence and not is_proven(node, fence) and (fence.before or not fence.marker))
     needs: Needs = ()
     if unproven or node.pending_reason == Reason.FENCED:
-        wanted = pending_condition([problems.raise_unconfirmed()] * unproven)
+        wanted = pending_condition([problems.raise_unconfirmed()] if unproven else [])
         needs = steps.add(PatchStatus(NodePatch(conditions=conditions_to_write(node, [wanted], now))))
     add_lift(steps, uptime, needs)
     return tuple(steps.steps)
@@ -235,5 +235,6 @@ def raise_due_at(snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool,
 def fence_timer(snapshot: NodeSnapshot, fence: Fence | None, *, deferred: bool, settings: Settings) -> float:
     """Seconds until the clock alone changes the plan."""
     times = [fence.joinable_until, fence.deadline] if fence else []
-    times += [next_fence_at(snapshot, settings)] * (deferred and not fence)
+    if deferred and not fence:
+        times.append(next_fence_at(snapshot, settings))
     return min((each - snapshot.uptime for each in times if each > snapshot.uptime), default=math.inf)

@@ -52,7 +52,7 @@ def plan_host(snapshot: NodeSnapshot, settings: Settings) -> NodePlan:
         sizes = replace(sizes, state=structs.replace(sizes.state, refused_pods=len(failing.pods)))
         if failing.pods:
             found += (problems.pods_do_not_fit(failing.pods, may_differ=failing.may_differ),)
-    passing = (*snapshot.errors, *["parts have just arrived offline"] * bool(waiting))
+    passing = (*snapshot.errors, "parts have just arrived offline") if waiting else snapshot.errors
     parts = allowed if _has_unstored_failure(snapshot) else allowed | to_restore(snapshot, shrink)
     kubepods = plan_kubepods(snapshot, sizes)
     return NodePlan(

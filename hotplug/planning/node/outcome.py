@@ -91,7 +91,7 @@ def with_raised_conditions(plan: NodePlan, snapshot: NodeSnapshot) -> NodePlan:
 def _deadline(state: State, snapshot: NodeSnapshot) -> float:
     if state.response and not state.response.done:  # a phase that has just been reached need not wait
         stored = snapshot.node.state if snapshot.node else None
-        return snapshot.now + _LOOK_AGAIN * bool(stored and stored.response == state.response)
+        return snapshot.now + (_LOOK_AGAIN if stored and stored.response == state.response else 0)
     if state.cap_lifted:
         return snapshot.now + _LOOK_AGAIN
     return state.shrink.deadline if state.shrink and state.shrink.deadline > snapshot.now else float("inf")

@@ -41,7 +41,8 @@ def plan_paused(plan: NodePlan, snapshot: NodeSnapshot, settings: Settings) -> N
     state = plan.sizes.state
     if snapshot.state:
         state = structs.replace(state, kubelet=snapshot.state.kubelet, shrink=snapshot.state.shrink)
-    plan = replace(plan, problems=plan.problems + (problems.paused(node),) * bool(waiting))
+    if waiting:
+        plan = replace(plan, problems=(*plan.problems, problems.paused(node)))
     state = conclude(snapshot, state, plan.problems, settled=True)
     plan = replace(
         plan, sizes=replace(plan.sizes, state=structs.replace(plan.sizes.state, response=state.response))

@@ -152,10 +152,11 @@ def _plan_resources(
         restart=restart,
         undone=replace(plan.undone, passing=passing),
         problems=found,
-        skipped=plan.skipped + (Skipped("node", "a raise waits for its fence"),) * publication.deferred,
         fences=plan.fences or fence is not None,
         raise_due_at=fencing.raise_due_at(snapshot, fence, deferred=publication.deferred, settings=settings),
     )
+    if publication.deferred:
+        plan = replace(plan, skipped=(*plan.skipped, Skipped("node", "a raise waits for its fence")))
     timer = fencing.fence_timer(snapshot, fence, deferred=publication.deferred, settings=settings)
     cordoned = scheduling.state.cordon == "ours"
     plan = with_conditions(plan, snapshot, node, pods_fit=response.pods_fit, cordoned=cordoned, timer=timer)

@@ -99,7 +99,7 @@ def judge(node: Node, *, cpus: int | None, memory: int | None, now: float, machi
         why = pending.message if pending.active else "The raise waits for its fence."
         return Progress(waiting_for=f"The machine has that size, and the Node does not yet. {why}")
     parts = describe_parts(state.offline, state.block_size)
-    offline = f" Plugged in but offline: {parts}. `hotplug online --all` brings that up." * bool(parts)
+    offline = f" Plugged in but offline: {parts}. `hotplug online --all` brings that up." if parts else ""
     return Progress(waiting_for=f"The machine does not have that size yet.{offline}")
 
 

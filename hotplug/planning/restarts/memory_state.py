@@ -105,7 +105,7 @@ def _unused(totals: Mapping[str, int], reserved: Mapping[str, int]) -> dict[str,
     tables = {}
     for name, total in totals.items():
         # The kubelet lets this wrap around, and then expects to find the wrapped figure.
-        room = (total - reserved.get(name, 0) - pools * (name == MEMORY)) % _UINT64
+        room = (total - reserved.get(name, 0) - (pools if name == MEMORY else 0)) % _UINT64
         tables[name] = Table(
             total=total, system_reserved=reserved.get(name, 0), allocatable=room, reserved=0, free=room
         )

@@ -90,7 +90,7 @@ def plan_restart(
         else {name: sizes.actual[name] for name in sizes.actual if name in moved}
     )
     move = describe_move(sizes.kubelet_size, shown)
-    needs = f"The new size{f' ({move})' * bool(move)} needs a kubelet restart"
+    needs = f"The new size{f' ({move})' if move else ''} needs a kubelet restart"
     if reasons := obstacles(snapshot, node, sizes, preflight, plan.resources, settings):
         blocked = Problem(Reason.RESTART_BLOCKED, f"{needs}, which is not safe. {' '.join(reasons)}")
         return replace(plan, problems=(blocked, *rest, *(() if preflight.repair.obstacles else warnings)))
@@ -117,7 +117,9 @@ def _moved(snapshot: NodeSnapshot, sizes: Assessment) -> frozenset[str]:
     steps = {name: now.get(name, count) - count for name, count in sizes.kubelet_size.items() if name != SWAP}
     if snapshot.machine.ballooned is None and MEMORY in steps:  # any loss may be this balloon's doing
         steps[MEMORY] = max(steps[MEMORY], 0)
-    return frozenset(name for name, step in steps.items() if abs(step) > DRIFT * (name in (MEMORY, STORAGE)))
+    return frozenset(
+        name for name, step in steps.items() if abs(step) > (DRIFT if name in (MEMORY, STORAGE) else 0)
+    )
 
 
 def _next_start(preflight: RestartPreflight) -> tuple[Problem, ...]:

@@ -20,8 +20,8 @@ def check_unplugged(snapshot: NodeSnapshot, sizes: Assessment) -> tuple[str, ...
         raise HotplugError(f"the node has lost {sizes.lost}. {wrong}")
     if left := _still_plugged(sizes, shrink):
         names = some([str(dimm) for dimm in _unmoved(snapshot, shrink)])
-        refused = f" If the hypervisor was asked for {names}, the guest has refused; see `dmesg`." * bool(
-            names
+        refused = (
+            f" If the hypervisor was asked for {names}, the guest has refused; see `dmesg`." if names else ""
         )
         raise HotplugError(
             f"the machine still has {' and '.join(left)} more than was prepared for. "
@@ -30,8 +30,8 @@ def check_unplugged(snapshot: NodeSnapshot, sizes: Assessment) -> tuple[str, ...
     stranded = describe_parts(shrink.offlined & snapshot.offline, sizes.state.block_size)
     offline = f"Still plugged in, but offline: {stranded}. Unplug that, or run `hotplug online --all`."
     kept = Parts(cpus=shrink.named_cpus & snapshot.machine.online)
-    wrong_cpus = f"The wrong CPUs were pulled: the machine still has {kept}." * bool(kept)
-    return tuple(filter(None, (wrong, wrong_cpus, offline * bool(stranded))))
+    wrong_cpus = f"The wrong CPUs were pulled: the machine still has {kept}." if kept else ""
+    return tuple(filter(None, (wrong, wrong_cpus, offline if stranded else "")))
 
 
 def wrong_dimm(snapshot: NodeSnapshot, shrink: Shrink | None) -> str:
@@ -42,7 +42,7 @@ def wrong_dimm(snapshot: NodeSnapshot, shrink: Shrink | None) -> str:
     if not (gone and unmoved):
         return ""
     asleep = any(Parts(blocks=dimm.blocks) & snapshot.offline for dimm in unmoved)
-    cure = " Run `hotplug shrink abort` to bring that back online." * asleep
+    cure = " Run `hotplug shrink abort` to bring that back online." if asleep else ""
     return (
         f"The wrong DIMM was pulled: slot {gone}, in place of {some([str(dimm) for dimm in unmoved])}.{cure}"
     )

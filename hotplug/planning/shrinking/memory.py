@@ -102,11 +102,11 @@ def doubts(parts: MemoryParts, *, offline: IdSet = NONE) -> tuple[str, ...]:
     """Why the memory may not be able to leave. What is `offline` already has emptied."""
     stuck = parts.kernel_blocks - offline
     within = [str(dimm) for dimm in parts.dimms if dimm.blocks & stuck]
-    where = f", in {some(within)}," * bool(within)
+    where = f", in {some(within)}," if within else ""
     zone = (
         f"The kernel may never let go of {Parts(blocks=stuck)}{where} as that is a kernel zone. {ZONE_CURE}"
     )
-    return tuple(filter(None, (parts.misfit, zone * bool(stuck))))
+    return tuple(filter(None, (parts.misfit, zone if stuck else "")))
 
 
 def removable_bytes(layout: Layout) -> int:

@@ -51,7 +51,7 @@ def early_parts(request: Request, snapshot: NodeSnapshot, sizes: Assessment, shr
 def reasons_to_doubt(snapshot: NodeSnapshot, shrink: Shrink, *, offline: IdSet = NONE) -> tuple[str, ...]:
     online = snapshot.machine.online
     least = len(online - shrink_facts(snapshot).removable)
-    cpus = f"The guest cannot take CPUs offline below {least}." * (least > (shrink.to.cpus or least))
+    cpus = f"The guest cannot take CPUs offline below {least}." if least > (shrink.to.cpus or least) else ""
     return (*filter(None, [cpus]), *doubts(shrink.memory_parts, offline=offline))
 
 

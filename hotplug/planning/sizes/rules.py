@@ -64,7 +64,9 @@ def next_accepted(accepted: Extent, actual: Actual, shrink: Shrink | None) -> Ex
 
 def loss(accepted: Extent, actual: Extent) -> Loss:
     missing = accepted.memory - actual.memory
-    return Loss(padded(actual.cpus, accepted.cpus) - actual.cpus, missing * (missing > UNPLUG_TOLERANCE))
+    return Loss(
+        padded(actual.cpus, accepted.cpus) - actual.cpus, missing if missing > UNPLUG_TOLERANCE else 0
+    )
 
 
 def under(size: ResourceList, ceiling: Ceiling | None) -> ResourceList:

@@ -34,7 +34,7 @@ class Processes:
     ) -> Process:
         pid = pid or next(self._pids)
         name = command[0].rpartition("/")[2]
-        fields = [pid, f"({name})", "S", parent * (pid != 1), pid, pid, 0, -1, *[0] * 9, 20, 0, 1, 0]
+        fields = [pid, f"({name})", "S", 0 if pid == 1 else parent, pid, pid, 0, -1, *[0] * 9, 20, 0, 1, 0]
         files = {
             "stat": " ".join(map(str, [*fields, self._world.clock.ticks(), *[0] * 30])),
             "status": f"Name:\t{name}\nState:\tS (sleeping)\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t{parent}\n"

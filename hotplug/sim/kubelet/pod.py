@@ -82,7 +82,7 @@ class SimPod:
             "restartPolicy": "Always",
             "priorityClassName": self.workload.spec.priority_class,
             "runtimeClassName": self.workload.spec.runtime_handler,
-            "volumes": [{"name": "scratch", "emptyDir": {}}] * self.workload.spec.empty_dir,
+            "volumes": [{"name": "scratch", "emptyDir": {}}] if self.workload.spec.empty_dir else [],
             "resources": _resources(self.workload.pod_requests, self.workload.pod_limits),
         }
 
