@@ -221,7 +221,7 @@ def test_a_second_resize_is_refused_while_the_first_lives(node):
 def test_a_relative_size_is_not_added_twice_when_it_is_picked_up(node):
     sim, wanted = node(), Wanted(cpus=Amount(2, relative=True))
 
-    def half(resize, vm, change, timeout):
+    def half(resize, vm, change, **_):
         resize(vm, VmChange(expected=vm.size, size=VmSize(cpus=3, memory_bytes=2 * GIB)))
         raise HypervisorError("out of threads.")
 
