@@ -29,8 +29,7 @@ STEPS = (
     "the scheduler refuses the pod",
     "the decision",
     "the checks",
-    "the hypervisor plugs",
-    "the guest takes the parts, and the Node is raised",
+    "the plug, until the Node is raised",
     "the fence",
     "the scheduler binds the pod",
 )
@@ -91,7 +90,7 @@ def steps_of(times, nodes, log):
     """How long each step took, for a pod that had a resize to itself."""
     created, refused, bound = times
     marks = [created, refused]
-    for text in ('"growing"', "Plugging in", "Waiting for the Node"):
+    for text in ('"growing"', "Plugging in"):
         marks.append(
             next((when for when, line in log if marks[-1] - 0.05 < when < bound and text in line), 0)
         )

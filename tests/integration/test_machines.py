@@ -143,7 +143,8 @@ def test_a_slip_is_named_before_anything_is_asked(words, message):
     assert message in hotplug(*words.split(), code=2).stderr
 
 
-def test_a_shrink_that_was_cut_short_keeps_the_node_low_while_dimms_are_still_leaving(site):
+def test_a_shrink_that_was_cut_short_keeps_the_node_low_while_dimms_are_still_leaving(site, monkeypatch):
+    monkeypatch.setattr("hotplug.resize.drivers.proxmox._SAVE_TIMEOUT", 1)
     site = site()
     machine, gate = site.rig.machine, threading.Semaphore(0)
     for _ in range(4):
