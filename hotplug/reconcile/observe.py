@@ -10,7 +10,7 @@ from hotplug.host.clock import Clock
 from hotplug.host.layout import read_layout
 from hotplug.host.nominal import nominal_memory
 from hotplug.host.parts import Inventory, auto_onlining, block_size
-from hotplug.host.probes import MachineReader, boot_id
+from hotplug.host.probes import MachineReader, boot_id, read_machine
 from hotplug.host.sysroot import HostError, Sysroot
 from hotplug.kubelet.process import KubeletFinder
 from hotplug.model.errors import HotplugError, InputError
@@ -205,8 +205,7 @@ class Observer:
             state and state.overhead is not None and state.actual.memory == followed.actual.extent.memory
         )
         if not is_known or snapshot.has_open_request:
-            nominal = nominal_memory(self.sysroot, reading.present.blocks)
-            snapshot = replace(snapshot, overhead=nominal and max(0, nominal - reading.actual.extent.memory))
+            snapshot = replace(snapshot, overhead=self._overhead(reading, state))
         return replace(
             snapshot,
             followed=damped.followed,
@@ -217,6 +216,12 @@ class Observer:
             problems=snapshot.problems
             + ((problems.bad_cap(followed.cap_error),) if followed.cap_error else ()),
         )
+
+    def _overhead(self, reading: Reading, state: State | None) -> int | None:
+        """What the kernel keeps of the nominal size. None unless both figures are of the same moment."""
+        nominal, memory = nominal_memory(self.sysroot, reading.present.blocks), reading.actual.extent.memory
+        now = actual_size(read_machine(self.sysroot), state, self.settings).extent.memory
+        return max(0, nominal - memory) if nominal and now == memory else None
 
     def size_for_containers(self, machine: Machine, state: State | None) -> ResourceList:
         return self.damper.follow_for_containers(actual_size(machine, state, self.settings))

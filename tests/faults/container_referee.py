@@ -23,7 +23,12 @@ class ContainerReferee:
             start = self._start("containers", update.oom_score_adj)
             for file, text in update.unified.items():
                 self._check_limit(container, file, text, start)
-            killed = container.oom_killed and self._swapped(container, start)
+            # No check can see a use that passes the new limit while the update is under way.
+            limit = int(update.unified.get("memory.swap.max", -1))
+            uses = self._story.swapped.get(container.id, ())
+            overtaken = any(at >= start and size > limit >= 0 for at, size in uses)
+            killed = container.oom_killed and self._swapped(container, start) and not overtaken
+            self.tally["updates that a container's use overtook"] += overtaken
             require(not killed, f"an update left {container.name} with no swap for a moment")
 
     def check_file(self, path, text):

@@ -1,5 +1,6 @@
 """The rules that keep a pod from being lost to a raise, checked against the Node's whole history."""
 
+import re
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -26,6 +27,11 @@ def version(node):
 
 def allocatable(node):
     return amounts({name: size for name, size in node["status"]["allocatable"].items() if "/" not in name})
+
+
+def held_allocatable(node):
+    target = node["metadata"].get("annotations", {}).get("hotplug.internal/target", "")
+    return amounts(dict(re.findall(r"allocatable/([^=]+)=([^,]+)", target)))
 
 
 def fence_record(node):
@@ -111,8 +117,9 @@ class FenceReferee:
             self._floor, self._fenced_at = amounts(after["status"]["capacity"]), self.pass_began_at
         self._unproved = [each for each in self._unproved if new[each.resource] > each.start]
         if latest.agent.startswith("hotplug"):
+            story = self._story
             self._unproved += [
-                Raise(name, old[name], version(after), self._irrevocable(name, new[name]), self._story.now)
+                Raise(name, old[name], version(after), self._irrevocable(name, new[name], before), story.now)
                 for name in new - old
             ]
         elif schedulable(after) and not schedulable(before):
@@ -131,9 +138,14 @@ class FenceReferee:
     def kubelet_reported(self, copy):
         self._unproved = [each for each in self._unproved if not copy or each.version > version(copy)]
 
-    def _irrevocable(self, name, size):
-        """A cap gives way for a starting kubelet, or there is no policy to hold any less."""
+    def _irrevocable(self, name, size, before):
+        """A cap gives way for a starting kubelet, or there is no policy to hold any less.
+
+        Or a write has crossed an older policy, which puts the held figure back at the kubelet's next one.
+        """
         story = self._story
+        if "crossed" in story.happened and size <= held_allocatable(before)[name]:
+            return True
         unheld = any(
             each.policy == "absent" and each.kubelet and each.kubelet.allocatable.get(name) == size
             for each in story.moments[story.settled_at :]

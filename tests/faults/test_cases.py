@@ -11,6 +11,7 @@ from hotplug.reconcile.timers import SettleTimers
 from tests.faults.actions import ACTIONS
 from tests.faults.lives import DaemonLife
 from tests.faults.referee import PREFIX, figures
+from tests.faults.seams import GatedSysroot
 from tests.faults.story import MIB
 from tests.faults.trial import Trial, describe, quick_settings, run_once
 
@@ -426,3 +427,23 @@ def test_a_container_that_cannot_be_read_is_reported_and_left_alone(trial, name)
     assert "Input/output error" in pending["message"]
     assert trial.node.runtime.updates == []
     trial.conclude()
+
+
+def test_a_loss_between_two_reads_is_not_counted_in_what_the_kernel_keeps(trial, monkeypatch):
+    """A shrink would then promise more memory than it leaves."""
+    machine, read_file, losses = trial.node.machine, GatedSysroot.read_file, ["unplug_memory"]
+    kept_by_kernel = 2048 * MIB - machine.memory.total
+
+    def lose_before_the_count_of_pages(sysroot, path, **options):
+        if path.endswith("/zoneinfo") and losses:
+            do(trial, losses.pop(), 0)
+        return read_file(sysroot, path, **options)
+
+    monkeypatch.setattr(GatedSysroot, "read_file", lose_before_the_count_of_pages)
+    do(trial, "unplug_memory", 0)
+    trial.once()
+
+    assert not losses
+    written = (each.node["metadata"].get("annotations", {}) for each in trial.node.api.history)
+    states = [json.loads(each[f"{PREFIX}state"]) for each in written if f"{PREFIX}state" in each]
+    assert {each["overhead"] for each in states} == {kept_by_kernel}
