@@ -129,6 +129,9 @@ class Life:
 
     def keep_presence(self, lock):
         with self.stage.lock:
+            if self.dead:  # killed as it took the lock, which the kernel would have freed
+                lock.close()
+                raise Killed
             self.stage.present[self] = lock
             assert len(self.stage.present) == 1, "two daemons run at once"
 
