@@ -287,6 +287,11 @@ class Trial:
                 if pod.memory_use:
                     node.pods.set_memory_use(pod.key, 0)
 
+    def _has_met_no_kubelet(self):
+        """Since a reboot. Only a kubelet tells a daemon its Node and its credentials."""
+        said = any("no kubelet is running under" in str(line) for life in self.daemons for line in life.log)
+        return said and "reboot" in self.story.happened and not self.node.kubelet.process
+
     def require_truth(self):
         """While the faults last, the Node must converge, or else cease to say `UpToDate`."""
         story, node, deadline = self.story, self.node, time.monotonic() + self.patience
@@ -294,6 +299,8 @@ class Trial:
             return
         while node.api.node["status"]["nodeInfo"]["bootID"] == node.machine.boot_id:
             self.raise_violation()
+            if self._has_met_no_kubelet():
+                return
             with node.lock:
                 if condition(node.api.node, "HotPlugPending").get("reason") != "UpToDate":
                     break
