@@ -295,13 +295,14 @@ class ManyNodes:
         names = ("min-cpus", "max-cpus", "min-memory", "max-memory", "autoscaler")
         self.group(None, self.guests, **dict.fromkeys(names))
         self.start_daemons()
+        self.api.request("DELETE", "/api/v1/namespaces/default/events")
 
     def assert_unharmed(self):
         for guest in self.guests.values():
             kubelet = guest.node.kubelet
             assert kubelet.refused + kubelet.evicted + kubelet.preempted == [], guest.name
             assert not guest.node.world.errors, guest.name
-        assert not self.events("ResourcesLost")
+        assert not self.events("HotUnplugDetected")
 
     def _follow(self, stack, path, changed):
         reflector = Reflector(self.api, path, selector="", read=json.loads)

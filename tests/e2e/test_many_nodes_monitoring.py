@@ -28,7 +28,7 @@ def watched(tmp_path):
             guest.serves_metrics = True
         rig.start_daemons()
         rig.define_pools()
-        scaler = stack.enter_context(rig.autoscaler(max_per_hour=5))
+        scaler = stack.enter_context(rig.autoscaler(max_per_hour=6))
         stack.enter_context(closing(Endpoint(address, scaler.metrics.registry, scaler.healthy)))
         daemons = {name: guest.metrics_address for name, guest in rig.guests.items()}
         yield rig, stack.enter_context(prometheus(tmp_path, daemons=daemons, autoscaler=address))
@@ -64,7 +64,8 @@ def test_each_alert_fires_for_its_own_trouble_and_each_panel_has_figures(watched
     rig.guests[FIRST].node.inject("update-fails")
     rig.guests[FIRST].node.machine.set_swap(1 << 30)
     rig.use("hungry", 1400 * MIB)
-    wait_for("the growth", lambda: rig.guests[FIRST].size[1] > 2048 * MIB)
+    # It must end first, so that three resizes and the three failures below make up the hourly limit.
+    wait_for("the growth", lambda: len(rig.events("MachineResized")) == 2)
     rig.use("hungry", 2200 * MIB)
     add_pod("huge", THIRD, cpu="64")
     expect("HotplugNodeCannotGrow", "HotplugNoNodeCanGrow", "HotplugContainersStale", "HotplugErrors")
