@@ -1,5 +1,6 @@
 """The lab's guest as a Proxmox VM: the fake's API in front of it, and QEMU driven as qemu-server does."""
 
+import secrets
 import time
 
 from tests.contract import fake_proxmox
@@ -20,7 +21,8 @@ def _cpu(number):
 
 def _dimm(slot, mib):
     """Its memory, and its device."""
-    memory = {"qom-type": "memory-backend-ram", "id": f"mem-dimm{slot}", "size": mib * MIB, "reserve": False}
+    name = f"mem-dimm{slot}-{secrets.token_hex(3)}"
+    memory = {"qom-type": "memory-backend-ram", "id": name, "size": mib * MIB, "reserve": False}
     return memory, {"driver": "pc-dimm", "id": f"dimm{slot}", "memdev": memory["id"], "node": 0}
 
 
@@ -84,10 +86,10 @@ class Guest(fake_proxmox.Machine):
         raise RefusalError(f"error unplugging cpu{number}")
 
     def _remove_dimm(self, name):
+        """Its memory is kept, or the emulator would run the code that it had translated from there."""
         for _ in range(_TRIES):
             self._lab.nodelab("remove", name, check=False)
             time.sleep(3)
             if name not in self._lab.dimms():
-                self._lab.qmp("object-del", id=f"mem-{name}")
                 return
         raise RefusalError("error unplug memory module")
