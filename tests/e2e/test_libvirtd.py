@@ -139,7 +139,8 @@ def test_a_balloon_as_virt_install_sets_it_is_warned_of(start, driver):
     [
         (PLAIN, GIB, 7),
         (PLAIN.replace("<cpu>", "<cpu><topology sockets='1' cores='2' threads='1'/>"), GIB, 8),
-        (PLAIN.replace("<vcpu>", "<currentMemory unit='MiB'>512</currentMemory><vcpu>"), 512 * MIB, 7),
+        # No guest inflates the balloon, so the machine has all of its memory, and must keep that.
+        (PLAIN.replace("<vcpu>", "<currentMemory unit='MiB'>512</currentMemory><vcpu>"), GIB, 7),
         (PLAIN.replace("<cpu>", "<cpu><numa><cell id='0' cpus='0-1' memory='1' unit='GiB'/></numa>"), GIB, 7),
         (ROOMY, GIB, 8),
     ],
@@ -147,6 +148,7 @@ def test_a_balloon_as_virt_install_sets_it_is_warned_of(start, driver):
 )
 def test_a_prepared_domain_starts_at_its_old_size_with_room_to_grow(start, driver, xml, size, most_cpus):
     domain, wanted = start(xml), Headroom(max_cpus=7, max_memory_bytes=16 * GIB)
+    assert domain.memoryStats()["actual"] << 10 == size
     (vm,) = driver.find(NODE)
     planned = driver.prepare(vm, wanted, dry_run=True)
     assert not driver.read(vm).awaits_power_cycle
