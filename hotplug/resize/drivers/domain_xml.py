@@ -71,6 +71,10 @@ class Domain:
         return any(each.amount("current") != each.amount("requested") for each in self.virtio_mem)
 
     @property
+    def is_plugging(self) -> bool:
+        return any(each.amount("current") < each.amount("requested") for each in self.virtio_mem)
+
+    @property
     def huge_page_size(self) -> int | None:
         """None without huge pages, and 0 for those of the host's default size."""
         pages = self._root.find("memoryBacking/hugepages")

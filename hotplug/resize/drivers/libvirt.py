@@ -37,6 +37,8 @@ _LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFI
 _POLL = 0.1
 _STALL = 60
 """Seconds to wait for a guest that makes no progress."""
+_REST = 3
+"""QEMU tells libvirt of virtio-mem's size once a second, so a figure that has stood this long is true."""
 _CPU_TRIES = 3
 _KEEPALIVE = (5, 5)
 _MIGRATING = [
@@ -113,7 +115,7 @@ class LibvirtDriver:
         deadline, present = time.monotonic() + timeout, change.expected
         with _errors(changing=True):
             domain = self._lookup(vm)
-            live = _live(domain)
+            live = _after_any_plug(domain)
             if not change.is_due(vm.name, live.size()):
                 return
             # What is added is saved at once. What is removed is saved once it has gone.
@@ -132,7 +134,7 @@ class LibvirtDriver:
     def save(self, vm: VirtualMachine, size: VmSize) -> None:
         with _errors(changing=True):
             domain = self._lookup(vm)
-            if (live := _live(domain)).pending:
+            if (live := _after_any_plug(domain)).pending:
                 for device in live.virtio_mem:
                     domain.updateDeviceFlags(device.xml(requested=device.amount("current")), _LIVE)
                 _await_virtio_mem(domain, time.monotonic() + _STALL)
@@ -197,6 +199,14 @@ def _live(domain: Any) -> Domain:
     return Domain(domain.XMLDesc(0))
 
 
+def _after_any_plug(domain: Any) -> Domain:
+    """While virtio-mem grows, its figure lags, and a request that went by that would take memory back."""
+    if (live := _live(domain)).is_plugging:
+        _await(domain, lambda each: not each.is_plugging, time.monotonic() + _STALL, stall=_REST)
+        return _live(domain)
+    return live
+
+
 def _saved(domain: Any) -> Domain:
     return Domain(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
 
@@ -258,12 +268,12 @@ def _await_virtio_mem(domain: Any, deadline: float) -> None:
         )
 
 
-def _await(domain: Any, done: Callable[[Domain], bool], deadline: float) -> bool:
+def _await(domain: Any, done: Callable[[Domain], bool], deadline: float, stall: float = _STALL) -> bool:
     last, moved_at = None, time.monotonic()
     while not done(live := _live(domain)):
         if live.size() != last:
             last, moved_at = live.size(), time.monotonic()
-        if time.monotonic() > min(deadline, moved_at + _STALL):
+        if time.monotonic() > min(deadline, moved_at + stall):
             return False
         time.sleep(_POLL)
     return True
