@@ -198,6 +198,12 @@ class TestLibvirt(DriverContract):
             start(lab)
             resize(lab, "--cpus 2 --memory 2Gi")
 
+    def test_a_save_takes_nothing_from_a_plug_that_is_under_way(self, lab, bench, driver):
+        (vm,) = driver.find(bench.node)
+        lab.virsh("update-memory-device", "k8s-lab", "--live", "--requested-size", "512MiB")
+        driver.save(vm, vm.size)
+        lab.wait_equal("the whole plug", lab.qemu_size, (2, 2 * GIB + 512 * MIB), 30)
+
 
 class TestExample(DriverContract):
     @pytest.fixture

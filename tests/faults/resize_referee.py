@@ -7,6 +7,8 @@ import json
 import threading
 from collections import Counter
 from dataclasses import replace
+from functools import partial
+from unittest import mock
 
 from hotplug.model.resize import ResizeReason
 from hotplug.model.vm import (
@@ -89,10 +91,11 @@ class ResizeReferee:
         with self._trial.changing() as node:
             machine, before = node.machine, node.hypervisor.size
             cpus, blocks = set(machine.cpus.numa), set(machine.memory.numa)
-            node.hypervisor.resize(None, change)
+            # Never online first, or a pass could see them come and go.
+            plug = partial(machine.plug_cpus, online=False if self.arrives_offline else None)
+            with mock.patch.object(machine, "plug_cpus", plug):
+                node.hypervisor.resize(None, change)
             cpus, blocks = machine.cpus.numa.keys() - cpus, machine.memory.numa.keys() - blocks
-            if self.arrives_offline:
-                machine.offline_cpus(cpus)
             files = {*map(cpu_file, cpus), *map(block_file, blocks)}
             self._story.arrivals |= files
             self._story.offlined -= files
