@@ -216,7 +216,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The autoscaler has begun 120 resizes in an hour, which is its limit.
-              description: No node grows for now. Find what keeps changing the load, or raise --max-per-hour.
+              description: For now nodes grow only for memory in use. Find what keeps changing the load, or raise --max-per-hour.
 
   - name: pools, whose reasons change while their trouble lasts, and a node at its maximum
     interval: 1m
