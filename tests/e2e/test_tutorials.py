@@ -36,10 +36,8 @@ def install_and_prepare(lab, chart, page, power_cycle):
     assert "awaits a power cycle" in page.type("hotplug machines --exit-code", code=3)
     page.run("kubectl drain")
     power_cycle()
-    page.run("kubectl uncordon")
-    wait_for_daemon(lab, chart)
+    page.run("until hotplug machines", "kubectl uncordon")
     assert lab.mem_total() > 1900 * MIB
-    page.run("hotplug machines")
 
 
 def wait_for_daemon(lab, chart):
@@ -76,7 +74,7 @@ def scale_by_pool(lab, chart, page, archive):
     page.run("kubectl create secret", "helm upgrade", "kubectl rollout status", "kubectl label")
     page.run("kubectl apply", "kubectl apply", "kubectl wait")
     assert lab.qemu_size()[0] == 3
-    page.run("kubectl get resizepools", "kubectl delete pod")
+    page.run("kubectl get resizepools", "kubectl delete pod", "kubectl wait")
     wait_idle(lab, 2, 2 * GIB)
     page.finish()
 
@@ -119,8 +117,8 @@ def test_proxmox(lab, chart, autoscaler_image, tmp_path):  # noqa: F811
 
 
 def kill_a_shrink_half_way(lab, page, vm):
-    command = ["ip", "netns", "exec", "nodelab", *page.shell("hotplug resize lab --cpus 2 --memory 2Gi")]
-    with subprocess.Popen(command) as process:
+    shrink = page.shell("exec hotplug resize lab --cpus 2 --memory 2Gi")
+    with subprocess.Popen(["ip", "netns", "exec", "nodelab", *shrink]) as process:
         lab.wait_for("a DIMM to leave", lambda: vm.size()[1] < 5 * GIB or process.poll() is not None, 300)
         process.kill()
     assert (2 * GIB < vm.size()[1] < 5 * GIB, vm.lock.locked()) == (True, True)

@@ -11,6 +11,7 @@ from tests.e2e.machine import ROOT, RUN
 
 # A line, with its continuations and its here-document, and then the output that is shown for it.
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*(?:.*<<EOF\n(?:.*\n)*?EOF|.*))\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
+_IS_RUN = re.compile("(until )?(hotplug|helm|kubectl)")
 _IN_THE_LAB = {
     "worker-1": "lab",
     "REGISTRY": "localhost",
@@ -26,7 +27,7 @@ class Tutorial:
         for example, real in (names | _IN_THE_LAB).items():
             text = text.replace(example, real)
         self._lab, self._home, self._unseen = lab, home, []
-        self._steps = [each for each in _COMMAND.findall(text) if re.match("hotplug|helm|kubectl", each[0])]
+        self._steps = [each for each in _COMMAND.findall(text) if _IS_RUN.match(each[0])]
         self.folder = home / ".config/hotplug"
         self.folder.mkdir(parents=True)
         (self.folder / "hypervisors.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
@@ -37,7 +38,7 @@ class Tutorial:
         """The arguments that run a line as on the reader's computer."""
         path = f"{Path(sys.executable).parent}:{RUN}/bin:{Path(helm.program()).parent}:$PATH"
         setup = f"cd {ROOT}; export HOME={self._home} KUBECONFIG={RUN}/admin.conf PATH={path}"
-        return "bash", "-c", f"{setup}; exec {line}"
+        return "bash", "-c", f"{setup}; {line}"
 
     def type(self, line, code=0):
         done = self._lab.nodelab("inside", *self.shell(line), check=False, timeout=600)
