@@ -115,7 +115,7 @@ def test_without_a_policy_restarts_are_few_safe_and_outlive_the_daemon(lab):
 
     def wait_outcome():
         lab.wait_for("the restart to end", lambda: lab.sh(RESTART_ENDED))
-        assert json.loads(lab.annotations()["state"])["restart"]["outcome"] == "done"
+        assert json.loads(lab.sh("cat /run/hotplug/restart.json"))["value"]["last"]["outcome"] == "done"
 
     lab.settings({"restart_kubelet": True, "restart_settle": "10s", "restart_interval": "1s"})
     lab.create(pods.BURSTABLE, wait=False)
@@ -131,6 +131,7 @@ def test_without_a_policy_restarts_are_few_safe_and_outlive_the_daemon(lab):
         lab.wait_size(3)
         wait_outcome()
         lab.wait_condition("HotPlugPending", "False")
+    assert json.loads(lab.annotations()["state"])["restart"]["outcome"] == "done"
     assert node.capacity("cpu") == ["2", "3"]
     assert len(node.capacity("memory")) == 2
     # A real kubelet gives 512Mi this score on 4 GiB, and 732 on 2 GiB.
