@@ -233,6 +233,7 @@ def test_without_the_policy_the_node_never_flaps_and_containers_still_follow(lab
         oracle.wait_converged(lab)
         assert (node.capacity("cpu"), len(node.capacity("memory"))) == (["2"], 1)
 
+        lab.grant_fence_rights()
         lab.apply_policy()
         expected.wait_resized(lab, 3)
         assert node.capacity("cpu") == ["2", "3"]
