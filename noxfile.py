@@ -36,7 +36,8 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Everything that needs neither root nor a network."""
-    run(session, "pytest", "-n", "logical", "--dist", "worksteal")
+    # Much of a test is waiting, so it takes four workers to keep two cores busy.
+    run(session, "pytest", "-n", "4", "--dist", "worksteal")
 
 
 @nox.session
